@@ -1,0 +1,36 @@
+"""Writing a file whole or not at all, and naming a file by its contents."""
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: StrPath) -> Iterator[Path]:
+    """Yield a draft beside ``path``, with its suffix, that replaces it if the block succeeds."""
+    final = Path(path).resolve()
+    if final.exists() and not (final.is_file() or final.is_dir()):  # a pipe or a device
+        yield Path(path)
+        return
+    final.parent.mkdir(parents=True, exist_ok=True)
+    draft = final.with_name(f".draft-{secrets.token_hex(6)}{final.suffix}")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(final)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sha256(path: StrPath) -> str:
+    digest = hashlib.sha256()
+    with Path(path).open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
