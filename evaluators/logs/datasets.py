@@ -1,0 +1,142 @@
+"""Minari datasets, read from this machine only."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evaluators.logs.options import MAX_ROWS, Options, check_size
+from evaluators.logs.steps import Steps, sample_of_steps
+from evaluators.sample import CostSample
+from mcp_gym import _checks as check
+from mcp_gym._types import Floats
+
+_SUBSET = (
+    "Only {:,} of the dataset's {:,} episodes were given, chosen without regard to what happened "
+    "in them (taken on trust)."
+)
+
+
+def load_dataset(path: Path) -> Any:
+    """Open a dataset by its folder or its local id, without running anything that it names."""
+    folder = _data_folder(path if path.is_dir() else _local_folder(path))
+    with _readable(str(path)):
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        has_spaces = "observation_space" in metadata and "action_space" in metadata
+    if not has_spaces:
+        raise ValueError(
+            f"{path} does not record its spaces, so Minari would run the code of the environment "
+            "that it names; if you trust it, open it with minari.load_dataset and pass the result"
+        )
+    minari = _minari(path)
+    with _readable(str(path)):
+        return minari.MinariDataset(folder)
+
+
+def read_dataset(dataset: Any, options: Options) -> CostSample:
+    source, cost = f"the dataset {dataset.id}", options.cost or "reward"
+    if cost not in ("reward", "termination") and not cost.startswith("info:"):
+        raise ValueError(
+            f"cost must be 'reward', 'termination' or 'info:KEY' for {source}, got {cost!r}"
+        )
+    options.require_no_checkpoint(source)
+    if dataset.storage.metadata.get("combined_datasets"):
+        options.require_fixed_policy(f"{source} combines others, perhaps of different policies")
+    if not len(dataset):
+        raise ValueError(f"{source} has no episodes; log at least one")
+    check_size(source, dataset.total_steps, MAX_ROWS, "steps")
+    stored = dataset.storage.total_episodes
+    trusted = (_SUBSET.format(len(dataset), stored),) * (len(dataset) < stored)
+    noun = {"reward": "negated reward", "termination": "termination"}.get(cost)
+    noun = noun or f"value of info[{cost.removeprefix('info:')!r}]"
+    return sample_of_steps(_steps(source, dataset, cost), options, noun, cost == "reward", trusted)
+
+
+def _minari(path: Path) -> Any:
+    try:
+        import minari
+    except ImportError:
+        raise ImportError(
+            f"{path} is taken for a Minari dataset, which needs: pip install 'mcp-gym[minari]'"
+        ) from None
+    return minari
+
+
+def _local_folder(name: Path) -> Path:
+    folder = Path(_minari(name).storage.get_dataset_path(name.as_posix()))
+    if not folder.is_dir():
+        raise FileNotFoundError(
+            f"{name} is neither a file nor a local Minari dataset; correct the path, or fetch the "
+            f"dataset first with: minari download {name}"
+        )
+    return folder
+
+
+def _data_folder(path: Path) -> Path:
+    for folder in (path / "data", path):
+        if (folder / "metadata.json").is_file():
+            return folder
+    raise ValueError(
+        f"{path} is a folder but not a Minari dataset, having no data/metadata.json; name one file"
+    )
+
+
+@contextmanager
+def _readable(source: str) -> Iterator[None]:
+    """Minari reports a damaged dataset with whatever error it happens to meet."""
+    try:
+        yield
+    except (AssertionError, LookupError, OSError, TypeError, ValueError) as error:
+        raise ValueError(f"Minari cannot read {source} ({error!r}); get a fresh copy") from error
+
+
+def _episodes(source: str, dataset: Any) -> Iterator[Any]:
+    with _readable(source):
+        yield from dataset.iterate_episodes()
+
+
+def _steps(source: str, dataset: Any, cost: str) -> Steps:
+    values, ends = [], []
+    for episode in _episodes(source, dataset):
+        name = f"{source}, episode {episode.id}"
+        flags = np.array([episode.terminations, episode.truncations], dtype=bool)
+        for step in np.flatnonzero(flags[:, :-1].any(axis=0))[:1]:
+            raise ValueError(f"{name} goes on after it ended at step {step}; split it there")
+        values.append(_values(name, episode, cost))
+        ends.append(flags.any(axis=1))
+    lengths = np.array([len(part) for part in values])
+    codes = np.repeat(np.arange(len(lengths)), lengths)
+    ages = np.concatenate([np.arange(length) for length in lengths])
+
+    def where(row: int) -> str:
+        return f"{source}, episode {dataset.episode_indices[codes[row]]}, step {ages[row]}"
+
+    terminated, truncated = np.transpose(ends)
+    steps = Steps(np.concatenate(values), codes, ages, lengths, where)
+    return steps.flagged(terminated=terminated, truncated=truncated)
+
+
+def _values(name: str, episode: Any, cost: str) -> Floats:
+    """What each step of an episode paid."""
+    steps = len(episode.terminations)
+    if not cost.startswith("info:"):
+        logged = episode.rewards if cost == "reward" else episode.terminations
+        return _column(f"the {cost}s of {name}", logged, steps)
+    key, infos = cost.removeprefix("info:"), episode.infos or {}
+    if key not in infos:
+        raise ValueError(
+            f"cost={cost!r} (--cost) is not among the infos {sorted(infos)} of {name}; Minari "
+            "keeps infos only under DataCollector(env, record_infos=True)"
+        )
+    # The first info is the reset's, which pays nothing.
+    return _column(f"info[{key!r}] of {name}", infos[key], steps + 1)[1:]
+
+
+def _column(name: str, logged: Any, size: int) -> Floats:
+    values = check.floats(name, logged)
+    if values.shape not in ((size,), (size, 1)):
+        raise ValueError(f"{name} must be {size} single numbers, got shape {values.shape}")
+    return values.reshape(size)

@@ -1,0 +1,77 @@
+"""The ``evaluations.npz`` of Stable-Baselines3: one row of returns for each checkpoint."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from evaluators.logs.options import MAX_NPZ_BYTES, Options, check_size
+from evaluators.logs.totals import require_whole_episodes, sample_of_totals
+from evaluators.sample import CostSample
+from evaluators.target import describe
+from mcp_gym._types import Array
+
+_ARRAYS = ("timesteps", "results", "ep_lengths")
+
+
+def read_evaluations(path: Path, options: Options) -> CostSample:
+    if options.cost not in (None, "reward"):
+        raise ValueError(f"cost={options.cost!r} is not in {path}, which has only returns; omit it")
+    require_whole_episodes(str(path), options)
+    timesteps, results, lengths = _checked(path, _arrays(path))
+    row, trusted = options.pick_checkpoint(str(path), [str(step) for step in timesteps])
+
+    def where(episode: int) -> str:
+        return f"{path}, checkpoint {timesteps[row]}, episode {episode}"
+
+    for episode in np.flatnonzero(~np.isfinite(results[row]))[:1]:
+        raise ValueError(f"{where(episode)}: the return is {results[row, episode]}, not finite")
+    return sample_of_totals(
+        results[row].astype(np.float64),
+        None if lengths is None else lengths[row].copy(),
+        options,
+        negated=True,
+        words=describe("negated reward", 1, "episode"),
+        trusted=(trusted,),
+        where=where,
+    )
+
+
+def _arrays(path: Path) -> dict[str, Array]:
+    damaged = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, ValueError)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size <= MAX_NPZ_BYTES:
+            with np.load(path, allow_pickle=False) as saved:
+                arrays = {name: np.asarray(saved[name]) for name in _ARRAYS if name in saved}
+    except damaged as error:
+        raise ValueError(
+            f"{path} is not an archive of plain arrays ({error}); pickles can run code and are "
+            "never loaded, so give the file as EvalCallback saved it"
+        ) from None
+    check_size(str(path), size, MAX_NPZ_BYTES, "bytes unpacked")
+    return arrays
+
+
+def _checked(path: Path, arrays: dict[str, Array]) -> tuple[Array, Array, Array | None]:
+    timesteps, results, lengths = (arrays.get(name) for name in _ARRAYS)
+    if timesteps is None or results is None:
+        raise ValueError(
+            f"{path} lacks the array 'timesteps' or 'results'; give the evaluations.npz that "
+            "EvalCallback saved"
+        )
+    if results.ndim == 3 and results.shape[2] == 1:  # older versions keep the env's axis
+        results = results[..., 0]
+    fits = results.ndim == 2 and results.size and timesteps.shape == results.shape[:1]
+    if not fits or results.dtype.kind not in "iuf":
+        raise ValueError(
+            f"{path} must have one row of numeric results for each of its {timesteps.size} "
+            f"timesteps, got {results.dtype} of shape {results.shape}"
+        )
+    if lengths is not None and lengths.shape != results.shape:
+        raise ValueError(
+            f"{path} must have ep_lengths of shape {results.shape}, got {lengths.shape}"
+        )
+    return timesteps, results, lengths

@@ -1,0 +1,134 @@
+"""`read_log`: from any supported log to a `CostSample`."""
+
+import os
+import re
+import reprlib
+import sys
+from pathlib import Path
+from typing import Any
+
+from evaluators.logs.options import Options
+from evaluators.sample import CostSample
+from evaluators.tails import NoisyCosts, SubExponential
+from mcp_gym._types import Range
+
+_MINARI_ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
+
+
+def read_log(
+    source: Any,
+    *,
+    gamma: float | None = None,
+    horizon: int | str | None = None,
+    cost: str | None = None,
+    cost_range: Range | None = None,
+    total_range: Range | None = None,
+    tail: SubExponential | NoisyCosts | None = None,
+    cap: float | None = None,
+    fixed_policy: bool = False,
+    checkpoint: int | str | None = None,
+    decimal: str | None = None,
+) -> CostSample:
+    """Read logged episodes into a sample that `certify` accepts.
+
+    Parameters
+    ----------
+    source
+        A table of totals or of steps (a CSV, TSV or Parquet file, a DataFrame or a Series), a
+        Stable-Baselines3 Monitor file or ``evaluations.npz``, or a Minari dataset (the object,
+        its folder or its local id).
+    gamma
+        The discount, 1 by default. Only steps can be discounted.
+    horizon
+        A number of steps, ``"episode"`` (the default when ``gamma`` is 1), or None for the
+        infinite horizon.
+    cost
+        A column of costs, ``"reward"``, ``"reward:COLUMN"`` to negate another column,
+        ``"termination"``, or ``"info:KEY"`` for Minari. By default the names of the columns decide.
+    cost_range, total_range
+        Bounds on one step's cost and on an episode's total. They never come from the log.
+    tail
+        A declared tail, for costs that have no range.
+    cap
+        Certify min(total, cap).
+    fixed_policy
+        State that one unchanging policy wrote a Monitor file or a combined Minari dataset.
+    checkpoint
+        Which checkpoint to read, where the log has several: its timestep or label, or ``"last"``.
+        Choose it before looking at the results.
+    decimal
+        ``"."`` or ``","``, for text in which a number such as 1,234 could be read either way.
+
+    Returns
+    -------
+    CostSample
+        Every episode, in order of first appearance. One that was not seen to its end is an
+        interval. Its ``assumptions`` say what was taken on trust.
+
+    Raises
+    ------
+    ValueError
+        If the log is malformed or ambiguous, or cannot support the options.
+    FileNotFoundError
+        If there is no such file or local dataset. Nothing is ever downloaded.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> steps = pd.DataFrame({"episode": [0, 0, 1], "reward": [-1.0, -2.0, -5.0]})
+    >>> read_log(steps).totals
+    array([3., 5.])
+    """
+    options = Options.of(
+        gamma=gamma,
+        horizon=horizon,
+        cost=cost,
+        declared=(cost_range, total_range, tail, cap),
+        fixed_policy=fixed_policy,
+        checkpoint=checkpoint,
+        decimal=decimal,
+    )
+    if isinstance(source, str | os.PathLike):
+        return _read_path(Path(source).expanduser(), options)
+    return _read_object(source, options)
+
+
+# Each reader is imported on use, since pandas, pyarrow and minari are slow to load.
+def _read_path(path: Path, options: Options) -> CostSample:
+    if path.is_dir() or (not path.exists() and _MINARI_ID.fullmatch(path.as_posix())):
+        from evaluators.logs.datasets import load_dataset, read_dataset
+
+        return read_dataset(load_dataset(path), options)
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not a file; give the path of a saved log")
+    if path.suffix.lower() == ".npz":
+        from evaluators.logs.evaluations import read_evaluations
+
+        return read_evaluations(path, options)
+    from evaluators.logs.frames import load_parquet
+    from evaluators.logs.tabular import read_table
+    from evaluators.logs.text import load_text
+
+    load = load_parquet if path.suffix.lower() in (".parquet", ".pq") else load_text
+    return read_table(load(path, options), options)
+
+
+def _read_object(source: Any, options: Options) -> CostSample:
+    if _is_a(source, "minari", "MinariDataset"):
+        from evaluators.logs.datasets import read_dataset
+
+        return read_dataset(source, options)
+    if _is_a(source, "pandas", "DataFrame") or _is_a(source, "pandas", "Series"):
+        from evaluators.logs.frames import load_frame
+        from evaluators.logs.tabular import read_table
+
+        return read_table(load_frame(source, options), options)
+    raise TypeError(
+        f"source must be a path, a DataFrame or a Minari dataset, got {reprlib.repr(source)}; "
+        "an array of totals goes straight to certify"
+    )
+
+
+def _is_a(value: Any, module: str, name: str) -> bool:
+    """Whether ``value`` is of a class whose module, if it is, must be loaded already."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -1,0 +1,55 @@
+"""Logs with one number per episode, and what cannot be asked of them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from evaluators.logs.options import ONE_POLICY, Options
+from evaluators.sample import CostSample, outside
+from mcp_gym._types import Floats, Ints
+
+
+def require_whole_episodes(source: str, options: Options) -> None:
+    """Refuse any option that needs the steps behind a total."""
+    if options.gamma != 1:
+        raise ValueError(
+            f"gamma={options.gamma:g} (--gamma) cannot discount {source}, which holds one total an "
+            "episode and not when each cost was paid; leave gamma out to certify the totals as "
+            "logged, or give a step table"
+        )
+    if options.horizon != "episode":
+        raise ValueError(
+            f"horizon={options.horizon} (--horizon) cannot cut short {source}, which holds one "
+            "total an episode; leave horizon out, or give a step table"
+        )
+
+
+def sample_of_totals(
+    values: Floats,
+    lengths: Ints | None,
+    options: Options,
+    *,
+    negated: bool,
+    words: str,
+    trusted: tuple[str, ...],
+    where: Callable[[int], str],
+    rounding: float = 0.0,
+) -> CostSample:
+    """``values`` are within ``rounding`` of the truth, and ``where`` names one in an error."""
+    totals = 0.0 - values if negated else values + 0.0  # a copy, and without negative zeros
+    total_range = options.declared.total_range
+    for index in np.flatnonzero(outside(totals + rounding, totals - rounding, total_range))[:1]:
+        raise ValueError(
+            f"{where(index)}: the total cost {totals[index]:.10g} is outside total_range="
+            f"{total_range} (--total-range); widen the range, and remember that a cost is a "
+            "negated reward"
+        )
+    sample = CostSample.of(
+        np.clip(totals, *total_range, out=totals),
+        lengths=lengths,
+        target=words,
+        assumptions=(ONE_POLICY, *trusted),
+        negated_reward=negated,
+        rounding=rounding,
+    )
+    return options.declared.apply(sample)
