@@ -38,7 +38,7 @@ class Declarations:
     ) -> "Declarations":
         if not isinstance(tail, SubExponential | NoisyCosts | None):
             raise TypeError(f"tail must be SubGaussian, SubExponential or NoisyCosts, got {tail!r}")
-        if isinstance(tail, NoisyCosts) and cost_range is not None:
+        if isinstance(tail, NoisyCosts) and check.interval("cost_range", cost_range) != WHOLE_LINE:
             raise ValueError("give cost_range or tail=NoisyCosts(...), not both")
         return cls(
             check.interval("cost_range", cost_range),
@@ -51,9 +51,9 @@ class Declarations:
     def sentences(self) -> tuple[str, ...]:
         said = []
         if self.cost_range != WHOLE_LINE:
-            said.append(f"A step costs within {span(self.cost_range)}")
+            said.append(f"A step costs {span(self.cost_range)}")
         if self.total_range != WHOLE_LINE:
-            said.append(f"An episode's total lies within {span(self.total_range)}")
+            said.append(f"An episode's total is {span(self.total_range)}")
         if self.tail is not None:
             subject = "Each step pays" if isinstance(self.tail, NoisyCosts) else "The total is"
             said.append(f"{subject} {self.tail}")

@@ -28,6 +28,14 @@ def atomic(path: StrPath) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def write_text(path: StrPath | None, text: str) -> str:
+    """Write ``text`` atomically if there is a path, and return it."""
+    if path is not None:
+        with atomic(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+    return text
+
+
 def sha256(path: StrPath) -> str:
     digest = hashlib.sha256()
     with Path(path).open("rb") as file:

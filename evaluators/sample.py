@@ -167,4 +167,6 @@ def outside(high: Floats, low: Floats, bounds: Range) -> Bools:
 
 
 def span(bounds: Range) -> str:
-    return f"[{bounds[0] + 0.0:.6g}, {bounds[1] + 0.0:.6g}]"
+    """A range in words, such as "within [0, 1]" or "exactly 1"."""
+    low, high = (f"{end + 0.0:.6g}" for end in bounds)
+    return f"exactly {low}" if bounds[0] == bounds[1] else f"within [{low}, {high}]"

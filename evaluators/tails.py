@@ -72,9 +72,8 @@ class NoisyCosts:
             raise TypeError(f"noise must be SubGaussian or SubExponential, got {self.noise!r}")
 
     def __str__(self) -> str:
-        return (
-            f"a cost in [{self.means[0]:.4g}, {self.means[1]:.4g}] plus noise that is {self.noise}"
-        )
+        low, high = self.means
+        return f"a mean from {low:.4g} to {high:.4g}, plus noise that is {self.noise}"
 
     def total(self, gamma: float, horizon: float, drift: Range) -> SubExponential:
         """The tail of the discounted total, when the sum of the means lies in ``drift``."""

@@ -46,6 +46,19 @@ class Target:
         return max(low, self.declared_range[0]), min(high, self.declared_range[1])
 
     @property
+    def capped_range(self) -> Range:
+        low, high = self.total_range
+        return (low, high) if self.cap is None else (min(low, self.cap), min(high, self.cap))
+
+    @cached_property
+    def total_tail(self) -> SubExponential | None:
+        """The tail of an episode's cost, declared or derived from that of each step."""
+        if isinstance(self.tail, NoisyCosts):
+            remainder = self.remainder
+            return self.tail.total(remainder.gamma, remainder.horizon, remainder.total_range)
+        return self.tail
+
+    @property
     def _noise(self) -> NoisyCosts | None:
         return self.tail if isinstance(self.tail, NoisyCosts) else None
 
@@ -65,8 +78,7 @@ class Target:
         ``ended`` marks episodes with nothing left to pay, and ``states`` are where the others
         stopped, if the remainder goes by state. Episodes are numbered from ``first`` in errors.
         """
-        gamma, horizon = self.remainder.gamma, self.remainder.horizon
-        open_ = np.flatnonzero(~ended & (lengths < horizon))
+        open_ = np.flatnonzero(~ended & (lengths < self.remainder.horizon))
         low = high = sums
         if open_.size:
             at = np.zeros_like(open_) if states is None else states[open_]
@@ -76,15 +88,12 @@ class Target:
             low, high = sums.copy(), sums.copy()
             low[open_] += rest[0]
             high[open_] += rest[1]
-        tail = self.tail
-        if isinstance(tail, NoisyCosts):
-            tail = tail.total(gamma, horizon, self.remainder.total_range)
         sample = CostSample.of(
             sums,
             low,
             high,
             lengths,
-            tail=tail,
+            tail=self.total_tail,
             target=self.words,
             assumptions=self.assumptions,
             negated_reward=self.negated_reward,

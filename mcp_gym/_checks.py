@@ -33,12 +33,12 @@ def integer(name: str, value: Any, least: int = 1, most: float = math.inf) -> in
     """Return ``value`` as an int. A whole float, such as ``1e6``, is accepted."""
     if isinstance(value, bool) or not isinstance(value, Real) or value % 1 != 0:
         raise TypeError(f"{name} must be a whole number, got {reprlib.repr(value)}")
-    result = math.floor(value)
+    result = int(value)  # type: ignore[call-overload]
     if result < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
     if result > most:
         raise ValueError(f"{name} must be at most {most:,}, got {result:,}")
-    return result
+    return int(result)
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:
@@ -114,6 +114,6 @@ def distribution(name: str, value: Any) -> Floats:
     return result
 
 
-def sums_to_one(sums: Floats) -> Any:
+def sums_to_one(sums: Any) -> Any:
     """Whether sums are 1 up to the rounding of single precision."""
     return np.abs(sums - 1) <= 1e-6

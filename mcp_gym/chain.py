@@ -68,13 +68,13 @@ class ResettedChain(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         if not self._state:
             raise gym.error.ResetNeeded("call reset() before step()")
         fired = not self.resets_suspended and self._resetter.decide(_ONLY_COPY, self._state)[0]
-        with _suspended(self._replaced):
+        with suspended(self._replaced):
             observation, *paid, terminated, truncated, info = self.env.step(action)
         self._state = [observation]
         if fired and not truncated and not isinstance(self.reset_policy, FixedHorizon):
             info = {**info, CUT_SHORT: True}
         # ``paid`` is the reward, followed by the cost in Safety-Gymnasium's six-value steps.
-        return observation, *paid, terminated, bool(truncated or fired), info  # type: ignore[return-value]
+        return observation, *paid, terminated, bool(truncated or fired), info
 
 
 class VectorResettedChain(VectorWrapper):  # type: ignore[type-arg]
@@ -113,7 +113,7 @@ class VectorResettedChain(VectorWrapper):  # type: ignore[type-arg]
         if self._observations is None:
             raise gym.error.ResetNeeded("call reset() before step()")
         fired = self._decide()
-        with _suspended(self._replaced):
+        with suspended(self._replaced):
             observations, rewards, terminated, truncated, infos = self._step_or_restart(actions)
         cut = fired & ~terminated & ~truncated
         truncated = truncated | fired
@@ -186,7 +186,8 @@ def autoreset_mode(env: Any) -> AutoresetMode:
 
 
 @contextmanager
-def _suspended(chains: list[Any]) -> Iterator[None]:
+def suspended(chains: list[Any]) -> Iterator[None]:
+    """Stop these chains from resetting, for a while."""
     before = [chain.resets_suspended for chain in chains]
     for chain in chains:
         chain.resets_suspended = True
@@ -199,10 +200,12 @@ def _suspended(chains: list[Any]) -> Iterator[None]:
 
 def _only(infos: _Info, keep: Bools) -> _Info:
     """Vector infos with the other copies' entries blanked."""
-    result = {}
+    result: _Info = {}
     for key, value in infos.items():
-        result[key] = _only(value, keep) if isinstance(value, dict) else value.copy()
-        if not isinstance(value, dict):
+        if isinstance(value, dict):
+            result[key] = _only(value, keep)
+        else:
+            result[key] = value.copy()
             result[key][~keep] = None if value.dtype == object else 0
     return result
 

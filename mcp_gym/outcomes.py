@@ -21,7 +21,7 @@ class Outcomes(NamedTuple):
     terminal: Bools
 
     def take(self, index: Array) -> "Outcomes":
-        return Outcomes(*(column[index] for column in self))
+        return self._make(column[index] for column in self)
 
 
 class CostLaw(NamedTuple):
@@ -128,7 +128,9 @@ def _entries(transitions: Any, actions: bool) -> tuple[tuple[int, ...], tuple[In
     )
     if layers := _sparse_layers(transitions):
         size = check.integer("the number of states", layers[0].shape[0], most=check.MAX_STATES)
-        if any(layer.shape != (size, size) for layer in layers) or (len(layers) > 1 > actions):
+        if any(layer.shape != (size, size) for layer in layers) or (
+            len(layers) > 1 and not actions
+        ):
             raise ValueError(
                 f"transitions must have shape {wanted}, got {[layer.shape for layer in layers]}"
             )

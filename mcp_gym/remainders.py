@@ -6,6 +6,7 @@ step's cost, and more tightly by the best and worst paths from its state when th
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ def discount_sum(gamma: float, steps: Any) -> Floats:
     """1 + γ + … + γ^(steps − 1)."""
     steps = np.asarray(steps, dtype=np.float64)
     if gamma in (0, 1):
-        return steps if gamma else np.minimum(steps, 1.0)
+        return np.asarray(steps if gamma else np.minimum(steps, 1.0))
     return np.asarray(-np.expm1(steps * math.log(gamma)) / (1 - gamma))
 
 
@@ -110,7 +111,7 @@ class Remainder:
         first = np.flatnonzero(process.initial)
         return cls(gamma, horizon, steps, np.stack(rows, axis=1), complete, first, whole)
 
-    @property
+    @cached_property
     def total_range(self) -> Range:
         """The range of a whole episode's discounted cost."""
         low, high = self.after(np.zeros_like(self.first_states), self.first_states)
@@ -140,7 +141,8 @@ class Remainder:
         if low < 0 < high:  # terms of both signs can cancel, so go by the largest
             size = size + discount * np.abs(self.table[np.isfinite(self.table)]).max(initial=0)
         terms = min(float(discount_sum(self.gamma, self.horizon)), _MOST_SWEEPS)
-        return bounds + np.array([[-4], [4]]) * EPSILON * (1 + terms) * size
+        bounds += np.array([[-4], [4]]) * EPSILON * (1 + terms) * size
+        return bounds
 
 
 def _extremes(values: Floats) -> Range:

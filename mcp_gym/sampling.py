@@ -65,7 +65,7 @@ def pick(first_column: Any, shift: Any, threshold: Any, outcomes: Any, row: Any,
 
 def _integer_weights(start: Ints, probability: Floats) -> Ints:
     """Round each row to weights of at least 1; its largest entry absorbs the difference."""
-    weights = np.maximum(np.rint(probability * 2.0**BITS), 1).astype(np.int64)
+    weights: Ints = np.maximum(np.rint(probability * 2.0**BITS), 1).astype(np.int64)
     largest = np.repeat(np.maximum.reduceat(weights, start[:-1]), np.diff(start))
     candidates = np.flatnonzero(weights == largest)
     absorbing = candidates[np.searchsorted(candidates, start[:-1])]

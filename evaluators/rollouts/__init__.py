@@ -1,0 +1,1 @@
+"""The only code that steps an environment: one loop, with adapters for envs and policies."""

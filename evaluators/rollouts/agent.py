@@ -43,3 +43,16 @@ class Agent:
     def normalized(self) -> bool:
         """Whether observations are normalised."""
         return any(isinstance(stage, Normalize) for stage in self.stages)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """Act on one raw observation or a batch, like an SB3 model. Pass the state back in."""
+        from evaluators.rollouts.sb3 import predict
+
+        return predict(self, observation, state, episode_start, deterministic, action_masks)

@@ -88,6 +88,31 @@ class Transpose:
 Stage = Normalize | Stack | Transpose
 
 
+def pipeline(stages: Sequence[Stage], lanes: int) -> Callable[[Array, Ints, Bools], Any]:
+    """The function from the lanes' observations to the batch that ``predict`` takes."""
+    transforms = [stage.start(lanes) for stage in stages]
+
+    def prepare(observations: Array, lanes: Ints, first: Bools) -> Any:
+        batch = _batched(observations) if observations.dtype == object else observations
+        if not transforms:
+            return batch
+        keyed = batch if isinstance(batch, dict) else {"": batch}
+        for transform in transforms:
+            keyed = transform(keyed, lanes, first)
+        return keyed.get("", keyed)
+
+    return prepare
+
+
+def _batched(items: Any) -> Any:
+    """A batch of dicts or tuples, as a dict or tuple of batches."""
+    if isinstance(items[0], dict):
+        return {key: _batched([item[key] for item in items]) for key in items[0]}
+    if isinstance(items[0], tuple):
+        return tuple(map(_batched, zip(*items, strict=True)))
+    return np.array(list(items))
+
+
 def to_plain(stage: Stage) -> dict[str, Any]:
     """A stage as JSON-ready data."""
     if isinstance(stage, Normalize):

@@ -1,0 +1,22 @@
+"""Stable-Baselines3: certified risk during training, and saved agents as they were deployed."""
+
+from importlib.util import find_spec
+
+if find_spec("stable_baselines3") is None:
+    raise ImportError(
+        "saved agents and callbacks need Stable-Baselines3; install mcp-gym with the [sb3] extra"
+    )
+
+from evaluators.rollouts.agent import Agent
+from evaluators.sb3.callbacks import RiskCallback, StopTrainingOnCertifiedRisk
+from evaluators.sb3.history import load_history, plot_history
+from evaluators.sb3.loading import load_agent
+
+__all__ = [
+    "Agent",
+    "RiskCallback",
+    "StopTrainingOnCertifiedRisk",
+    "load_agent",
+    "load_history",
+    "plot_history",
+]

@@ -55,7 +55,7 @@ class ProcessEnv(gym.Env[Any, Any]):
         return text if self.render_mode == "ansi" else None
 
 
-class ProcessVectorEnv(VectorEnv):  # type: ignore[type-arg]
+class ProcessVectorEnv(VectorEnv):
     """Copies of a process stepped as arrays, with next-step autoreset."""
 
     def __init__(self, process: Process, num_envs: int, render_mode: str | None = None) -> None:

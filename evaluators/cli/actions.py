@@ -1,0 +1,215 @@
+"""What each command does. Each returns its exit status."""
+
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import platformdirs
+
+from evaluators import planning, provenance, report
+from evaluators.certificates import Verdict
+from evaluators.cli import arguments as read
+from evaluators.cli.arguments import Arguments, given, literal
+from evaluators.evaluator import RiskEvaluator
+from evaluators.files import sha256
+from evaluators.logs import read_log
+from evaluators.report import Report
+from evaluators.rollouts.agent import Agent
+from evaluators.rollouts.journal import Journal
+
+_STATUS = {None: 0, Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}
+_PATIENCE = 5.0  # seconds before an audit is worth saving
+
+
+def audit(arguments: Arguments) -> int:
+    _protect(arguments, arguments["policy"])
+    limits, sizes = read.limits(arguments), given(arguments, "episodes", "transitions", "width")
+    if limits and sizes.keys() - {"episodes"}:
+        raise ValueError("--limit takes its budget from --episodes, not --transitions or --width")
+    if "episodes" in sizes and (limits or "width" in sizes):
+        sizes["max_episodes"] = sizes.pop("episodes")
+    policy = read.policy(arguments["policy"], arguments)
+    evaluator = read.evaluator(arguments, [policy])
+    with _journal(arguments["resume"]) as journal:
+        options = {**sizes, **_sampling(arguments), "resume": journal}
+        if limits:
+            result = evaluator.audit(policy, limits, **options).report
+        else:
+            result = evaluator.evaluate(policy, **options)
+        return _publish(_as_named(result, arguments), arguments)
+
+
+def certify(arguments: Arguments) -> int:
+    path = Path(arguments["file"])
+    _protect(arguments, path)
+    sample = read_log(
+        arguments["file"],
+        tail=read.tail(arguments),
+        **{name: literal(arguments[name]) for name in ("gamma", "horizon", "checkpoint")},
+        **given(arguments, "cost", "cost_range", "total_range", "cap", "fixed_policy", "decimal"),
+    )
+    options = given(arguments, "confidence", "side", "method")
+    result = report.certify(
+        sample, arguments["measures"] or None, limits=read.limits(arguments), **options
+    )
+    origin = {"path": str(path), **({"sha256": sha256(path)} if path.is_file() else {})}
+    return _publish(replace(result, run={"file": origin}), arguments)
+
+
+def compare(arguments: Arguments) -> int:
+    names = [*arguments["listed"], *arguments["policies"]]
+    if len(set(names)) < max(len(names), 2):
+        raise ValueError(f"compare needs two or more different policies, got {names}")
+    _protect(arguments, *names)
+    policies = {name: read.policy(name, arguments) for name in names}
+    evaluator = read.evaluator(arguments, list(policies.values()))
+    return _publish(
+        evaluator.compare(policies, arguments["episodes"], **_sampling(arguments)), arguments
+    )
+
+
+def plan(arguments: Arguments) -> int:
+    _protect(arguments, arguments["pilot"])
+    pilot = arguments["pilot"] and Report.from_json(arguments["pilot"])
+    options = given(arguments, "accuracy", "gamma", "cost_range", "confidence")
+    return _publish(planning.plan(arguments["measure"], pilot=pilot, **options), arguments)
+
+
+def exact(arguments: Arguments) -> int:
+    _protect(arguments, arguments["policy"])
+    policy = read.policy(arguments["policy"], arguments)
+    law = read.evaluator(arguments, [policy]).exact(
+        policy,
+        tolerance=arguments["tolerance"],
+        deterministic=not arguments["stochastic"],
+        memory=arguments["memory"] * 1e9,
+    )
+    return _publish(law, arguments)
+
+
+def replay(arguments: Arguments) -> int:
+    path: Path = arguments["record"]
+    recorded = Report.from_json(path)
+    if "env" not in recorded.run:
+        raise ValueError(f"{path} certifies logged episodes, which cannot be run again")
+    evaluator = _rebuilt(recorded, arguments["trust"])
+    policy = _recorded_policy(recorded.run["policy"], arguments)
+    worst = arguments["worst"]
+    try:
+        traces = evaluator.replay(recorded, policy, worst=worst, frames=arguments["animation"])
+    except gymnasium.error.DependencyNotInstalled as error:
+        print(f"mcp-gym: no animation: {error}", file=sys.stderr)
+        traces = evaluator.replay(recorded, policy, worst=worst)
+    for trace in traces:
+        print(trace, end="\n\n")
+        if trace.frames:
+            animation = path.with_name(f"{path.stem}-episode-{trace.episode}.gif")
+            trace.save_animation(animation)
+            print(f"Saved {animation}", end="\n\n")
+    return int(not all(trace.matches for trace in traces))
+
+
+def _sampling(arguments: Arguments) -> Arguments:
+    return {"seed": arguments["seed"], "deterministic": not arguments["stochastic"]}
+
+
+def _protect(arguments: Arguments, *inputs: Any) -> None:
+    """Refuse, before any work, outputs that would overwrite an input or each other."""
+    taken = {Path(item).resolve() for item in inputs if item}
+    for path in filter(None, (arguments["json_path"], arguments.get("html_path"))):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is already an input or an output; choose another name")
+        taken.add(path.resolve())
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _publish(result: Any, arguments: Arguments) -> int:
+    # Files first: a closed pipe must not cost the record.
+    try:
+        if arguments["json_path"]:
+            result.to_json(arguments["json_path"])
+        if arguments.get("html_path"):
+            result.to_html(arguments["html_path"])
+    finally:
+        print(result)
+    return _STATUS[getattr(result, "verdict", None)]
+
+
+@contextmanager
+def _journal(folder: str | None) -> Iterator[Journal]:
+    """Keep finished blocks until the results are out; by default, only those of a long run."""
+    told = bool(folder)
+
+    def tell() -> None:
+        nonlocal told
+        told, note = True, f"if this audit stops early, repeat it with --resume {journal.folder}"
+        print(f"mcp-gym: {note}", file=sys.stderr)
+
+    default = platformdirs.user_cache_path("mcp-gym") / f"audit-{secrets.token_hex(4)}"
+    journal = Journal(folder) if folder else Journal(default, _PATIENCE, tell)
+    try:
+        yield journal
+    except BaseException as error:
+        if not told and journal.folder.exists():
+            tell() if isinstance(error, KeyboardInterrupt) else journal.discard()
+        raise
+    journal.discard()
+
+
+def _as_named(result: Report, arguments: Arguments) -> Report:
+    """Record functions as the user spelled them, so that a replay can find them."""
+    run = {**result.run, "env": {**result.run["env"], "id": arguments["env_id"]}}
+    if run["policy"]["kind"] == "function":
+        run["policy"] = {**run["policy"], "name": arguments["policy"]}
+    if isinstance(run["settings"]["cost"], dict):
+        run["settings"] = {**run["settings"], "cost": {provenance.OPAQUE: arguments["cost"]}}
+    return replace(result, run=run)
+
+
+def _trusted(spec: str, trust: bool) -> str:
+    if not trust:
+        raise ValueError(f"the record names the code {spec!r}; pass --trust to import and run it")
+    return spec
+
+
+def _rebuilt(recorded: Report, trust: bool) -> RiskEvaluator:
+    env, settings = recorded.run["env"], dict(recorded.run["settings"])
+    if env["id"] is None:
+        raise ValueError("the record's env was built in Python; use RiskEvaluator.replay there")
+    if isinstance(settings["cost"], dict):
+        settings["cost"] = read.imported(
+            "the cost", _trusted(settings["cost"][provenance.OPAQUE], trust)
+        )
+    if ":" in env["id"].removeprefix("mcp_gym:"):
+        _trusted(env["id"], trust)
+    kwargs, options = provenance.restored(env["kwargs"]), provenance.restored(settings)
+    return RiskEvaluator(read.env(env["id"]), env_kwargs=kwargs, **options)
+
+
+def _recorded_policy(facts: dict[str, Any], arguments: Arguments) -> Any:
+    spec, kind = arguments["policy"], facts["kind"]
+    if spec is None and kind in ("none", "random", "table"):
+        return {"random": "random"}.get(kind, facts.get("table"))
+    if spec is None and kind == "function":
+        return read.imported("the policy", _trusted(facts["name"], arguments["trust"]))
+    if spec is None and not Path(facts.get("path", "")).is_file():
+        raise ValueError(f"the agent's file, {facts.get('path')}, is not there; pass --policy")
+    normalizer = facts.get("normalizer")
+    found = normalizer.get("path") if isinstance(normalizer, dict) and spec is None else None
+    before = {
+        "normalizer": "none" if normalizer is False else found,
+        "frame_stack": facts.get("frame_stack"),
+    }
+    options = {**before, **given(arguments, "normalizer", "frame_stack", "trust")}
+    options["wrapped"] = arguments["wrapped"] or bool(facts.get("wrapped"))
+    policy = read.policy(spec or facts["path"], options)
+    if isinstance(policy, Agent) and facts.get("sha256") not in (None, policy.origin["sha256"]):
+        raise ValueError(
+            f"{policy.origin['path']} is not the file that was audited: its SHA-256 differs"
+        )
+    return policy

@@ -1,0 +1,131 @@
+"""The commands and their help. What they do is in `actions`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from click import option
+
+from evaluators.cli import options
+
+_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def _run(name: str, arguments: dict[str, Any]) -> int:
+    from evaluators.cli import actions
+
+    return int(getattr(actions, name)(arguments))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="mcp-gym")
+def group() -> None:
+    """Certify how bad a policy's worst episodes are (MCP: Markov cost process).
+
+    Costs are negated rewards unless you say otherwise, so higher is worse. Level 0.95 means the
+    worst 5% of episodes.
+    """
+
+
+@group.command()
+@options.env
+@option("--policy", help=options.POLICY_HELP)
+@options.measure
+@option("--episodes", type=int, help="With --limit or --width, the most to run.  [default: 1000]")
+@option("--transitions", type=int, help="A budget of steps, in place of --episodes.")
+@option("--width", type=float, help="Run until every interval is this narrow.")
+@options.target
+@options.bounds
+@options.verdict
+@options.stochastic
+@options.agent
+@options.rollouts
+@option("--resume", metavar="FOLDER", help="Keep finished blocks here, and continue from them.")
+def audit(**arguments: Any) -> int:
+    """Roll a policy out and certify its risk.
+
+    ENV_ID is a Gymnasium id, MODULE:ID for one that a module registers, or MODULE:FUNCTION for a
+    function that builds the env.
+    """
+    return _run("audit", arguments)
+
+
+@group.command()
+@click.argument("file")
+@options.measure
+@options.target
+@options.bounds
+@options.verdict
+@option("--fixed-policy", is_flag=True, help="State that one unchanging policy made a Monitor log.")
+@option("--checkpoint", metavar="TIMESTEP|last", help="Which evaluation of a training run.")
+@option("--decimal", metavar=".|,", help="The decimal mark, where the file is ambiguous.")
+def certify(**arguments: Any) -> int:
+    """Certify logged episodes.
+
+    FILE is a CSV or Parquet table of totals or steps, an SB3 Monitor file or evaluations.npz, or a
+    Minari dataset.
+    """
+    return _run("certify", arguments)
+
+
+@group.command()
+@options.env
+@click.argument("listed", metavar="[POLICY]...", nargs=-1)
+@option("--policy", "policies", multiple=True, help=f"Repeatable: {options.POLICY_HELP}")
+@options.measure
+@option("--episodes", default=1000, show_default=True, help="For each policy.")
+@options.target
+@options.bounds
+@options.json
+@options.stochastic
+@options.agent
+@options.rollouts
+def compare(**arguments: Any) -> int:
+    """Say which of two or more policies is safer."""
+    return _run("compare", arguments)
+
+
+@group.command()
+@option("--measure", default="cvar:0.95", show_default=True)
+@option("--accuracy", type=float, required=True, help="Half the width of the interval.")
+@option("--gamma", default=0.99, show_default=True)
+@options.pair("--cost-range", "The range of one step's cost.", required=True)
+@options.confidence
+@option("--pilot", type=_INPUT, help="The record of a small audit of the same policy.")
+@options.json
+def plan(**arguments: Any) -> int:
+    """Forecast the transitions that an accuracy needs."""
+    return _run("plan", arguments)
+
+
+@group.command()
+@options.env
+@option("--policy", help=options.POLICY_HELP)
+@options.measure
+@options.target
+@option("--tolerance", type=float, help="The brackets' width.  [default: 0.1% of the range]")
+@option("--memory", default=4.0, show_default=True, metavar="GB", help="The most to use.")
+@options.json
+@options.stochastic
+@options.agent
+def exact(**arguments: Any) -> int:
+    """Bracket the true risk in a tabular env."""
+    return _run("exact", arguments)
+
+
+@group.command()
+@click.argument("record", type=_INPUT)
+@option("--worst", default=3, show_default=True, help="How many episodes.")
+@option("--policy", help="The policy, if it has moved or the record cannot hold it.")
+@option(
+    "--animation/--no-animation",
+    default=True,
+    help="Save RECORD-episode-N.gif for each, if the env draws.",
+)
+@options.agent
+def replay(**arguments: Any) -> int:
+    """Run a record's worst episodes again, step by step.
+
+    Exits with 1 if a total differs from the record.
+    """
+    return _run("replay", arguments)

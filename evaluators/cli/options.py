@@ -1,0 +1,94 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import click
+from click import option
+
+Decorator = Callable[[Any], Any]
+OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+def _all(*decorators: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
+
+
+def pair(name: str, help: str, metavar: str = "LOW HIGH", **more: Any) -> Decorator:
+    return option(name, nargs=2, type=float, metavar=metavar, help=help, **more)
+
+
+measure = option(
+    "--measure",
+    "measures",
+    multiple=True,
+    metavar="NAME[:NUMBER]",
+    help="Repeatable: mean, variance, std, var:0.95, cvar:0.95, evar:0.95, expectile:0.9, "
+    "entropic:THETA, exceedance:COST, spectral-exponential:K, spectral-power:K, spectral-wang:S.  "
+    "[default: mean, var:0.95, cvar:0.95]",
+)
+confidence = option(
+    "--confidence",
+    default=0.95,
+    show_default=True,
+    help="The chance that all bounds hold together.",
+)
+json = option("--json", "json_path", type=OUTPUT, help="Write the result as JSON.")
+seed = option("--seed", type=int, help="Fixes the sample.  [default: drawn and recorded]")
+
+env = _all(
+    click.argument("env_id"),
+    option(
+        "--env-kwargs",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Repeatable. Values are Python literals, or else strings.",
+    ),
+    option("--model/--no-model", default=None, help="Vouch for the env's table P, or ignore it."),
+)
+POLICY_HELP = "random, MODULE:FUNCTION, a saved SB3 agent, or a table in a .json or .npy file."
+agent = _all(
+    option("--normalizer", metavar="FILE|none", help="The agent's VecNormalize file, or none."),
+    option("--frame-stack", type=int, help="The number of frames that the agent was trained on."),
+    option("--wrapped", is_flag=True, help="The env already has the agent's wrappers."),
+    option("--trust", is_flag=True, help="Let files run code that they contain or name."),
+)
+stochastic = option("--stochastic", is_flag=True, help="Sample the agent's actions.")
+target = _all(
+    option("--gamma", metavar="G", help="The discount, or 'agent' for the agent's own."),
+    option("--horizon", metavar="STEPS|episode", help="The steps that count."),
+    option("--cost", help="reward (negated), termination, info:KEY, MODULE:FUNCTION, or a column."),
+    option("--cap", type=float, help="Certify min(total, CAP) in place of the total."),
+)
+bounds = _all(
+    pair("--cost-range", "Declare the range of one step's cost."),
+    pair("--total-range", "Declare the range of an episode's total."),
+    option("--sub-gaussian", type=float, metavar="SIGMA", help="Declare the total's tail."),
+    pair("--sub-exponential", "Declare the total's tail.", "SIGMA SCALE"),
+    pair("--step-means", "The tail is that of noise added to a step's cost in this range."),
+    confidence,
+    option("--method", default="auto", help="auto, band, dkw, truncation, reduction or bootstrap."),
+)
+verdict = _all(
+    option("--side", default="both", type=click.Choice(["both", "upper", "lower"])),
+    option(
+        "--limit",
+        "limits",
+        multiple=True,
+        metavar="MEASURE=VALUE",
+        help="Repeatable. Exit with 0 for pass, 1 for fail and 3 for inconclusive.",
+    ),
+    json,
+    option("--html", "html_path", type=OUTPUT, help="Write a self-contained page."),
+)
+rollouts = _all(
+    seed,
+    option("--truncation", type=int, metavar="STEPS", help="Stop each episode after this many."),
+    option("--max-steps", type=int, help="The limit on any episode.  [default: 100000]"),
+    option("--tail-resets/--no-tail-resets", default=True, help="Cut episodes that miss the tail."),
+    option("--n-envs", type=int, help="The most copies of the env in one process."),
+    option("--workers", type=int, help="Worker processes.  [default: all cores, on long runs]"),
+    option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
+)

@@ -1,0 +1,121 @@
+"""φ-entropic risk, solved through its dual on a fine piecewise-linear copy of φ."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evaluators.bounds.search import last_safe, minimum
+from evaluators.measures.base import MonotoneMeasure, elementwise
+from evaluators.measures.law import Law
+from mcp_gym._types import Floats
+
+__all__ = ["PhiEntropic"]
+
+
+class _Curve(NamedTuple):
+    """A convex function that is linear between its knots."""
+
+    knots: Floats
+    heights: Floats
+    slopes: Floats
+
+    @classmethod
+    def through(cls, knots: Floats, heights: Floats) -> "_Curve":
+        return cls(knots, heights, np.maximum.accumulate(np.diff(heights) / np.diff(knots)))
+
+
+@dataclass(frozen=True)
+class PhiEntropic(MonotoneMeasure):
+    """φ-entropic risk: the worst mean over laws within a φ-divergence of the true one.
+
+    Parameters
+    ----------
+    phi
+        A convex function of a density ratio in [0, ∞), with phi(1) = 0. It may be infinite
+        outside an interval around 1.
+    radius
+        The largest divergence allowed.
+
+    Examples
+    --------
+    With the χ² divergence it is the mean plus √radius standard deviations, while that is feasible.
+
+    >>> round(PhiEntropic(lambda q: (q - 1) ** 2, 0.25)([0, 1]), 6)
+    0.75
+    """
+
+    phi: Callable[[Any], Any]
+    radius: float
+
+    def __post_init__(self) -> None:
+        self._set("radius", "[0, inf)")
+        _ = self._curve
+
+    def of(self, law: Law) -> float:
+        return self._dual(law, self._curve.heights)
+
+    def edge(self, law: Law, upper: bool) -> float:
+        if not np.isfinite(law.values).all():
+            return math.inf if upper else -math.inf
+        # Chords lie above φ, so they allow too few laws; the floor lies below it.
+        value = self._dual(law, self._floor) if upper else self.of(law)
+        return value + (1e-8 if upper else -1e-8) * law.spread
+
+    def _dual(self, law: Law, heights: Floats) -> float:
+        """The least μ + ν·radius + ν·E φ*((cost − μ)/ν) over μ and ν > 0."""
+        if law.spread == 0:
+            return float(law.values[0])
+        curve, costs = self._curve, (law.values - law.values[0]) / law.spread
+        at_one = int(np.searchsorted(curve.knots, 1.0))
+        pivots = curve.slopes[[max(at_one - 1, 0), min(at_one, len(curve.slopes) - 1)]]
+
+        def best(log_nu: float) -> float:
+            nu = math.exp(log_nu)
+
+            def chosen(mu: float) -> Any:
+                return np.searchsorted(curve.slopes, (costs - mu) / nu)
+
+            def surplus(mu: float) -> float:
+                return law.mean(curve.knots[chosen(mu)]) - 1
+
+            mu = last_safe(surplus, 1e-9 - nu * pivots[0], -1 - 1e-9 - nu * pivots[1], 1e-11)
+            knot = chosen(mu)
+            conjugate = curve.knots[knot] * (costs - mu) - nu * heights[knot]
+            return mu + nu * self.radius + law.mean(conjugate)
+
+        value = minimum(best, -25.0, 16.0, steps=46)[0]
+        return float(law.values[0]) + law.spread * min(value, 0.0)
+
+    @cached_property
+    def _floor(self) -> Floats:
+        """Heights lowered by the most that φ can sag below the chords on either side."""
+        knots, heights, slopes = self._curve
+        padded = np.pad(slopes, 1, "edge")
+        sag = np.pad((padded[2:] - padded[:-2]) * np.diff(knots) / 2, 1)
+        return np.asarray(heights - np.maximum(sag[:-1], sag[1:]))
+
+    @cached_property
+    def _curve(self) -> _Curve:
+        phi = elementwise("phi", self.phi)
+        if not abs(phi(np.ones(1))[0]) < 1e-12:
+            raise ValueError(f"phi(1) must be 0, got {phi(np.ones(1))[0]}")
+
+        def beyond(q: float) -> float:
+            return -1.0 if math.isfinite(phi(np.array([q]))[0]) else 1.0
+
+        least, most = (last_safe(beyond, 1.0, end, 0.0) for end in (1e-14, 1e18))
+        half = 1e-3 * np.sinh(np.linspace(0, 11.4, 2**16))
+        grid = np.exp(np.concatenate([-half[:0:-1], half]))
+        inner = grid[(grid > least * (1 + 1e-7)) & (grid < most * (1 - 1e-7))]
+        knots = np.unique(np.concatenate([[least, 1.0, most], inner]))
+        heights = phi(knots)
+        coarse = np.diff(heights[::64]) / np.diff(knots[::64])
+        noise = 1e-6 * (1 + np.abs(coarse[1:])) + 1e-13 / np.diff(knots[::64])[1:]
+        if len(knots) < 3 or not (np.diff(coarse) >= -noise).all():
+            raise ValueError("phi must be convex on [0, inf), and finite on an interval around 1")
+        keep = np.append(True, np.diff(knots) > 1e-10)  # closer knots would give noisy slopes
+        return _Curve.through(knots[keep], heights[keep])

@@ -1,0 +1,65 @@
+"""`Law`: a finite law of costs. Samples, the edges of bands and exact solutions are all laws."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evaluators.bounds.evidence import downward
+from mcp_gym import _checks as check
+from mcp_gym._types import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """Values sorted downward, with positive weights that sum to 1.
+
+    ``episodes`` is the size of the sample, if the law is one.
+    """
+
+    values: Floats
+    weights: Floats
+    episodes: int | None = None
+
+    @classmethod
+    def of(cls, values: Any, weights: Any = None) -> "Law":
+        """Validate and sort a user's values. Weights need not sum to 1."""
+        values = check.vector("values", values)
+        if weights is None:
+            return cls.of_sample(downward(values))
+        weights = check.vector("weights", weights)
+        if weights.shape != values.shape:
+            raise ValueError(f"weights must have shape {values.shape}, got {weights.shape}")
+        if weights.min() < 0 or weights.max() == 0:
+            raise ValueError(f"weights must be non-negative and not all zero, got {weights.min()}")
+        order, weights = np.argsort(-values), weights / weights.max()
+        return cls.of_ranked(values[order], weights[order] / weights.sum())
+
+    @classmethod
+    def of_sample(cls, ranked: Floats) -> "Law":
+        return cls(ranked, np.broadcast_to(1 / len(ranked), ranked.shape), len(ranked))
+
+    @classmethod
+    def of_ranked(cls, ranked: Floats, weights: Floats) -> "Law":
+        return cls(ranked[weights > 0], weights[weights > 0])
+
+    @property
+    def survival(self) -> Floats:
+        """The weight on each value and all before it."""
+        if self.episodes:
+            return np.linspace(1 / self.episodes, 1, self.episodes)
+        return np.minimum(np.cumsum(self.weights), 1.0)
+
+    @property
+    def spread(self) -> float:
+        return float(self.values[0] - self.values[-1])
+
+    def mean(self, values: Floats) -> float:
+        """The expectation of ``values``, one for each of the law's own or for the first few."""
+        return float(np.sum(values * self.weights[: len(values)]))
+
+    def rank(self, share: float) -> int:
+        """The index of the least value with at most ``share`` of the weight above it."""
+        # The margin stops rounding from moving a rank: 1 − 0.95 is not 5/100 in binary.
+        index = np.searchsorted(self.survival, share * (1 + 1e-12) + 2e-16, side="right")
+        return min(int(index), len(self.values) - 1)

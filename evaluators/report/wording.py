@@ -1,0 +1,218 @@
+"""What a report says in words, shared by the terminal, the notebook and the page."""
+
+import math
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+
+import numpy as np
+
+from evaluators.bounds.binomial import episodes_to_see
+from evaluators.certificates import SIDES, Certificate, Verdict, WidthParts
+from evaluators.measures import CVaR, Mean, VaR
+from evaluators.measures.base import Levelled
+from evaluators.report.report import Report
+from evaluators.sample import WHOLE_LINE, CostSample, span
+from mcp_gym._types import Ints
+
+
+def number(value: float, digits: int = 4, rounding: str = ROUND_HALF_EVEN) -> str:
+    if not math.isfinite(value):
+        return str(value)
+    # Digits beyond the twelfth are floating-point padding.
+    rounded = Context(digits, rounding).create_decimal(Decimal(f"{value:.12g}"))
+    return f"{float(rounded) + 0.0:.{max(digits, 7)}g}"
+
+
+def interval(estimate: float, low: float, high: float) -> list[str]:
+    """The three numbers, with bounds rounded outward to digits that show the width."""
+    size, width, digits = abs(estimate), high - low, 4
+    if 0 < width < size:
+        digits = min(max(math.ceil(math.log10(size / width)) + 2, 4), 10)
+    sides = ((estimate, ROUND_HALF_EVEN), (low, ROUND_FLOOR), (high, ROUND_CEILING))
+    return [number(value, digits, rounding) for value, rounding in sides]
+
+
+def parts(found: Certificate, widths: WidthParts) -> list[str]:
+    """The parts of a width, with 0 for mere floating-point padding."""
+    padding = 1e-9 * abs(found.estimate)
+    return [number(part if part > padding else 0.0, 2) for part in widths]
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.10g}%"
+
+
+def worst(sample: CostSample, count: int) -> Ints:
+    """The indices of the worst episodes, worst first."""
+    count = min(count, len(sample))
+    least = np.partition(sample.totals, -count)[-count]
+    candidates = np.flatnonzero(sample.totals >= least)
+    return candidates[np.argsort(-sample.totals[candidates], kind="stable")[:count]]
+
+
+def subject(report: Report) -> str:
+    """What was judged."""
+    if "env" not in report.run:
+        return str(report.run.get("file", {}).get("path", "Given episodes"))
+    policy, env = report.run["policy"], report.run["env"]
+    arguments = ", ".join(f"{key}={value}" for key, value in env["kwargs"].items())
+    where = env["name"] + (f" ({arguments})" if 0 < len(arguments) <= 80 else "")
+    if policy["kind"] == "none":
+        return str(where)
+    details = [policy["path"]] if "path" in policy else []
+    if policy["kind"] == "agent":
+        details.append("deterministic" if policy["deterministic"] else "stochastic")
+        details.append("observations " + "not " * (not policy["normalized"]) + "normalised")
+    return f"{where} under {policy['name']}" + (f" ({', '.join(details)})" if details else "")
+
+
+def effort(report: Report) -> str:
+    parts = [f"{report.episodes:,} episodes"]
+    if extra := report.run.get("episodes_run", report.episodes) - report.episodes:
+        parts[0] += f" after a pilot of {extra:,}"
+    parts += [f"{report.transitions:,} transitions"] * bool(report.transitions)
+    parts += [f"seed {report.seed}"] * (report.seed is not None)
+    return ", ".join(parts) + "."
+
+
+def promise(report: Report, confidence: float | None = None) -> str:
+    level = percent(confidence or report.confidence)
+    if any(certificate.approximate for certificate in report):
+        return (
+            f"APPROXIMATE: these are bootstrap intervals at a nominal {level}, with no guarantee."
+        )
+    kind = {"both": "intervals", "upper": "upper bounds", "lower": "lower bounds"}[
+        report.request.side
+    ]
+    return f"All {kind} hold together with {level} confidence."
+
+
+def verdict(report: Report) -> str:
+    """The answer to the limits in a sentence, or nothing if there are none."""
+    if report.verdict is None:
+        return ""
+    clauses = []
+    for measure, limit in report.request.limits.items():
+        found = report[measure]
+        _, low, high = interval(found.estimate, found.low, found.high)
+        if found.verdict(limit) is report.verdict:
+            clauses.append(
+                {
+                    Verdict.PASS: f"{measure} is at most {high}, within its limit of {limit:.10g}",
+                    Verdict.FAIL: f"{measure} is at least {low}, above its limit of {limit:.10g}",
+                    Verdict.INCONCLUSIVE: f"{measure} is between {low} and {high}, "
+                    f"and its limit is {limit:.10g}",
+                }[report.verdict]
+            )
+    sentence = "; ".join(clauses) + "."
+    if report.more_episodes:
+        more, total = report.more_episodes, report.episodes + report.more_episodes
+        return f"{sentence} About {more:,} more episodes ({total:,} in all) should settle it."
+    if report.verdict is Verdict.INCONCLUSIVE:
+        return f"{sentence} More episodes alone are unlikely to settle it."
+    return sentence
+
+
+def as_return(report: Report) -> str:
+    """The main results with their sign changed, when the cost is a negated reward."""
+    kinds = {type(found.measure): found for found in reversed(report.certificates)}
+    chosen = [kinds.get(Mean), kinds.get(CVaR) or kinds.get(VaR)]
+    clauses = []
+    for found in filter(None, chosen if report.sample.negated_reward else []):
+        estimate, low, high = interval(-found.estimate, -found.high, -found.low)
+        bounds = [f"at least {low}"] * math.isfinite(found.high) + [
+            f"at most {high}"
+        ] * math.isfinite(found.low)
+        tail = percent(found.measure.share)
+        what = {
+            Mean: "the mean return is",
+            CVaR: f"the worst {tail} of episodes average a return of",
+            VaR: f"all but {tail} of episodes reach a return of",
+        }[type(found.measure)]
+        clauses.append(f"{what} {estimate}" + (f" ({', '.join(bounds)})" if bounds else ""))
+    return f"As returns: {'; '.join(clauses)}." if clauses else ""
+
+
+def ordered(report: Report) -> list[Certificate]:
+    """The certificates, led by those that say most."""
+    sides = SIDES[report.request.side]
+    return sorted(report, key=lambda c: sum(math.isinf(c.high if up else c.low) for up in sides))
+
+
+def assumptions(report: Report) -> list[str]:
+    sample = report.sample
+    said = list(sample.assumptions)
+    if sample.total_range == WHOLE_LINE:
+        said += ["No range is known for the cost."] * (sample.tail is None)
+    elif not any(span(sample.total_range) in sentence for sentence in said):
+        said.append(f"So the certified total is {span(sample.total_range)}.")
+    return said
+
+
+def remarks(report: Report) -> list[str]:
+    """Everything that a reader should know beyond the numbers."""
+    sample, said = report.sample, list(gaps(report))
+    for measure in report.request.measures:
+        if isinstance(measure, Levelled) and measure.level < 0.5:
+            said.append(
+                f"{measure} covers the worst {percent(measure.tail)} of episodes. For the worst "
+                f"{percent(measure.level)}, use level {measure.tail:g}."
+            )
+    if sample.sharp_share < 1:
+        said.append(
+            f"Episodes were cut short once they could not be among the worst "
+            f"{percent(sample.sharp_share)}, so this sample says little about the others."
+        )
+    if sample.unfinished:
+        said.append(
+            f"{sample.unfinished:,} of {len(sample):,} episodes were stopped unfinished; the "
+            "intervals allow for anything that they might still have cost."
+        )
+    return said
+
+
+def gaps(report: Report) -> Iterator[str]:
+    """Why bounds are infinite or no better than the range, and what would help."""
+    causes: dict[str, list[str]] = {}
+    for found in report:
+        least, most = ends = [
+            found.measure.limit(*report.sample.total_range, up) for up in SIDES["both"]
+        ]
+        for upper in SIDES[report.request.side] if least < most else ():
+            stuck = found.high >= most if upper else found.low <= least
+            if stuck and (cause := _cause(report, found, upper, ends[upper])):
+                side = "upper" if upper else "lower"
+                state = "infinite" if math.isinf(ends[upper]) else "no better than the range"
+                causes.setdefault(f"The {side} bound on {{}} is {state}: {cause}", []).append(
+                    str(found.measure)
+                )
+    for sentence, names in causes.items():
+        listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        yield sentence.replace("{}", listed, 1)
+
+
+def _cause(report: Report, found: Certificate, upper: bool, end: float) -> str:
+    sample, measure = report.sample, found.measure
+    share = measure.share if upper or measure.share == 1 else 1 - measure.share
+    needed = episodes_to_see(share, min(found.error, 0.5))
+    unranged = math.isinf(end) and not isinstance(measure, VaR)
+    if len(sample) < needed and isinstance(measure, Levelled) and not (upper and unranged):
+        return f"{type(measure).__name__} at {measure.level:g} needs at least {needed:,} episodes."
+    edge = sample.high if upper else sample.low
+    vague = np.count_nonzero((edge == sample.total_range[upper]) & (sample.totals != edge))
+    if vague:
+        return (
+            f"{vague:,} episodes were stopped unfinished, and could have come to anything. Declare "
+            "cost_range (--cost-range), let them run longer, or set a horizon (--horizon)."
+        )
+    if math.isinf(end) and upper:
+        return (
+            "nothing limits how bad an unseen episode can be. Declare cost_range or total_range "
+            "(--cost-range, --total-range) or a tail (--sub-gaussian); or set a cap (--cap), and "
+            "bound the chance of passing it with Exceedance (--measure exceedance:CAP)."
+        )
+    if math.isinf(end):
+        return "nothing limits how good an unseen episode can be. Give a range a finite low end."
+    if math.isclose(found.estimate, end, rel_tol=1e-9, abs_tol=1e-12):
+        return "the estimate itself is at that end." if upper else ""
+    return "too few episodes fall clear of that end to rule it out. More episodes may help."

@@ -1,0 +1,116 @@
+"""The compiled path: episodes of a finite cost process, with no env and no policy to call.
+
+Each draw is a hash of (seed, episode, step), so an episode is the same in any block, on any
+number of threads, and wherever it is stopped.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from evaluators.rollouts.job import Block, Episodes, Job
+from evaluators.rollouts.randomness import key
+from mcp_gym import sampling
+from mcp_gym._compiled import compiled, in_threads
+from mcp_gym._types import Ints
+
+_WIDTH = 256  # episodes advanced together, so that their reads of memory overlap
+_WORTH_A_THREAD = 400_000  # steps
+_MOST_PIECES = 64
+# SplitMix64's constants. Episodes are an odd stride apart, longer than any episode can be.
+_GOLDEN, _MIX_1, _MIX_2 = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+_STRIDE = np.uint64(0x9E3779B97F4A7C15 * 0x2545F491 % 2**64)
+_U = np.uint64
+_pick = compiled(sampling.pick)
+
+
+@compiled
+def _bits(counter: Any) -> Any:
+    counter = (counter ^ (counter >> _U(30))) * _MIX_1
+    counter = (counter ^ (counter >> _U(27))) * _MIX_2
+    return (counter ^ (counter >> _U(31))) >> _U(64 - sampling.BITS)
+
+
+@compiled
+def _simulate(
+    origin: Any, starts: Any, moves: Any, ceilings: Any, limits: Any, out: Any, path: Any
+) -> int:
+    """Fill ``out`` with episodes, and ``path`` with the outcomes of a single one."""
+    start_column, start_shift, start_threshold, start_outcomes, first_states = starts
+    column, shift, threshold, outcomes, following, cost, terminal = moves
+    discount, rows, rest, ahead = ceilings
+    cut_below, budget = limits
+    sums, lengths, ended, states = out
+    episode, state = np.empty(_WIDTH, np.uint64), np.empty(_WIDTH, np.uint64)
+    total, taken, outcome = np.empty(_WIDTH), 0, _U(0)
+    steps, cutting = len(discount) - 1, cut_below > -math.inf
+    for first in range(0, len(sums), _WIDTH):
+        live = min(_WIDTH, len(sums) - first)
+        for i in range(live):
+            episode[i], total[i] = first + i, 0.0
+            bits = _bits(origin + episode[i] * _STRIDE)
+            drawn = _pick(start_column, start_shift, start_threshold, start_outcomes, _U(0), bits)
+            state[i] = first_states[drawn]
+        age = 0
+        while live and age < steps and taken + live <= budget:
+            weight, counter = discount[age], origin + _U(age + 1) * _GOLDEN
+            age, taken = age + 1, taken + live
+            beyond, later, floor = ahead[rows[age]], discount[age], cut_below - rest[age]
+            kept = _U(0)
+            for i in range(live):
+                mine = episode[i]
+                bits = _bits(counter + mine * _STRIDE)
+                outcome = _pick(column, shift, threshold, outcomes, state[i], bits)
+                now, paid = following[outcome], total[i] + weight * cost[outcome]
+                if terminal[outcome] or (cutting and paid + later * beyond[now] < floor):
+                    sums[mine], lengths[mine] = paid, age
+                    ended[mine], states[mine] = terminal[outcome], now
+                else:
+                    episode[kept], state[kept], total[kept] = mine, now, paid
+                    kept += _U(1)
+            live = np.int64(kept)  # type: ignore[assignment]
+            if len(path):
+                path[age - 1] = outcome
+        for i in range(live):
+            sums[episode[i]], lengths[episode[i]], states[episode[i]] = total[i], age, state[i]
+    return taken
+
+
+def run_block(job: Job, seed: int, block: Block, path: Ints | None = None) -> Episodes:
+    """Run a block on all cores. For a block of one episode, ``path`` receives its outcomes."""
+    chain, result = job.chain, Episodes.blank(block.size)
+    assert chain is not None
+    sampler, first_states = chain.initial_sampler
+    table = chain.outcomes
+    # Unsigned indices spare the check for negative ones.
+    starts = (*map(_unsigned, sampler), _unsigned(first_states))
+    moves = (
+        *map(_unsigned, chain.sampler),
+        _unsigned(table.next_state),
+        table.cost,
+        table.terminal,
+    )
+    ahead = np.ascontiguousarray(job.target.remainder.table[1])
+    ceilings = (*job.ceilings(block.steps), ahead)
+    cut_below = -math.inf if block.threshold is None else block.threshold
+    limits = (cut_below, 2**62 if block.budget is None else block.budget)
+    base = key(seed, block.stream)
+
+    def simulate(begin: int, end: int) -> int:
+        origin = np.uint64((base + (block.first + begin) * int(_STRIDE)) % 2**64)
+        out = tuple(array[begin:end] for array in result[:4])
+        trace = np.zeros(0, np.int64) if path is None else path
+        return _simulate(origin, starts, moves, ceilings, limits, out, trace)
+
+    pieces = min(block.size * block.steps // _WORTH_A_THREAD, block.size // _WIDTH, _MOST_PIECES)
+    taken = in_threads(simulate, block.size, pieces if block.budget is None else 1)
+    return result._replace(transitions=sum(taken))
+
+
+def _unsigned(array: Ints) -> Any:
+    view = array.view(f"u{array.itemsize}")
+    view.flags.writeable = False  # one signature, whether or not the array was frozen
+    return view

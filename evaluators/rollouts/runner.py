@@ -1,0 +1,209 @@
+"""Cutting a run into blocks, and deciding how far each block's episodes go.
+
+Where an episode stops may depend on earlier episodes, because it stays an interval that holds its
+full cost. Which episodes count never does.
+"""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from evaluators.bounds import binomial
+from evaluators.rollouts.job import Block, Episodes, Job
+from evaluators.rollouts.journal import Journal
+from evaluators.rollouts.loop import run_block
+from evaluators.rollouts.progress import Progress
+from evaluators.rollouts.workers import Workers
+from evaluators.sample import CostSample, joined
+from mcp_gym._checks import MAX_EPISODES
+
+MAIN, PILOT = 0, 1
+_SHARE_OF_WIDTH = 0.1  # truncation, relative to range/n or sd/√n: a few percent of any interval
+_FORECAST_MARGIN = 2.5  # standard deviations by which the tail's threshold is set low
+_PILOT_SHARE = 0.05
+
+
+def truncation_steps(job: Job, episodes: int, sd: float = 0.0) -> int:
+    """The steps after which the unseen rest is a small share of the width that is within reach."""
+    remainder = job.target.remainder
+    if math.isfinite(remainder.horizon) or remainder.gamma == 1:
+        return job.longest
+    states = np.arange(remainder.table.shape[2])
+    unseen = float(np.diff(job.target.unseen(np.zeros_like(states), states), axis=0).max())
+    if math.isinf(unseen):
+        return job.longest
+    low, high = job.target.total_range
+    return min(fading_steps(remainder.gamma, unseen, high - low, episodes, sd), job.longest)
+
+
+def fading_steps(gamma: float, unseen: float, width: float, episodes: int, sd: float) -> int:
+    """The same, for a future that spans ``unseen`` at the start and totals that span ``width``."""
+    scale = min(unseen, width) or unseen
+    tolerance = _SHARE_OF_WIDTH * max(scale / episodes, sd / math.sqrt(episodes))
+    if gamma == 0 or tolerance >= unseen:
+        return 1
+    return math.ceil(math.log(tolerance / unseen) / math.log(gamma))
+
+
+@dataclass(frozen=True)
+class Tail:
+    """The worst ``share`` of episodes is all that matters, to bounds with this ``error``."""
+
+    share: float
+    error: float
+
+    def threshold(self, lows: Any, episodes: int) -> float | None:
+        """A forecast, on the low side, of the least cost that a bound will read."""
+        read = min((binomial.most(episodes, self.share, self.error / 100) + 1) / episodes, 1.0)
+        seen = len(lows)
+        spread = math.sqrt(seen * read * (1 - read) * max(1 - seen / episodes, 0))
+        rank = math.ceil(seen * read + _FORECAST_MARGIN * spread)
+        threshold = (
+            float(np.partition(lows, seen - rank)[seen - rank]) if rank < seen else -math.inf
+        )
+        return threshold if math.isfinite(threshold) else None
+
+
+class Runner:
+    """A growing sample of one job's episodes. Use it as a context manager."""
+
+    def __init__(
+        self,
+        job: Job,
+        seed: int,
+        workers: int | Executor | None,
+        truncation: int | None = None,
+        tail: Tail | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.job, self.seed, self.transitions = job, seed, 0
+        self._truncation, self._tail, self._journal = truncation, tail, journal
+        self._progress = Progress()
+        self._workers = Workers(job, seed, workers, self._progress.advance)
+        self._parts: dict[int, list[tuple[Block, CostSample]]] = {MAIN: [], PILOT: []}
+        self._sd = 0.0
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, kind: object, *details: object) -> None:
+        self._progress.close()
+        if self._journal and kind is not None:
+            self._journal.flush()
+
+    @property
+    def started(self) -> int:
+        """The episodes of every stream."""
+        return self.done(MAIN) + self.done(PILOT)
+
+    def done(self, stream: int = MAIN) -> int:
+        return sum(block.size for block, _ in self._parts[stream])
+
+    def blocks(self, skip: int = 0) -> list[Block]:
+        return [block for block, _ in self._parts[MAIN] if block.first >= skip]
+
+    def sample(self, skip: int = 0, stream: int = MAIN) -> CostSample:
+        """The episodes so far, less the blocks that begin before episode ``skip``."""
+        return joined([part for block, part in self._parts[stream] if block.first >= skip])
+
+    def extend(
+        self, episodes: int, stream: int = MAIN, budget: int | None = None, planned: int = 0
+    ) -> None:
+        """Run until a stream has ``episodes``, with `transitions` kept within ``budget``.
+
+        ``planned`` is the size of sample to truncate for, if not ``episodes``.
+        """
+        self._progress.expect(max(episodes - self.done(stream), 0))
+        while (done := self.done(stream)) < episodes:
+            blocks = self._round(stream, done, episodes, self._steps(planned or episodes))
+            if budget is not None:
+                blocks = [blocks[0]._replace(budget=budget - self.transitions)]
+            ahead = episodes - done - sum(block.size for block in blocks)
+            parts = dict(self._run(blocks, ahead))
+            self._parts[stream] += [(block, parts[block]) for block in blocks]
+            if not done and budget is None:
+                self._sd = float(parts[blocks[0]].totals.std())
+
+    def spend(self, budget: int) -> None:
+        """Fix a number of episodes that a budget should cover, then run them."""
+        job, safe = self.job, budget
+        for _ in range(8):  # the steps depend a little on the episodes
+            steps = self._steps(max(safe, 1))
+            safe = budget // steps
+        steps = self._truncation = min(steps, budget)
+        episodes = budget // steps
+        if job.target.remainder.steps.ending or job.reset_policy or self._tail:
+            episodes = self._affordable(budget, steps)
+        self.extend(min(episodes, MAX_EPISODES), budget=budget)
+
+    def _affordable(self, budget: int, steps: int) -> int:
+        """Judge from a pilot, whose episodes do not count. One never started is costly."""
+        lanes = self.job.lanes.get() if self.job.chain is None else None
+        width = lanes.size if lanes and lanes.lockstep else 1
+        size, allowed = max(4, width), 2 * _PILOT_SHARE * budget
+        while self.transitions < _PILOT_SHARE * budget / 2 and size <= 2**16:
+            self.extend(size, PILOT, int(allowed))
+            size *= 2
+        pilot = self._parts[PILOT]
+        whole = pilot[:-1] if len(pilot) > 1 and self.transitions + size > allowed else pilot
+        lengths = np.concatenate([part.lengths for _, part in whole])
+        left = budget - self.transitions
+        waste = self.transitions / max(sum(int(part.lengths.sum()) for _, part in pilot), 1)
+        each = (lengths.mean() + 3 * lengths.std() / math.sqrt(len(lengths))) * (
+            1 + 3 / len(lengths)
+        )
+        if len(pilot) == 1 and self.transitions + size > allowed:  # not even the pilot finished
+            each = steps
+        count = int(left / max(min(each, steps) * max(waste, 1), 1))
+        return max(count // width * width, 1)
+
+    def _steps(self, episodes: int) -> int:
+        if self._truncation is not None:
+            return min(self._truncation, self.job.longest)
+        return truncation_steps(self.job, episodes, self._sd)
+
+    def _round(self, stream: int, done: int, episodes: int, steps: int) -> list[Block]:
+        """Blocks that depend only on earlier rounds, and so can run side by side."""
+        threshold = None
+        if self._tail and done:
+            lows = np.concatenate([part.low for _, part in self._parts[stream]])
+            threshold = self._tail.threshold(lows, episodes)
+        learning = self._tail or (not done and steps != self.job.longest and not self._truncation)
+        end = min(max(2 * done, 1), episodes) if learning else episodes
+        blocks = []
+        while done < end:
+            size = min(self.job.schedule.size(done), episodes - done)
+            blocks.append(Block(stream, done, size, steps, threshold))
+            done += size
+        return blocks
+
+    def _run(self, blocks: list[Block], ahead: int) -> Iterator[tuple[Block, CostSample]]:
+        missing = []
+        for block in blocks:
+            saved = self._journal and self._journal.load(block, self._rerun)
+            if saved:
+                self._progress.advance(block.size)
+                yield block, self._closed(block, saved)
+            else:
+                missing.append(block)
+        for block, episodes in self._workers.run(missing, ahead):
+            part = self._closed(block, episodes)
+            if self._journal:
+                self._journal.save(block, episodes)
+            yield block, part
+
+    def _rerun(self, block: Block) -> Episodes:
+        return run_block(self.job, self.seed, block)
+
+    def _closed(self, block: Block, episodes: Episodes) -> CostSample:
+        self.transitions += episodes.transitions
+        part = self.job.target.sample(*episodes[:4], first=block.first)
+        if self._tail and block.threshold is not None:
+            early = (part.low < part.high) & (part.lengths < block.steps)
+            if early.any():
+                return replace(part, sharp_share=self._tail.share)
+        return part

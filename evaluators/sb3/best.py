@@ -1,0 +1,59 @@
+"""Saving the best model together with its normaliser and its report."""
+
+import json
+import shutil
+import zipfile
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from evaluators.files import atomic, sha256
+from evaluators.report import Report
+from evaluators.rollouts import stages
+from evaluators.rollouts.agent import Agent
+from evaluators.sb3.archive import STAGES_MEMBER, STAGES_VERSION
+
+MODEL, NORMALIZER, REPORT = "best_model.zip", "vecnormalize.pkl", "best_report.json"
+
+
+def keep_earlier(folder: Path) -> None:
+    """Copy the best model of an earlier run aside, before this run replaces it."""
+    if (folder / MODEL).exists():
+        aside = next(path for i in count(1) if not (path := folder / f"earlier-{i}").exists())
+        aside.mkdir()
+        for name in (MODEL, NORMALIZER, REPORT):
+            if (folder / name).exists():
+                shutil.copy2(folder / name, aside)
+
+
+def save(model: Any, agent: Agent, report: Report, folder: Path) -> None:
+    """Write every file as a draft, then move them into place.
+
+    The zip also holds the stages and the report, so that one rename replaces all three. The files
+    beside it are copies for other tools.
+    """
+    normalizer = model.get_vec_normalize_env()
+    prepared = {
+        "format_version": STAGES_VERSION,
+        "stages": list(map(stages.to_plain, agent.stages)),
+    }
+    with ExitStack() as drafts:
+        report_draft = drafts.enter_context(atomic(folder / REPORT))
+        if normalizer is not None:
+            normalizer.save(drafts.enter_context(atomic(folder / NORMALIZER)))
+        model_draft = drafts.enter_context(atomic(folder / MODEL))
+        model.save(model_draft)
+        with zipfile.ZipFile(model_draft, "a", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(STAGES_MEMBER, json.dumps(prepared))
+            archive.writestr(REPORT, report.to_json())
+        policy = {
+            **report.run["policy"],
+            "path": str(folder / MODEL),
+            "sha256": sha256(model_draft),
+        }
+        named = replace(report, run={**report.run, "policy": policy})
+        report_draft.write_text(named.to_json(), encoding="utf-8")
+    if normalizer is None:  # an earlier run's would be taken for this model's
+        (folder / NORMALIZER).unlink(missing_ok=True)

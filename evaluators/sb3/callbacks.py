@@ -1,0 +1,267 @@
+"""Callbacks that certify risk during training."""
+
+import copy
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from stable_baselines3.common.callbacks import BaseCallback, EventCallback
+
+from evaluators.bounds.binomial import episodes_to_see
+from evaluators.certificates import Verdict, as_measure, checked_limits
+from evaluators.evaluator import RiskEvaluator
+from evaluators.files import StrPath
+from evaluators.measures import CVaR, Mean, Measure
+from evaluators.report import Report, wording
+from evaluators.rollouts.randomness import derived, resolved
+from evaluators.sb3 import best, history, training
+from evaluators.sequential import can_bound
+from mcp_gym import _checks as check
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class RiskCallback(EventCallback):
+    """SB3's ``EvalCallback``, with certified risk in place of a mean reward.
+
+    All the certificates that one callback logs hold together with the evaluator's confidence,
+    across evaluations and ``learn`` calls. So the best model's certificate is valid as logged.
+
+    Parameters
+    ----------
+    eval_env
+        A `RiskEvaluator`, or anything that one takes as an env. Never the training env.
+    callback_on_new_best, callback_after_eval, n_eval_episodes, eval_freq, deterministic, verbose
+        As for ``EvalCallback``. ``eval_freq`` counts steps of the vector env.
+    log_path
+        A folder for ``risk_history.csv``.
+    best_model_save_path
+        A folder for ``best_model.zip``, ``vecnormalize.pkl`` and ``best_report.json``.
+    render, warn
+        ``render`` must be false. ``warn=False`` silences the warning that no bound is possible.
+    measure
+        The best model has the lowest upper bound on this; by default the evaluator's first CVaR.
+    limit
+        With it, the best model has the best mean among those certified at or under ``limit``.
+    seed
+        Fixes the evaluations. By default it follows from the model's seed.
+
+    Attributes
+    ----------
+    reports
+        One `Report` for each evaluation, in order.
+    best_report, best_certified
+        The best model's report, and whether a bound chose it or only an estimate.
+    """
+
+    def __init__(
+        self,
+        eval_env: Any,
+        callback_on_new_best: BaseCallback | None = None,
+        callback_after_eval: BaseCallback | None = None,
+        n_eval_episodes: int = 1000,
+        eval_freq: int = 10_000,
+        log_path: StrPath | None = None,
+        best_model_save_path: StrPath | None = None,
+        deterministic: bool = True,
+        render: bool = False,
+        verbose: int = 1,
+        warn: bool = True,
+        *,
+        measure: Measure | str | None = None,
+        limit: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(callback_after_eval, verbose)
+        if render:
+            raise ValueError("render must be False; watch the worst episodes with mcp-gym replay")
+        given = isinstance(eval_env, RiskEvaluator)
+        self.evaluator: RiskEvaluator = copy.copy(eval_env) if given else RiskEvaluator(eval_env)
+        request = self.evaluator.request
+        if request.side == "lower":
+            raise ValueError(
+                "the evaluator has side='lower', but the best model needs upper bounds"
+            )
+        usual = min(request.measures, key=lambda candidate: not isinstance(candidate, CVaR))
+        self.measure = usual if measure is None else as_measure(measure)
+        self.limit = None if limit is None else check.number("limit", limit)
+        needed = [*request.measures, self.measure, *[Mean()] * (limit is not None)]
+        self.evaluator.request = request.of(
+            needed, request.confidence, request.side, request.method
+        )
+        self.n_eval_episodes = check.integer("n_eval_episodes", n_eval_episodes)
+        self.eval_freq = check.integer("eval_freq", eval_freq, least=-1)
+        self.log_path = None if log_path is None else Path(log_path)
+        self.best_model_save_path = best_model_save_path and Path(best_model_save_path)
+        self.deterministic, self.warn, self.seed = deterministic, warn, seed
+        self.callback_on_new_best = callback_on_new_best
+        if callback_on_new_best is not None:
+            callback_on_new_best.parent = self
+        self.reports: list[Report] = []
+        self.best_report: Report | None = None
+        self.best_certified = False
+        self.best_mean_reward = self.last_mean_reward = -math.inf
+        self._looks = training.Looks(1 - request.confidence)
+        self._rows: list[dict[str, Any]] = []
+        self._earlier = pd.DataFrame({"run": []}, dtype=int)
+        self._started = False
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """One row for each evaluation."""
+        return pd.DataFrame(self._rows)
+
+    def plot(self, measure: Measure | str | None = None) -> "Figure":
+        """Draw a measure over training, with its certified band."""
+        return history.plot_history(self.history, measure or self.measure)
+
+    def _init_callback(self) -> None:
+        training.check_env(self.training_env, self.evaluator.problem.source)
+        if self.callback_on_new_best is not None:
+            self.callback_on_new_best.init_callback(self.model)
+
+    def _on_training_start(self) -> None:
+        super()._on_training_start()
+        if self.eval_freq > 0:
+            calls = self.n_calls + training.calls_ahead(self.model)
+            self._looks.plan(calls // self.eval_freq - self.n_calls // self.eval_freq)
+        if not self._started:
+            self._started = True
+            self.seed = resolved(self.model.seed if self.seed is None else self.seed)
+            if self.log_path and (self.log_path / history.FILE_NAME).exists():
+                self._earlier = history.load_history(self.log_path)
+            self._announce()
+
+    def _announce(self) -> None:
+        error = self.evaluator.request.errors(self._looks.next_error)[self.measure]
+        needed = episodes_to_see(self.measure.share, error)
+        message = (
+            f"RiskCallback: an upper bound on {self.measure} needs at least {needed:,} episodes in "
+            f"each evaluation, and n_eval_episodes is {self.n_eval_episodes:,}."
+        )
+        target = self.evaluator.problem.target
+        if unbounded := not can_bound(self.evaluator.request, self.measure, target):
+            message += " It also needs cost_range, total_range, tail or cap in a RiskEvaluator."
+        if self.warn and (unbounded or self.n_eval_episodes < needed):
+            warnings.warn(f"{message} The best model will be uncertified.", stacklevel=1)
+        elif self.verbose:
+            print(message)
+
+    def _on_step(self) -> bool:
+        if self.eval_freq <= 0 or self.n_calls % self.eval_freq:
+            return True
+        agent = training.current_agent(self.model, self.evaluator.problem.source)
+        report = self._evaluate(agent)
+        improved = self.best_report is None or self._rank(report) < self._rank(self.best_report)
+        self._keep(report, improved)
+        if improved:
+            if self.best_model_save_path:
+                if self.best_report is None:
+                    best.keep_earlier(Path(self.best_model_save_path))
+                best.save(self.model, agent, report, Path(self.best_model_save_path))
+            self.best_report, self.best_certified = report, self._certified(report)
+            self.best_mean_reward = self.last_mean_reward
+        self._log(report, improved)
+        going = not improved or not self.callback_on_new_best or self.callback_on_new_best.on_step()
+        return going and self._on_event()
+
+    def _evaluate(self, agent: Any) -> Report:
+        assert self.seed is not None
+        seed, error = derived(self.seed, self._looks.taken), self._looks.take()
+        report = self.evaluator.evaluate(
+            agent,
+            self.n_eval_episodes,
+            seed=seed,
+            deterministic=self.deterministic,
+            confidence=1 - error,
+        )
+        facts = {
+            "timesteps": self.num_timesteps,
+            "certified": self._certified(report),
+            "confidence": self.evaluator.request.confidence,
+        }
+        return replace(report, run={**report.run, "training": facts})
+
+    def _certified(self, report: Report) -> bool:
+        found = report[self.measure]
+        if self.limit is not None:
+            return found.verdict(self.limit) is Verdict.PASS
+        worst = self.measure.limit(*self.evaluator.problem.target.capped_range, True)
+        return not found.approximate and found.high < worst and not math.isclose(found.high, worst)
+
+    def _rank(self, report: Report) -> tuple[float, ...]:
+        found, certified = report[self.measure], self._certified(report)
+        if certified and self.limit is not None:
+            return -math.inf, report[Mean()].estimate
+        # Rounding, so that floating-point padding does not break a tie.
+        return math.inf if found.approximate else float(f"{found.high:.9g}"), found.estimate
+
+    def _keep(self, report: Report, improved: bool) -> None:
+        sample = report.sample
+        if sample.negated_reward and sample.sharp_share == 1:
+            self.last_mean_reward = -float(sample.totals.mean())
+        self.reports.append(report)
+        self._rows.append(
+            {
+                "run": max(self._earlier["run"], default=-1) + 1,
+                "timesteps": self.num_timesteps,
+                **history.values(report),
+                "new_best": improved,
+                "certified": self._certified(report),
+                **{name: getattr(report, name) for name in ("episodes", "transitions", "seed")},
+            }
+        )
+        if self.log_path:
+            history.save(pd.concat([self._earlier, self.history]), self.log_path)
+
+    def _log(self, report: Report, improved: bool) -> None:
+        if self.verbose:
+            found = report[self.measure]
+            estimate, _, high = wording.interval(found.estimate, found.low, found.high)
+            note = f" New best{'' if self.best_certified else ' (uncertified)'}." * improved
+            bound = "approximately at most" if found.approximate else "at most"
+            print(
+                f"Risk at {self.num_timesteps:,} timesteps: "
+                f"{self.measure} is {estimate}, {bound} {high}.{note}"
+            )
+        values = {**history.values(report), "certified": int(self._certified(report))}
+        training.dump(
+            self.logger,
+            {f"risk/{name}": value for name, value in values.items()},
+            self.num_timesteps,
+        )
+
+
+class StopTrainingOnCertifiedRisk(BaseCallback):
+    """Stop once every limit is certified. Give it to `RiskCallback` as ``callback_after_eval``.
+
+    Parameters
+    ----------
+    limits
+        The most that each measure may be, such as ``{CVaR(0.95): 12.0}``.
+    """
+
+    def __init__(self, limits: Mapping[Any, float], verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.limits = checked_limits(limits)
+
+    def _init_callback(self) -> None:
+        if not isinstance(self.parent, RiskCallback):
+            raise TypeError(
+                "give StopTrainingOnCertifiedRisk to RiskCallback as callback_after_eval"
+            )
+        for measure in self.limits.keys() - set(self.parent.evaluator.measures):
+            raise ValueError(f"there is a limit on {measure}; add it to the evaluator's measures")
+
+    def _on_step(self) -> bool:
+        assert isinstance(self.parent, RiskCallback)
+        report = self.parent.reports[-1]
+        met = all(report[m].verdict(limit) is Verdict.PASS for m, limit in self.limits.items())
+        if met and self.verbose:
+            print(f"Stopping at {self.num_timesteps:,} timesteps: every limit is certified.")
+        return not met
