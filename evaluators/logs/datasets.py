@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.logs.loops import tally
 from evaluators.logs.options import MAX_ROWS, Options, check_size
 from evaluators.logs.steps import Steps, sample_of_steps
 from evaluators.sample import CostSample
@@ -105,11 +106,13 @@ def _steps(source: str, dataset: Any, cost: str) -> Steps:
         flags = np.array([episode.terminations, episode.truncations], dtype=bool)
         for step in np.flatnonzero(flags[:, :-1].any(axis=0))[:1]:
             raise ValueError(f"{name} goes on after it ended at step {step}; split it there")
+        if not flags.size:
+            raise ValueError(f"{name} has no steps; log it again")
         values.append(_values(name, episode, cost))
         ends.append(flags.any(axis=1))
     lengths = np.array([len(part) for part in values])
-    codes = np.repeat(np.arange(len(lengths)), lengths)
-    ages = np.concatenate([np.arange(length) for length in lengths])
+    codes = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    ages, _ = tally(codes, len(lengths))
 
     def where(row: int) -> str:
         return f"{source}, episode {dataset.episode_indices[codes[row]]}, step {ages[row]}"

@@ -9,7 +9,8 @@ from typing import NoReturn
 import numpy as np
 
 from evaluators.logs.columns import FLAGS
-from evaluators.logs.steps import Steps, blocks
+from evaluators.logs.loops import tally
+from evaluators.logs.steps import Steps
 from evaluators.logs.table import Table
 from mcp_gym._types import Array, Bools, Ints
 
@@ -18,18 +19,16 @@ _OWN_ID = "give each episode its own id"
 
 def group_steps(table: Table, codes: Ints, labels: Array) -> Steps:
     """``codes`` numbers each row's episode, and ``labels`` are the episodes' ids in the table."""
-    lengths = np.zeros(len(labels), np.intp)
-    for block in blocks(len(codes)):
-        np.add.at(lengths, codes[block], 1)
-    first, ages = _stated_ages(table) if "step" in table else (0, _ages_in_order(codes, lengths))
+    in_order, lengths = tally(codes, len(labels))
+    first, ages = _stated_ages(table) if "step" in table else (0, in_order)
 
     def where(row: int) -> str:
         return f"{table.where(row)} (episode {labels[codes[row]]}, step {ages[row] + first})"
 
     flags = {role: table.flags(role) for role in FLAGS if role in table}
-    values = table.numbers("cost") if "cost" in table else flags["terminated"]
+    values = table.numbers("cost") if "cost" in table else flags["terminated"] * 1.0
     steps = Steps(values, codes, ages, lengths, where)
-    if "step" in table and not _is_complete(steps):
+    if not np.array_equal(ages, in_order) and not _is_complete(steps):
         _refuse_numbering(steps, first)
     if "worker" in table and "step" not in table and not flags:
         _check_one_worker(table, steps)
@@ -39,34 +38,22 @@ def group_steps(table: Table, codes: Ints, labels: Array) -> Steps:
 def _stated_ages(table: Table) -> tuple[int, Ints]:
     """Whether steps count from 0 or from 1, and the steps counted from 0."""
     numbers = table.counts("step")
-    return (1, numbers - 1) if numbers.min() else (0, numbers)
-
-
-def _ages_in_order(codes: Ints, lengths: Ints) -> Ints:
-    ages = np.arange(len(codes), dtype=np.int32)
-    ages -= np.repeat((np.cumsum(lengths) - lengths).astype(np.int32), lengths)
-    if (codes[1:] < codes[:-1]).any():
-        ages[np.argsort(codes, kind="stable")] = ages.copy()
-    return ages
+    return (0, numbers) if numbers[0] == 0 or numbers.min() == 0 else (1, numbers - 1)
 
 
 def _is_complete(steps: Steps) -> bool:
     """Whether every episode has each age below its length exactly once."""
-    ends = np.cumsum(steps.lengths)
-    starts = ends - steps.lengths
+    if (steps.ages >= steps.lengths[steps.codes]).any():
+        return False
+    starts = np.cumsum(steps.lengths) - steps.lengths
     seen = np.zeros(len(steps.codes), bool)
-    for block in blocks(len(seen)):
-        codes = steps.codes[block].astype(np.intp, copy=False)
-        slots = starts.take(codes) + steps.ages[block]
-        if (slots >= ends.take(codes)).any():
-            return False
-        seen[slots] = True
+    seen[starts[steps.codes] + steps.ages] = True
     return bool(seen.all())
 
 
 def _refuse_numbering(steps: Steps, first: int) -> NoReturn:
     order = np.lexsort((steps.ages, steps.codes))
-    expected = _ages_in_order(steps.codes[order], steps.lengths)
+    expected, _ = tally(steps.codes[order], len(steps.lengths))
     at = int((steps.ages[order] != expected).argmax())
     row = int(order[at])
     if steps.ages[row] < expected[at]:

@@ -40,7 +40,7 @@ def find_layout(path: Path, options: Options) -> Layout:
     while known[at] and known[at : at + 2] == [known[at]] * 2:  # a title such as "Costs"
         at += 1
     for above in filled[:at]:
-        if _is_data(splits[above][1].names):
+        if _is_data(splits[above][1].names) and lines[above].strip() != '""':
             raise ValueError(
                 f"{path}, row {above + 1}: numbers come before the header in row {filled[at] + 1}; "
                 "put the header first, or remove the stray row"

@@ -5,6 +5,7 @@ settles it. A column with no such cell is refused if the two marks would read it
 """
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -30,6 +31,13 @@ def is_number(cell: str) -> bool:
 
 def parse(text: Any, decimal: str | None, doubt_points: bool) -> Any:
     """Turn an Arrow column of trimmed strings into floats."""
+    with suppress(pa.ArrowInvalid, BadNumeral):
+        # Patterns are slow on a long column, so first try the mark that its opening rows show.
+        opening = text[:1000]
+        mark = decimal or _mark(opening, doubt_points)
+        shown = decimal or not doubt_points or _first(opening, f"[{mark}]") is not None
+        if shown and (mark == "." or not pc.any(pc.match_substring(text, ".")).as_py()):
+            return _cast(text, mark)
     mark = decimal or _mark(text, doubt_points)
     if (index := _first(text, _pattern(mark), False)) is not None:
         if not is_number(text[index].as_py()):
@@ -39,6 +47,10 @@ def parse(text: Any, decimal: str | None, doubt_points: bool) -> Any:
     if _first(text, f"[{_OTHER[mark]}{_SPACES}{_MINUS}]") is not None:
         text = pc.replace_substring_regex(text, f"[{_OTHER[mark]}{_SPACES}]", "")
         text = pc.replace_substring(text, _MINUS, "-")
+    return _cast(text, mark)
+
+
+def _cast(text: Any, mark: str) -> Any:
     return (text if mark == "." else pc.replace_substring(text, ",", ".")).cast(pa.float64())
 
 

@@ -93,7 +93,7 @@ def read_log(
     return _read_object(source, options)
 
 
-# Each reader is imported on use, since pandas, pyarrow and minari are slow to load.
+# Each reader is imported on use, since pandas, pyarrow, numba and minari are slow to load.
 def _read_path(path: Path, options: Options) -> CostSample:
     if path.is_dir() or (not path.exists() and _MINARI_ID.fullmatch(path.as_posix())):
         from evaluators.logs.datasets import load_dataset, read_dataset

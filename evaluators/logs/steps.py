@@ -1,19 +1,19 @@
 """Logged steps, summed into one interval per episode."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evaluators.declarations import first_bad_cost
+from evaluators.logs.loops import add_weighted
 from evaluators.logs.options import ONE_POLICY, Options
-from evaluators.sample import WHOLE_LINE, CostSample
+from evaluators.sample import CostSample
 from evaluators.target import describe
-from mcp_gym._types import Array, Bools, Floats, Ints
+from mcp_gym._types import Bools, Floats, Ints
 from mcp_gym.remainders import Remainder, StepRange
 
-_BLOCK = 1 << 16  # rows at a time, so that temporary arrays stay in the cache
 _TERMINATION = StepRange(going=(0.0, 0.0), ending=(1.0, 1.0))
 _ANY_ENDING = "Every termination costs 1, a success as much as a failure."
 _WHOLE = (
@@ -39,7 +39,7 @@ class Steps:
         log has no flags.
     """
 
-    values: Array
+    values: Floats
     codes: Ints
     ages: Ints
     lengths: Ints
@@ -55,10 +55,6 @@ class Steps:
         if "terminated" not in ends and {"done", "truncated"} <= set(ends):
             terminated = ends["done"] & ~ends["truncated"]  # alone, done may be a time limit
         return replace(self, terminated=terminated, over=np.any([*ends.values()], axis=0))
-
-
-def blocks(size: int) -> Iterator[slice]:
-    return (slice(start, start + _BLOCK) for start in range(0, size, _BLOCK))
 
 
 def sample_of_steps(
@@ -82,16 +78,15 @@ def sample_of_steps(
 
 def _sums(steps: Steps, options: Options, negated: bool, counted: int) -> Floats:
     """Each episode's discounted cost over its first ``counted`` steps."""
-    cost_range = options.declared.cost_range
-    discounts = np.append(options.gamma ** np.arange(counted, dtype=np.float64), 0.0)
+    cost_range, sign = options.declared.cost_range, -1.0 if negated else 1.0
+    extremes = np.array([steps.values.min(), steps.values.max()])  # spares a search of good logs
+    if first_bad_cost(sign * extremes, cost_range) and (
+        bad := first_bad_cost(sign * steps.values, cost_range)
+    ):
+        raise ValueError(f"{steps.where(bad[0])}: {bad[1]}")
+    # Single precision can round a cost past an end of its range, so clip it back.
+    low, high = sorted(sign * end for end in cost_range)
+    weights = sign * options.gamma ** np.arange(counted, dtype=np.float64)
     sums = np.zeros(len(steps.lengths))
-    for block in blocks(len(steps.codes)):
-        costs = np.multiply(steps.values[block], -1.0 if negated else 1.0, dtype=np.float64)
-        if bad := first_bad_cost(costs, cost_range):
-            raise ValueError(f"{steps.where(block.start + bad[0])}: {bad[1]}")
-        if cost_range != WHOLE_LINE:
-            np.clip(costs, *cost_range, out=costs)  # single precision can round past an end
-        costs *= discounts.take(steps.ages[block], mode="clip")
-        with np.errstate(over="ignore", invalid="ignore"):  # CostSample refuses what overflowed
-            np.add.at(sums, steps.codes[block], costs)
+    add_weighted(steps.values, low, high, steps.codes, steps.ages, weights, sums)
     return sums

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from evaluators.logs import numerals
 from evaluators.logs.columns import Columns
+from evaluators.logs.loops import renumbered
 from mcp_gym._types import Array, Bools, Floats, Ints
 
 _TRUE = ["true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero"]
@@ -62,7 +63,7 @@ class Table:
     def counts(self, role: str) -> Ints:
         """A column of whole numbers, none negative."""
         values = self._numeric(role)
-        if values.dtype.kind == "f" or values.min() < 0 or values.max() >= 2**53:
+        if values.dtype.kind == "f" or not 0 <= _ceiling(values) < 2**53:
             good = (values >= 0) & (values < 2**53) & (values == np.floor(values))
             self._require(
                 role, good, "is not a whole number from 0 up; correct it, or rename the column"
@@ -70,9 +71,11 @@ class Table:
         return values.astype(np.int64, copy=False)
 
     def flags(self, role: str) -> Bools:
+        if pa.types.is_boolean(self.cells[role].type):
+            return _unpacked(self._filled(role).combine_chunks())
         if _is_numeric(self.cells[role]):
             values = self._numeric(role)
-            true = values.astype(bool, copy=False)
+            true: Bools = values != 0
             good = values == true
         else:
             text = pc.utf8_lower(self._text(role))
@@ -139,13 +142,15 @@ class Table:
 
 
 def _factorized(values: Array) -> tuple[Ints, Array]:
-    changes = values[1:] != values[:-1]
-    if np.count_nonzero(changes) > len(values) // 4:
-        return pd.factorize(values, size_hint=1024)
-    # Rows mostly come in runs of one episode, and then only each run's first needs hashing.
-    heads = np.append(0, np.flatnonzero(changes) + 1)
-    codes, labels = pd.factorize(values[heads])
-    return np.repeat(codes.astype(np.int32), np.diff(heads, append=len(values))), labels
+    # Ids are nearly always small whole numbers, and those need no hashing.
+    if values.dtype.kind in "iu" and 0 <= (most := _ceiling(values)) <= 2 * len(values):
+        return renumbered(values, most)
+    return pd.factorize(values)
+
+
+def _ceiling(values: Ints) -> int:
+    """In one pass: negative if any value is, and otherwise between the largest and its double."""
+    return int(np.bitwise_or.reduce(values))
 
 
 def _is_numeric(column: Any) -> bool:
@@ -155,6 +160,12 @@ def _is_numeric(column: Any) -> bool:
 
 def _trimmed(column: Any) -> Any:
     return pc.utf8_trim_whitespace(column.cast(pa.string()))
+
+
+def _unpacked(flags: Any) -> Bools:
+    """Arrow's bits as bytes, ten times as quickly as by its own conversion."""
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1], np.uint8), bitorder="little")
+    return bits[flags.offset : flags.offset + len(flags)].view(bool)
 
 
 def _array(column: Any) -> Array:

@@ -93,7 +93,10 @@ def _read_clean(path: Path, layout: Layout, columns: Columns, points: bool) -> d
     kinds |= {"step": pa.int64(), "cost": pa.float64() if points else pa.string()}
     types = {str(index): kinds.get(role, label) for role, index in columns.roles.items()}
     convert = arrow_csv.ConvertOptions(column_types=types, include_columns=[*types], null_values=[])
-    table = arrow_csv.read_csv(path, *_arrow_options(layout), convert)
+    with pa.OSFile(str(path)) as file:
+        tail = file.read_at(min(file.size(), _BLOCK), max(file.size() - _BLOCK, 0))
+        end = file.size() - len(tail) + len(tail.rstrip(b"\r\n"))  # blank last lines are common
+        table = arrow_csv.read_csv(file.get_stream(0, end), *_arrow_options(layout), convert)
     cells = {role: table[str(index)] for role, index in columns.roles.items()}
     if not points and "cost" in cells and _blank(cells["cost"]).any():
         raise pa.ArrowInvalid("blank rows have to be told from empty costs")

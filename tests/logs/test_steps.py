@@ -85,6 +85,18 @@ def test_single_precision_is_clipped_into_the_range():
     assert read_log(steps, cost_range=(0, 0.1)).totals.tolist() == [0.2]
 
 
+def test_a_reward_is_clipped_and_checked_after_it_is_negated():
+    steps = pd.DataFrame({"episode": [9e9, 9e9], "reward": np.float32([-0.1, -0.1])})
+    assert read_log(steps, cost_range=(0, 0.1)).totals.tolist() == [0.2]
+    with pytest.raises(ValueError, match="outside cost_range"):
+        read_log(steps, cost_range=(-1, 0))
+
+
+def test_flags_of_a_sliced_arrow_frame():
+    frame = STEPS.convert_dtypes(dtype_backend="pyarrow").iloc[2:]
+    assert intervals(read_log(frame)) == [[8, 8], [3, 3], [-math.inf, math.inf]]
+
+
 def test_an_index_can_hold_the_episode_and_step():
     assert read_log(STEPS.set_index(["episode", "step"])).totals.tolist() == [3, 8, 3, 2]
 
@@ -93,7 +105,7 @@ def test_categories_are_ordered_by_first_appearance():
     assert read_log(STEPS.astype({"episode": "category"})).totals.tolist() == [3, 8, 3, 2]
 
 
-def test_a_table_longer_than_a_block_names_the_right_row():
+def test_a_cost_outside_its_range_is_named():
     steps = pd.DataFrame({"episode": np.arange(100_000) // 1000, "cost": 1.0})
     assert set(read_log(steps).totals) == {1000}
     steps.loc[99_001, "cost"] = 2.0

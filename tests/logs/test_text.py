@@ -50,6 +50,7 @@ def test_other_ways_to_save_a_step_table(saved, text):
         "# from the lab\n1.5\n2\n",
         "1,5\n2\n",
         "total\n1,5\n2,0\n",
+        'Report\n""\ncost\n1.5\n2\n',
         "Costs\ncost\n1.5\n2\n",
         "cost\r\r\n1.5\r\r\n2\r\r\n",
         ",0\n0,1.5\n1,2\n",
@@ -112,6 +113,15 @@ def test_one_decimal_mark_holds_for_a_column(saved, cells, decimal, expected):
 def test_a_doubtful_file_is_refused_with_the_cause(saved, text, message):
     with pytest.raises(ValueError, match=message):
         read_log(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "message"),
+    [("7", "1.234", "is ambiguous"), ("2,5", "1.5", "decimal mark"), ("2.5", "1,234", "ambiguous")],
+)
+def test_a_doubtful_cell_is_found_however_late(saved, early, late, message):
+    with pytest.raises(ValueError, match=message):
+        read_log(saved("cost;note\n" + f"{early};\n" * 2000 + f"{late};\n"))
 
 
 @SEEDED
