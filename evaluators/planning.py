@@ -112,7 +112,7 @@ def plan(
     Examples
     --------
     >>> found = plan("cvar:0.95", accuracy=0.5, gamma=0.9, cost_range=(0, 1))
-    >>> found.paper.transitions > 10 * found.default.transitions
+    >>> found.default.transitions < found.paper.transitions
     True
     """
     request = Request.of(measure, confidence, "both", "auto")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
@@ -74,10 +74,11 @@ class ResettedChain(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         if fired and not truncated and not isinstance(self.reset_policy, FixedHorizon):
             info = {**info, CUT_SHORT: True}
         # ``paid`` is the reward, followed by the cost in Safety-Gymnasium's six-value steps.
-        return observation, *paid, terminated, bool(truncated or fired), info
+        result: Any = observation, *paid, terminated, bool(truncated or fired), info
+        return cast(tuple[Any, SupportsFloat, bool, bool, _Info], result)
 
 
-class VectorResettedChain(VectorWrapper):  # type: ignore[type-arg]
+class VectorResettedChain(VectorWrapper):
     """What `ResettedChain` returns for a vector env. It keeps the env's autoreset mode."""
 
     def __init__(self, env: Any, reset_policy: ResetPolicy) -> None:

@@ -135,9 +135,10 @@ class _Grid:
                 width = float(layer.last.max() - layer.first.min())
                 self._check(8 * (2 * cells + _RESULT_COPIES * width), memory, work)
             low, high = self.offsets(layer)
-            if high - low <= self.tolerance:
+            gap = high - low + 2.0**layer.power  # a quantile may fall between two cells
+            if gap <= self.tolerance:
                 return scale, int(cells)
-            scale *= min(max(0.95 * self.tolerance / (high - low), 0.01), 0.8)
+            scale *= min(max(0.95 * self.tolerance / gap, 0.01), 0.8)
 
     def _check(self, needed: float, memory: float, work: float) -> None:
         if needed > memory:

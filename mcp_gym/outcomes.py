@@ -21,7 +21,8 @@ class Outcomes(NamedTuple):
     terminal: Bools
 
     def take(self, index: Array) -> "Outcomes":
-        return self._make(column[index] for column in self)
+        columns: list[Any] = [column[index] for column in self]
+        return Outcomes(*columns)
 
 
 class CostLaw(NamedTuple):

@@ -123,7 +123,7 @@ def contour(
     for i in range(len(terms)):
         log_scale -= math.log1p(-theta * terms[i])
         if i >= first:
-            share = step / math.pi * (chances[i - first] + _ROUNDING * mass) + left_out
+            share = step / math.pi * (chances[i - first] + 3 * _ROUNDING * mass) + left_out
             bound = math.exp(min(log_scale, 700.0)) * share
             chances[i - first] = bound if 0 <= bound < 1 and log_scale < 700 else 1.0
     return size <= _NEGLIGIBLE

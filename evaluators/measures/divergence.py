@@ -87,7 +87,7 @@ class PhiEntropic(MonotoneMeasure):
             conjugate = curve.knots[knot] * (costs - mu) - nu * heights[knot]
             return mu + nu * self.radius + law.mean(conjugate)
 
-        value = minimum(best, -25.0, 16.0, steps=46)[0]
+        value = minimum(best, -25.0, 16.0, steps=56)[0]
         return float(law.values[0]) + law.spread * min(value, 0.0)
 
     @cached_property

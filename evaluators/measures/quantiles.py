@@ -122,7 +122,7 @@ class Exceedance(MonotoneMeasure, spelled=True):
         self._set("threshold")
 
     def of(self, law: Law) -> float:
-        count = np.count_nonzero(law.values > self.threshold)
+        count = int(np.count_nonzero(law.values > self.threshold))
         return count / law.episodes if law.episodes else min(float(law.weights[:count].sum()), 1.0)
 
     def edge(self, law: Law, upper: bool) -> float:

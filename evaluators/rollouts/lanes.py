@@ -225,7 +225,7 @@ class CartPoleLanes(Lanes):
         self._states = np.zeros((4, size))
 
     def _seed(self, seed: int) -> None:
-        self._env.reset(seed=seed)
+        self._env.np_random = np.random.default_rng(seed)
 
     def _reset(self, lanes: Ints) -> Array:
         self._env.num_envs = len(lanes)

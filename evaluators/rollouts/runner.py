@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,11 +19,13 @@ from evaluators.rollouts.progress import Progress
 from evaluators.rollouts.workers import Workers
 from evaluators.sample import CostSample, joined
 from mcp_gym._checks import MAX_EPISODES
+from mcp_gym._types import Floats
 
 MAIN, PILOT = 0, 1
 _SHARE_OF_WIDTH = 0.1  # truncation, relative to range/n or sd/√n: a few percent of any interval
 _FORECAST_MARGIN = 2.5  # standard deviations by which the tail's threshold is set low
-_PILOT_SHARE = 0.05
+_PILOT_SHARE = 0.3  # of a budget, at the very most
+_LARGEST_PILOT = 2**17
 
 
 def truncation_steps(job: Job, episodes: int, sd: float = 0.0) -> int:
@@ -56,11 +57,14 @@ class Tail:
     share: float
     error: float
 
-    def threshold(self, lows: Any, episodes: int) -> float | None:
-        """A forecast, on the low side, of the least cost that a bound will read."""
+    def threshold(self, lows: Floats, episodes: int, counted: int) -> float | None:
+        """A forecast, on the low side, of the least cost that a bound will read.
+
+        ``counted`` of the ``episodes`` to be certified are among the ``lows`` already.
+        """
         read = min((binomial.most(episodes, self.share, self.error / 100) + 1) / episodes, 1.0)
         seen = len(lows)
-        spread = math.sqrt(seen * read * (1 - read) * max(1 - seen / episodes, 0))
+        spread = math.sqrt(seen * read * (1 - read) * (1 - counted / episodes))
         rank = math.ceil(seen * read + _FORECAST_MARGIN * spread)
         threshold = (
             float(np.partition(lows, seen - rank)[seen - rank]) if rank < seen else -math.inf
@@ -85,7 +89,7 @@ class Runner:
         self._progress = Progress()
         self._workers = Workers(job, seed, workers, self._progress.advance)
         self._parts: dict[int, list[tuple[Block, CostSample]]] = {MAIN: [], PILOT: []}
-        self._sd = 0.0
+        self._sd, self._least_size = 0.0, 0
 
     def __enter__(self) -> "Runner":
         return self
@@ -141,25 +145,30 @@ class Runner:
         self.extend(min(episodes, MAX_EPISODES), budget=budget)
 
     def _affordable(self, budget: int, steps: int) -> int:
-        """Judge from a pilot, whose episodes do not count. One never started is costly."""
+        """Judge from a pilot, whose episodes do not count. One never started is costly.
+
+        The pilot doubles while that costs less than the safety margin that it would save.
+        """
         lanes = self.job.lanes.get() if self.job.chain is None else None
         width = lanes.size if lanes and lanes.lockstep else 1
-        size, allowed = max(4, width), 2 * _PILOT_SHARE * budget
-        while self.transitions < _PILOT_SHARE * budget / 2 and size <= 2**16:
-            self.extend(size, PILOT, int(allowed))
+        size, allowed, each = max(4, width), int(_PILOT_SHARE * budget), float(steps * width)
+        self._least_size = budget // steps
+        while size <= _LARGEST_PILOT:
+            before, done = self.transitions, self.done(PILOT)
+            self.extend(size, PILOT, allowed)
+            if self.transitions + size - done > allowed:  # it may have been cut short
+                break
+            lengths = self.sample(stream=PILOT).lengths
+            # The latest half is cut for the tail most like the episodes to come.
+            judged = lengths[done:] if self._tail else lengths
+            margin = 3 * judged.std() / judged.mean() / math.sqrt(len(judged)) + 3 / len(judged)
+            waste = (self.transitions - before) / lengths[done:].sum()
+            each = min(judged.mean() * (1 + margin), steps) * waste
+            gain = 0.3 * (margin / (1 + margin) if each < steps or self._tail else 0.0)
+            if self.transitions > budget * max(gain, 0.02):
+                break
             size *= 2
-        pilot = self._parts[PILOT]
-        whole = pilot[:-1] if len(pilot) > 1 and self.transitions + size > allowed else pilot
-        lengths = np.concatenate([part.lengths for _, part in whole])
-        left = budget - self.transitions
-        waste = self.transitions / max(sum(int(part.lengths.sum()) for _, part in pilot), 1)
-        each = (lengths.mean() + 3 * lengths.std() / math.sqrt(len(lengths))) * (
-            1 + 3 / len(lengths)
-        )
-        if len(pilot) == 1 and self.transitions + size > allowed:  # not even the pilot finished
-            each = steps
-        count = int(left / max(min(each, steps) * max(waste, 1), 1))
-        return max(count // width * width, 1)
+        return max(int((budget - self.transitions) / each) // width * width, 1)
 
     def _steps(self, episodes: int) -> int:
         if self._truncation is not None:
@@ -169,9 +178,10 @@ class Runner:
     def _round(self, stream: int, done: int, episodes: int, steps: int) -> list[Block]:
         """Blocks that depend only on earlier rounds, and so can run side by side."""
         threshold = None
-        if self._tail and done:
-            lows = np.concatenate([part.low for _, part in self._parts[stream]])
-            threshold = self._tail.threshold(lows, episodes)
+        if self._tail and self.started:
+            lows = np.concatenate([part.low for parts in self._parts.values() for _, part in parts])
+            size = max(episodes, self._least_size)
+            threshold = self._tail.threshold(lows, size, 0 if self.done(PILOT) else done)
         learning = self._tail or (not done and steps != self.job.longest and not self._truncation)
         end = min(max(2 * done, 1), episodes) if learning else episodes
         blocks = []

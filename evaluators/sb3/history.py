@@ -1,6 +1,5 @@
 """The history of a `RiskCallback`: one row for each evaluation."""
 
-import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -71,9 +70,7 @@ def plot_history(history: pd.DataFrame, measure: Measure | str = "cvar:0.95") ->
     limits = (finite.min() - margin, finite.max() + 2 * margin)
     low, estimate, high = np.clip(band, *limits).T
     figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
-    label = "certified band" + " (unbounded where it meets the edge)" * (
-        not math.isfinite(band.sum())
-    )
+    label = "certified band" + " (unbounded where it meets the edge)" * (finite.size < band.size)
     axes.fill_between(steps, low, high, color=BAND, lw=0, label=label)
     axes.plot(steps, estimate, ".-", color=INK, label="estimate")
     best: Any = run[run["new_best"]].tail(1)

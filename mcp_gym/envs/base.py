@@ -13,7 +13,7 @@ from mcp_gym._types import Bools, Floats, Ints
 from mcp_gym.processes import Process, checked_actions
 
 _Info = dict[str, Any]
-METADATA: _Info = {"render_modes": ["ansi", "human"], "render_fps": 4}
+METADATA: _Info = {"render_modes": ["ansi", "human", "rgb_array"], "render_fps": 4}
 
 
 class ProcessEnv(gym.Env[Any, Any]):
@@ -49,10 +49,7 @@ class ProcessEnv(gym.Env[Any, Any]):
         return self.state, 0.0 - self._cost, bool(terminated), False, {"cost": self._cost}
 
     def render(self) -> Any:
-        text = _describe(self.state, self._cost)
-        if self.render_mode == "human":
-            print(text)
-        return text if self.render_mode == "ansi" else None
+        return _rendered(self.render_mode, self.process, self.state, self._cost)
 
 
 class ProcessVectorEnv(VectorEnv):
@@ -91,10 +88,8 @@ class ProcessVectorEnv(VectorEnv):
         return self._states.copy(), 0.0 - costs, self._ended.copy(), np.zeros_like(stepped), infos
 
     def render(self) -> Any:
-        texts = tuple(_describe(state, None) for state in self._states.tolist())
-        if self.render_mode == "human":
-            print(*texts, sep="\n")
-        return texts if self.render_mode == "ansi" else None
+        frames = [_rendered(self.render_mode, self.process, s, None) for s in self._states.tolist()]
+        return None if self.render_mode in (None, "human") else tuple(frames)
 
     def _restart(self, mask: Bools) -> None:
         self._states[mask] = self.process.begin(self.np_random, int(mask.sum()))
@@ -104,5 +99,15 @@ def _checked_mode(mode: str | None) -> str | None:
     return None if mode is None else check.choice("render_mode", mode, METADATA["render_modes"])
 
 
-def _describe(state: int, cost: float | None) -> str:
-    return f"state {state}" if cost is None else f"paid {cost:.6g}, now in state {state}"
+def _rendered(mode: str | None, process: Process, state: int, cost: float | None) -> Any:
+    if mode == "rgb_array":  # a row of cells with the current one dark; SB3 asks every env for this
+        cells = min(process.n_states, 40)
+        cell, within = np.divmod(np.arange(320) * cells, 320)
+        shade = np.where(cell == state * cells // process.n_states, 50, 215)
+        return np.tile(
+            np.where(within < 2 * cells, 255, shade).astype(np.uint8)[:, None], (48, 1, 3)
+        )
+    text = f"state {state}" if cost is None else f"paid {cost:.6g}, now in state {state}"
+    if mode == "human":
+        print(text)
+    return text if mode == "ansi" else None

@@ -14,11 +14,11 @@ _Moves = Iterator[tuple[float, int, float, bool]]
 
 
 def machine_replacement(
-    stages: int = 4,
-    wear: float = 0.3,
+    stages: int = 5,
+    wear: float = 0.25,
     replace_cost: float = 1.0,
-    failure: float = 0.003,
-    failure_cost: float = 20.0,
+    failure: float = 0.002,
+    failure_cost: float = 25.0,
 ) -> DecisionProcess:
     """``MCP-MachineReplacement-v0``: run a wearing machine, or replace it before it fails.
 
@@ -58,9 +58,9 @@ def machine_replacement(
 def inventory(
     capacity: int = 6,
     demand: float = 0.5,
-    rush: float = 0.01,
+    rush: float = 0.005,
     holding_cost: float = 0.1,
-    shortage_cost: float = 5.0,
+    shortage_cost: float = 10.0,
 ) -> DecisionProcess:
     """``MCP-Inventory-v0``: hold little stock, or enough for the rare rush.
 

@@ -1,0 +1,20 @@
+import importlib
+import sys
+
+NAMES = [
+    "episodes",
+    "transitions",
+    "stopping",
+    "speed",
+    "bounds",
+    "exact",
+    "learning",
+    "logs",
+    "features",
+]
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or NAMES:
+        module = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n{name}: {module.__doc__.splitlines()[0]}", flush=True)
+        module.main()

@@ -1,0 +1,159 @@
+import json
+import sys
+
+import pytest
+from PIL import Image
+
+from evaluators import Report, RiskEvaluator
+from evaluators.cli import main
+from tests.support import Draw, idle
+
+UNIFORM = "MCP-TwoState-v0 --gamma 0.5 --env-kwargs p=0.5 --env-kwargs q=0.5"
+CODE = """
+import sys
+import numpy as np
+
+def lean(observation):
+    return int(observation[2] + np.random.normal(0, 0.1) > 0)
+
+def tilt(observation, action, reward, following, terminated, info):
+    return abs(following[2])
+
+def leave(observation):
+    sys.exit(0)
+
+def crash(observation):
+    return 1 / 0
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.py").write_text(CODE)
+    for name, action in (("fast", 0), ("slow", 1)):
+        (tmp_path / f"{name}.json").write_text(json.dumps([action] * 7))
+    (tmp_path / "log.csv").write_text("cost\n" + "\n".join(map(str, range(1, 101))))
+
+    def call(line, status=0):
+        code = main(line.split())
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return " ".join(out.split()) if status != 2 else err
+
+    return call
+
+
+def test_a_bare_audit(run):
+    said = run("audit MCP-TwoState-v0 --json out/r.json --html r.html")
+    assert "CVaR 0.95" in said and "1,000 episodes" in said
+    report = Report.from_json("out/r.json")
+    assert report == RiskEvaluator("MCP-TwoState-v0").evaluate(seed=report.seed)
+
+
+@pytest.mark.parametrize(
+    ("limit", "status", "word"), [(1.99, 0, "PASS"), (1.5, 1, "FAIL"), (1.95, 3, "INCONCLUSIVE")]
+)
+def test_exit_statuses(run, limit, status, word):
+    assert run(
+        f"audit {UNIFORM} --limit cvar:0.95={limit} --episodes 2000 --seed 0", status
+    ).startswith(word)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("audit Nowhere-v0", "Nowhere"),
+        ("audit CartPole-v1", "--policy"),
+        ("audit CartPole-v1 --policy mine:missing", "missing"),
+        ("audit CartPole-v1 --policy absent.zip", "absent.zip"),
+        ("audit CartPole-v1 --policy mine:leave", "SystemExit"),
+        ("audit CartPole-v1 --policy mine:crash", "ZeroDivisionError"),
+        ("audit MCP-TwoState-v0 --gamma 2", "gamma"),
+        ("audit MCP-TwoState-v0 --gamma agent", "saved agents"),
+        ("audit MCP-TwoState-v0 --measure cvar:95", "level"),
+        ("audit MCP-TwoState-v0 --measure worst", "must be one of"),
+        ("audit MCP-TwoState-v0 --limit 12", "MEASURE=VALUE"),
+        ("audit MCP-TwoState-v0 --env-kwargs r=1", "'r'"),
+        ("audit MCP-TwoState-v0 --cost-range 0 0.5", "outside cost_range"),
+        ("audit MCP-TwoState-v0 --cost info:harm", "harm"),
+        ("audit MCP-TwoState-v0 --episodes many", "--episodes"),
+        ("certify absent.csv", "absent.csv"),
+        ("certify log.csv --json log.csv", "already an input"),
+        ("compare MCP-Commute-v0 --policy fast.json", "two or more"),
+        ("exact CartPole-v1 --policy random", "tabular"),
+        ("replay log.csv", "not a valid"),
+    ],
+)
+def test_errors_are_one_line_with_status_2(run, line, cause):
+    message = run(line, 2)
+    assert cause in message and message.count("\n") == 1
+
+
+def test_the_sb3_extra_is_named_when_missing(run, monkeypatch):
+    monkeypatch.delitem(sys.modules, "evaluators.sb3", raising=False)
+    monkeypatch.setitem(sys.modules, "stable_baselines3", None)
+    assert "[sb3] extra" in run("audit CartPole-v1 --policy model.zip", 2)
+
+
+def test_certify(run):
+    run("certify log.csv --total-range 0 100 --measure cvar:0.9 --confidence 0.9 --json r.json")
+    assert Report.from_json("r.json")["cvar:0.9"].high == pytest.approx(98.96855)
+    assert "FAIL" in run("certify log.csv --limit cvar:0.9=50", 1)
+    assert "declared-tail" in run("certify log.csv --sub-gaussian 50")
+
+
+def test_compare_exact_and_plan(run, tmp_path):
+    said = run("compare MCP-Commute-v0 fast.json --policy slow.json --seed 0 --json c.json")
+    differences = json.loads((tmp_path / "c.json").read_text())["differences"]
+    assert [d["safer"] for d in differences] == [
+        "fast.json",
+        "slow.json",
+        "slow.json",
+    ] and "safer" in said
+    run(f"exact {UNIFORM} --measure cvar:0.9 --json e.json")
+    (bracket,) = json.loads((tmp_path / "e.json").read_text())["brackets"]
+    assert bracket["low"] <= 1.9 <= bracket["high"] < 1.902
+    run(f"audit {UNIFORM} --json pilot.json")
+    assert "from the pilot" in run(
+        "plan --accuracy 0.01 --gamma 0.5 --cost-range 0 1 --pilot pilot.json"
+    )
+
+
+@pytest.mark.parametrize(
+    "audit",
+    [
+        "MCP-Commute-v0 --policy fast.json --measure cvar:0.9",
+        "MCP-Gaussian-v0 --gamma 0.5 --transitions 3000",
+        "FrozenLake-v1 --policy random --limit mean=-0.001",
+        "Pendulum-v1 --policy random --horizon 5 --episodes 600 --measure var:0.9",
+        "CartPole-v1 --policy mine:lean --cost mine:tilt --episodes 300",
+    ],
+)
+def test_replay_matches_the_record_and_animates(run, audit, tmp_path):
+    run(f"audit {audit} --seed 0 --json r.json")
+    if "mine:" in audit:
+        assert "--trust" in run("replay r.json", 2)
+    assert run("replay r.json --worst 2 --trust").count("matches the record") == 2
+    animations = [Image.open(path).format for path in tmp_path.glob("r-episode-*.gif")]
+    assert animations == ["GIF"] * 2
+
+
+def test_replay_notices_another_policy(run):
+    run("audit MCP-Commute-v0 --policy fast.json --seed 0 --json r.json")
+    assert "DIFFERS" in run("replay r.json --policy slow.json --no-animation", 1)
+
+
+@pytest.mark.parametrize(
+    ("env", "policy"), [("Taxi-v4", "random"), ("CartPole-v1", "random"), (Draw, idle)]
+)
+def test_a_traces_steps_add_up_to_its_total(env, policy):
+    evaluator = RiskEvaluator(env, gamma=0.9, horizon=30)
+    report = evaluator.evaluate(policy, 300, seed=0)
+    trace = evaluator.replay(report, policy, worst=1)[0]
+    assert trace.to_frame()["so_far"].iloc[-1] == pytest.approx(report.sample.totals.max())
+    if env == "Taxi-v4":
+        assert [cost == 10 for cost in trace.costs].count(True) <= sum(
+            action >= 4 for action in trace.actions
+        )

@@ -1,0 +1,175 @@
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from evaluators import (
+    CVaR,
+    Entropic,
+    Exceedance,
+    Expectile,
+    Lipschitz,
+    Mean,
+    RiskEvaluator,
+    Spectral,
+    Std,
+    VaR,
+    Variance,
+)
+from mcp_gym import CostLaw, CostProcess, ProcessEnv
+from mcp_gym.remainders import Remainder, StepRange
+from tests.support import UNIFORM, contains
+
+MEASURES = [
+    Mean(),
+    Variance(),
+    Std(),
+    VaR(0.83),
+    CVaR(0.9),
+    Expectile(0.8),
+    Entropic(0.7),
+    Spectral.power(3),
+]
+
+
+def random_process(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.integers(1, 4)
+    matrix = rng.random((size, size)) * (rng.random((size, size)) < 0.6) + 0.1 * np.eye(size)
+    costs = CostLaw(rng.normal(rng.choice([-3, 0, 3]), 1, (size, size, 2)), [0.7, 0.3])
+    terminal = rng.random((size, size)) < 0.2
+    return CostProcess(
+        matrix / matrix.sum(1, keepdims=True), costs, rng.dirichlet(np.ones(size)), terminal
+    )
+
+
+def enumerated(process, gamma, steps, states=None):
+    """Every path's total and probability."""
+    table = process.outcomes
+    starts = enumerate(process.initial) if states is None else [(states, 1.0)]
+    paths, done = [(state, 0.0, chance) for state, chance in starts], []
+    for t in range(steps):
+        paths, before = [], paths
+        for state, total, chance in before:
+            for i in np.flatnonzero(table.state == state):
+                path = (
+                    table.next_state[i],
+                    total + gamma**t * table.cost[i],
+                    chance * table.probability[i],
+                )
+                (done if table.terminal[i] else paths).append(path)
+    return np.array([path[1:] for path in paths + done]).T
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.0, 0.1, 0.6, 0.95, 1.0]), st.integers(1, 5))
+def test_brackets_hold_brute_force_and_are_tight(seed, gamma, horizon):
+    process = random_process(seed)
+    values, weights = enumerated(process, gamma, horizon)
+    law = RiskEvaluator(ProcessEnv(process), gamma=gamma, horizon=horizon).exact()
+    for measure in [*MEASURES, Exceedance(0.1), Lipschitz(CVaR(0.5), 2)]:
+        bracket, truth = law[measure], measure(values, weights)
+        assert bracket.low - 1e-12 <= truth <= bracket.high + 1e-12
+    assert np.diff(law[CVaR(0.9)]) <= 1.001e-3 * np.ptp(values) + 1e-8
+    assert max(np.diff(law[Mean()]), np.diff(law[Variance()])) < 1e-8
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.0, 0.5, 1.0]))
+def test_remainders_are_the_best_and_worst_paths(seed, gamma):
+    process = random_process(seed)
+    by_state = Remainder.of(process, gamma, 5)
+    by_range = Remainder(gamma, 5, StepRange.of(process))
+    for state in range(process.n_states):
+        totals = gamma**2 * enumerated(process, gamma, 3, state)[0]
+        low, high = by_state.after(np.array([2]), np.array([state]))[:, 0]
+        outer = by_range.after(np.array([2]), np.array([0]))[:, 0]
+        assert (low, high) == pytest.approx((totals.min(), totals.max()), abs=1e-9)
+        assert max(low, outer[0]) <= totals.min() + 1e-12
+        assert min(high, outer[1]) >= totals.max() - 1e-12
+
+
+@given(st.floats(0.01, 0.999))
+def test_the_uniform_case(level):
+    law = RiskEvaluator(**UNIFORM).exact()
+    for measure, truth in (
+        (Mean(), 1),
+        (Variance(), 1 / 3),
+        (VaR(level), 2 * level),
+        (CVaR(level), 1 + level),
+    ):
+        assert contains(law[measure], truth)
+        assert np.diff(law[measure]) <= 0.002
+
+
+@given(st.floats(0.02, 0.9), st.floats(0.1, 0.99))
+def test_geometric_waiting_times(p, gamma):
+    process = CostProcess([[1 - p, p], [0, 1]], [1, 0], terminal=[False, True])
+    law, waits = RiskEvaluator(ProcessEnv(process), gamma=gamma).exact(), np.arange(1, 3000)
+    assert contains(law[Mean()], 1 / (1 - gamma * (1 - p)))
+    for measure in MEASURES[1:]:
+        truth = measure((1 - gamma**waits) / (1 - gamma), p * (1 - p) ** (waits - 1))
+        assert law[measure].low - 1e-12 <= truth <= law[measure].high + 1e-12
+
+
+def test_a_large_sparse_ring():
+    size = 5000
+    ring = (
+        sparse.eye_array(size) + sparse.eye_array(size, k=1) + sparse.eye_array(size, k=1 - size)
+    ) / 2
+    process = CostProcess(ring, np.arange(size) % 2, initial=np.full(size, 1 / size))
+    law = RiskEvaluator(ProcessEnv(process), gamma=0.5).exact(tolerance=0.02)
+    assert contains(law[CVaR(0.9)], 1.9)  # each step's cost is a fair coin
+    assert law[Variance()] == pytest.approx((1 / 3, 1 / 3), abs=1e-8)
+
+
+def test_costs_by_function_termination_and_cap():
+    down = [1] * 16
+    options = {"gamma": 0.9, "env_kwargs": {"is_slippery": False}}  # falls at the third step
+    for cost in ("termination", lambda o, a, reward, n, terminated, i: terminated and reward == 0):
+        law = RiskEvaluator("FrozenLake-v1", cost=cost, **options).exact(down)
+        assert law[Mean()] == pytest.approx((0.81, 0.81))
+    capped = RiskEvaluator(**UNIFORM, cap=1.0).exact()
+    assert contains(capped[Mean()], 0.75) and contains(capped[Variance()], 5 / 48)
+
+
+def test_too_much_memory_is_refused_before_it_is_used():
+    with pytest.raises(ValueError, match="GB of memory"):
+        RiskEvaluator("MCP-TwoState-v0").exact(tolerance=2e-7)
+
+
+class Mine(type(gym.make("FrozenLake-v1").unwrapped)):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "reason"),
+    [
+        ("Taxi-v4", {"env_kwargs": {"fickle_passenger": True}}, "fickle"),
+        (lambda: gym.wrappers.TransformReward(gym.make("Taxi-v4"), abs), {}, "TransformReward"),
+        (Mine, {}, "model=True"),
+        ("FrozenLake-v1", {"cost": lambda *step: step[-1].get("prob")}, "reads info"),
+        ("FrozenLake-v1", {"cost": lambda *step: np.random.random() < 1e-9}, "fixed function"),
+        ("CartPole-v1", {}, "no table"),
+        ("MCP-Gaussian-v0", {}, "not finite"),
+    ],
+)
+def test_a_doubtful_model_is_never_used(env, options, reason):
+    evaluator = RiskEvaluator(env, horizon=5, **options)
+    with pytest.raises(ValueError, match=reason):
+        evaluator.exact("random")
+    assert "tabular" not in str(evaluator.evaluate("random", 5, seed=0))
+
+
+def test_a_vouched_model_is_used():
+    ours = RiskEvaluator(Mine, model=True, gamma=0.9).exact(lambda state: 1)[Mean()]
+    assert ours == RiskEvaluator("FrozenLake-v1", gamma=0.9).exact([1] * 16)[Mean()]
+    assert math.isfinite(ours.low) and ours.high < 0
+
+
+def test_a_random_function_is_no_table():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="state alone"):
+        RiskEvaluator("FrozenLake-v1").exact(lambda state: int(rng.random() < 1e-9))
