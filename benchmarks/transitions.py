@@ -33,8 +33,6 @@ def main():
         band.append(band_at_its_best_horizon(options, width) / ours)
         recipe = plan(TAIL, accuracy=width / 2, gamma=gamma, cost_range=(0, 1)).paper
         paper.append(recipe.transitions / ours)
-        print(
-            f"  γ = {gamma}, p = {p}: ours {ours:,.0f}, band {band[-1]:.2f}×, paper {paper[-1]:,.0f}×"
-        )
+        print(f"  ({gamma}, {p}): ours {ours:,.0f}, band {band[-1]:.2f}×, paper {paper[-1]:,.0f}×")
     show("Berk–Jones band at its best horizon, geometric mean", geometric_mean(band), at_least=6)
     show("the first paper's corrected recipe, geometric mean", geometric_mean(paper), at_least=1000)

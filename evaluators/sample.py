@@ -1,7 +1,6 @@
 """`CostSample`: what is known of each episode's discounted cost."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -136,21 +135,39 @@ class CostSample:
         return replace(self, totals=totals, low=low, high=high, **changes)
 
 
-def joined(parts: Sequence[CostSample]) -> CostSample:
-    """Samples of one target, end to end."""
-    if len(parts) == 1:
-        return parts[0]
-    totals = np.concatenate([part.totals for part in parts])
-    points = all(part.low is part.totals and part.high is part.totals for part in parts)
-    return replace(
-        parts[0],
-        totals=totals,
-        low=totals if points else np.concatenate([part.low for part in parts]),
-        high=totals if points else np.concatenate([part.high for part in parts]),
-        lengths=np.concatenate([part.lengths for part in parts]),
-        sharp_share=min(part.sharp_share for part in parts),
-        rounding=max(part.rounding for part in parts),
-    )
+class GrowingSample:
+    """Collects parts of one sample in place, so that no episode is ever held twice."""
+
+    def __init__(self) -> None:
+        self._columns: list[Any] = [np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.int32)]
+        self._facts: CostSample | None = None
+        self._points = True
+        self.size = 0
+
+    def reserve(self, episodes: int) -> None:
+        if episodes > len(self._columns[0]):
+            for index, old in enumerate(self._columns):
+                self._columns[index] = np.empty(episodes, old.dtype)
+                self._columns[index][: self.size] = old[: self.size]
+
+    def put(self, first: int, part: CostSample) -> None:
+        """Place a part. Parts may come in any order, but must leave no gap by the next `view`."""
+        arrays = (part.totals, part.low, part.high, part.lengths)
+        for column, array in zip(self._columns, arrays, strict=True):
+            column[first : first + len(part)] = array
+        self._points &= not part.unfinished
+        self.size += len(part)
+        earlier = self._facts or part
+        share = min(part.sharp_share, earlier.sharp_share)
+        rounding = max(part.rounding, earlier.rounding)
+        self._facts = replace(part, sharp_share=share, rounding=rounding)
+
+    def view(self, skip: int = 0) -> CostSample:
+        """The episodes so far, less the first ``skip``."""
+        totals, low, high, lengths = (column[skip : self.size] for column in self._columns)
+        low, high = (totals, totals) if self._points else (low, high)
+        assert self._facts is not None
+        return replace(self._facts, totals=totals, low=low, high=high, lengths=lengths)
 
 
 def loosened(bounds: Range) -> Range:

@@ -7,9 +7,11 @@ import numpy as np
 
 from mcp_gym._types import Floats
 
-_FAR = 512  # values at each end that are too far out for the bulk's series
+# The bulk is summed by a series, which converges only so far along the contour. With this many
+# values at nearly the bulk's radius or beyond, the integrand is negligible by then.
+_FAR, _SLACK = 768, 1.25
 _FEWEST_POINTS, _MOST_POINTS = 40, 200_000
-_MOST_CELLS = 2e9
+_MOST_CELLS = 1e8
 
 
 class Prefixes:
@@ -25,13 +27,19 @@ class Prefixes:
         self._kernels = kernels
         self._values, self._shortest = values, shortest
         self._scale = 2.0 ** -max(math.frexp(values[0] / 2 - values[-1] / 2)[1], -1000)
-        bulk = values[_FAR : shortest - _FAR] if shortest > 4 * _FAR else values[:0]
-        self._ends = np.concatenate([values[:_FAR], values[_FAR + len(bulk) :]])
-        self._centre = self._radius = 0.0
-        if bulk.size:
-            self._centre = float(np.clip(bulk.mean(), bulk[-1], bulk[0]))
-            self._radius = float(max(bulk[0] - self._centre, self._centre - bulk[-1]))
-        self._sums = kernels.power_sums(bulk, self._centre, self._radius or 1.0)
+        bulk, self._centre, self._radius = slice(0, 0), 0.0, 0.0
+        if shortest > 3 * _FAR:
+            core = values[_FAR : shortest - _FAR]
+            centre = self._centre = float(np.clip(core.mean(), core[-1], core[0]))
+            radius = self._radius = _SLACK * float(max(core[0] - centre, centre - core[-1]))
+            # The shortest prefix's last value stays out, as the first of those added one by one.
+            inside = values[: shortest - 1]
+            bulk = slice(
+                bisect_left(inside, True, key=lambda value: value - centre <= radius),
+                bisect_left(inside, True, key=lambda value: centre - value > radius),
+            )
+        self._ends = np.concatenate([values[: bulk.start], values[bulk.stop :]])
+        self._sums = kernels.power_sums(values[bulk], self._centre, self._radius or 1.0)
 
     def beyond(self, c: float, upward: bool) -> Floats:
         """Upper bounds on each P(mean ≥ c), or on each P(mean ≤ c) if not ``upward``."""
@@ -44,7 +52,7 @@ class Prefixes:
 
     def _fill(self, chances: Floats, c: float, above: int, upward: bool) -> None:
         cells = above * (len(self._values) - above)
-        points = cells // (len(self._ends) + 2 * len(chances))
+        points = cells // (len(self._ends) + 2 * len(chances) + 60)
         if points >= _FEWEST_POINTS:
             unit = self._scale if upward else -self._scale
             bulk = (

@@ -11,7 +11,7 @@ from mcp_gym._types import Floats
 _TERMS = 30  # of the bulk's series; within _SERIES_RADIUS, the rest are lost in rounding
 _SERIES_RADIUS = 0.4
 _PERIOD = 45.0  # in units of 1/θ; aliasing adds about exp(−45)
-_NEGLIGIBLE = 1e-14
+_NEGLIGIBLE = 1e-11
 #: Added to each chance, relative to the size of what was summed, to cover rounding.
 _ROUNDING = 1e-9
 

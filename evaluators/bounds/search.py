@@ -18,16 +18,18 @@ def last_safe(
     if safe == unsafe:
         return safe
     seen: dict[float, float] = {}
+    pending = [excess]
 
     def recorded(x: float) -> float:
         if x not in seen:
             # A zero counts as below, so that the search goes on to the end of a flat stretch.
-            seen[x] = min(max(excess(x), -1e300), 1e300) or -1e-300
+            seen[x] = min(max(pending[0](x), -1e300), 1e300) or -1e-300
         return seen[x]
 
     if recorded(safe) <= 0 < recorded(unsafe):
         tolerance = max(precision * abs(safe - unsafe), 1e-300)
         brentq(recorded, safe, unsafe, xtol=tolerance, rtol=1e-15, maxiter=200, disp=False)
+    pending.clear()  # brentq leaves a reference cycle, which would keep a large sample alive
     passed = [x for x, value in seen.items() if value <= 0]
     return (max if unsafe > safe else min)(passed, default=safe)
 

@@ -46,8 +46,6 @@ class Law:
     @property
     def survival(self) -> Floats:
         """The weight on each value and all before it."""
-        if self.episodes:
-            return np.linspace(1 / self.episodes, 1, self.episodes)
         return np.minimum(np.cumsum(self.weights), 1.0)
 
     @property
@@ -56,10 +54,13 @@ class Law:
 
     def mean(self, values: Floats) -> float:
         """The expectation of ``values``, one for each of the law's own or for the first few."""
+        if self.episodes:
+            return float(np.sum(values)) / self.episodes
         return float(np.sum(values * self.weights[: len(values)]))
 
     def rank(self, share: float) -> int:
         """The index of the least value with at most ``share`` of the weight above it."""
         # The margin stops rounding from moving a rank: 1 − 0.95 is not 5/100 in binary.
-        index = np.searchsorted(self.survival, share * (1 + 1e-12) + 2e-16, side="right")
+        share = share * (1 + 1e-12) + 2e-16
+        index = share * self.episodes if self.episodes else self.survival.searchsorted(share, "right")
         return min(int(index), len(self.values) - 1)

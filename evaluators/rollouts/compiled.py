@@ -42,38 +42,40 @@ def _simulate(
     start_column, start_shift, start_threshold, start_outcomes, first_states = starts
     column, shift, threshold, outcomes, following, cost, terminal = moves
     discount, rows, rest, ahead = ceilings
-    cut_below, budget = limits
+    cut_below, budget, can_end = limits
     sums, lengths, ended, states = out
     episode, state = np.empty(_WIDTH, np.uint64), np.empty(_WIDTH, np.uint64)
-    total, taken, outcome = np.empty(_WIDTH), 0, _U(0)
+    total, drawn, taken = np.empty(_WIDTH), np.empty(_WIDTH, np.uint64), 0
     steps, cutting = len(discount) - 1, cut_below > -math.inf
     for first in range(0, len(sums), _WIDTH):
         live = min(_WIDTH, len(sums) - first)
         for i in range(live):
             episode[i], total[i] = first + i, 0.0
             bits = _bits(origin + episode[i] * _STRIDE)
-            drawn = _pick(start_column, start_shift, start_threshold, start_outcomes, _U(0), bits)
-            state[i] = first_states[drawn]
+            start = _pick(start_column, start_shift, start_threshold, start_outcomes, _U(0), bits)
+            state[i] = first_states[start]
         age = 0
         while live and age < steps and taken + live <= budget:
             weight, counter = discount[age], origin + _U(age + 1) * _GOLDEN
             age, taken = age + 1, taken + live
             beyond, later, floor = ahead[rows[age]], discount[age], cut_below - rest[age]
-            kept = _U(0)
+            # Short loops with no branches keep many reads of memory in flight at once.
             for i in range(live):
-                mine = episode[i]
-                bits = _bits(counter + mine * _STRIDE)
-                outcome = _pick(column, shift, threshold, outcomes, state[i], bits)
-                now, paid = following[outcome], total[i] + weight * cost[outcome]
-                if terminal[outcome] or (cutting and paid + later * beyond[now] < floor):
-                    sums[mine], lengths[mine] = paid, age
-                    ended[mine], states[mine] = terminal[outcome], now
-                else:
-                    episode[kept], state[kept], total[kept] = mine, now, paid
-                    kept += _U(1)
-            live = np.int64(kept)  # type: ignore[assignment]
+                drawn[i] = _bits(counter + episode[i] * _STRIDE)
+            for i in range(live):
+                drawn[i] = _pick(column, shift, threshold, outcomes, state[i], drawn[i])
+            for i in range(live):
+                state[i] = following[drawn[i]]
+                total[i] += weight * cost[drawn[i]]
             if len(path):
-                path[age - 1] = outcome
+                path[age - 1] = drawn[0]
+            for i in range(live - 1 if can_end or cutting else -1, -1, -1):
+                over = can_end and terminal[drawn[i]]
+                if over or (cutting and total[i] + later * beyond[state[i]] < floor):
+                    mine, live = episode[i], live - 1
+                    sums[mine], lengths[mine] = total[i], age
+                    ended[mine], states[mine] = over, state[i]
+                    episode[i], state[i], total[i] = episode[live], state[live], total[live]
         for i in range(live):
             sums[episode[i]], lengths[episode[i]], states[episode[i]] = total[i], age, state[i]
     return taken
@@ -96,7 +98,8 @@ def run_block(job: Job, seed: int, block: Block, path: Ints | None = None) -> Ep
     ahead = np.ascontiguousarray(job.target.remainder.table[1])
     ceilings = (*job.ceilings(block.steps), ahead)
     cut_below = -math.inf if block.threshold is None else block.threshold
-    limits = (cut_below, 2**62 if block.budget is None else block.budget)
+    can_end = job.target.remainder.steps.ending is not None
+    limits = (cut_below, 2**62 if block.budget is None else block.budget, can_end)
     base = key(seed, block.stream)
 
     def simulate(begin: int, end: int) -> int:

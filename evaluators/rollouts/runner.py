@@ -17,7 +17,7 @@ from evaluators.rollouts.journal import Journal
 from evaluators.rollouts.loop import run_block
 from evaluators.rollouts.progress import Progress
 from evaluators.rollouts.workers import Workers
-from evaluators.sample import CostSample, joined
+from evaluators.sample import CostSample, GrowingSample
 from mcp_gym._checks import MAX_EPISODES
 from mcp_gym._types import Floats
 
@@ -88,7 +88,8 @@ class Runner:
         self._truncation, self._tail, self._journal = truncation, tail, journal
         self._progress = Progress()
         self._workers = Workers(job, seed, workers, self._progress.advance)
-        self._parts: dict[int, list[tuple[Block, CostSample]]] = {MAIN: [], PILOT: []}
+        self._samples = {MAIN: GrowingSample(), PILOT: GrowingSample()}
+        self._blocks: list[Block] = []
         self._sd, self._least_size = 0.0, 0
 
     def __enter__(self) -> "Runner":
@@ -105,14 +106,14 @@ class Runner:
         return self.done(MAIN) + self.done(PILOT)
 
     def done(self, stream: int = MAIN) -> int:
-        return sum(block.size for block, _ in self._parts[stream])
+        return self._samples[stream].size
 
     def blocks(self, skip: int = 0) -> list[Block]:
-        return [block for block, _ in self._parts[MAIN] if block.first >= skip]
+        return [block for block in self._blocks if block.stream == MAIN and block.first >= skip]
 
     def sample(self, skip: int = 0, stream: int = MAIN) -> CostSample:
-        """The episodes so far, less the blocks that begin before episode ``skip``."""
-        return joined([part for block, part in self._parts[stream] if block.first >= skip])
+        """The episodes so far, less the first ``skip``."""
+        return self._samples[stream].view(skip)
 
     def extend(
         self, episodes: int, stream: int = MAIN, budget: int | None = None, planned: int = 0
@@ -122,15 +123,17 @@ class Runner:
         ``planned`` is the size of sample to truncate for, if not ``episodes``.
         """
         self._progress.expect(max(episodes - self.done(stream), 0))
+        self._samples[stream].reserve(episodes)
         while (done := self.done(stream)) < episodes:
             blocks = self._round(stream, done, episodes, self._steps(planned or episodes))
             if budget is not None:
                 blocks = [blocks[0]._replace(budget=budget - self.transitions)]
             ahead = episodes - done - sum(block.size for block in blocks)
-            parts = dict(self._run(blocks, ahead))
-            self._parts[stream] += [(block, parts[block]) for block in blocks]
+            for block, part in self._run(blocks, ahead):
+                self._samples[stream].put(block.first, part)
+            self._blocks += blocks
             if not done and budget is None:
-                self._sd = float(parts[blocks[0]].totals.std())
+                self._sd = float(self.sample(stream=stream).totals[: blocks[0].size].std())
 
     def spend(self, budget: int) -> None:
         """Fix a number of episodes that a budget should cover, then run them."""
@@ -179,7 +182,7 @@ class Runner:
         """Blocks that depend only on earlier rounds, and so can run side by side."""
         threshold = None
         if self._tail and self.started:
-            lows = np.concatenate([part.low for parts in self._parts.values() for _, part in parts])
+            lows = np.concatenate([part.view().low for part in self._samples.values() if part.size])
             size = max(episodes, self._least_size)
             threshold = self._tail.threshold(lows, size, 0 if self.done(PILOT) else done)
         learning = self._tail or (not done and steps != self.job.longest and not self._truncation)

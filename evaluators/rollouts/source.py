@@ -14,7 +14,7 @@ from evaluators.rollouts import known
 from evaluators.rollouts.lanes import CartPoleLanes, CopyLanes, Lanes, copy_physics
 from evaluators.rollouts.randomness import isolated
 from evaluators.rollouts.stages import Stage
-from evaluators.rollouts.vector import GymnasiumLanes, VecEnvLanes, single_spaces
+from evaluators.rollouts.vector import GymnasiumLanes, VecEnvLanes, pool_config, single_spaces
 from mcp_gym.chain import ResettedChain, VectorResettedChain, chains_in, layers
 from mcp_gym.envs.base import ProcessEnv, ProcessVectorEnv
 from mcp_gym.processes import DecisionProcess, Process
@@ -54,7 +54,7 @@ class Source:
         make = partial(env, **(kwargs or {}))
         with isolated():
             first = make()
-        if not isinstance(first, gym.Env):
+        if not _is_scalar(first):
             return cls.of(first)
         source = cls(first, make)
         if source.bare and _signature(first) != _signature(make()):
@@ -83,7 +83,7 @@ class Source:
             from evaluators.rollouts import sb3
 
             env, stages = sb3.peel(env)
-        copies = [env] if isinstance(env, gym.Env) else _copies_inside(env)
+        copies = [env] if _is_scalar(env) else _copies_inside(env)
         if not copies:
             return cls(vector=env, stages=stages)
         if len({id(item.unwrapped) for item in copies}) < len(copies):
@@ -195,6 +195,10 @@ class Source:
         return twin
 
 
+def _is_scalar(env: Any) -> bool:
+    return isinstance(env, gym.Env) and not isinstance(env, VectorEnv)  # EnvPool's are both
+
+
 def _is_vec_env(env: Any) -> bool:
     module = sys.modules.get("stable_baselines3.common.vec_env")
     return module is not None and isinstance(env, module.VecEnv)
@@ -202,8 +206,7 @@ def _is_vec_env(env: Any) -> bool:
 
 def _pool_limit(vector: Any) -> int | None:
     """EnvPool's time limit."""
-    config = getattr(vector, "config", None)
-    limit = config.get("max_episode_steps") if isinstance(config, dict) else None
+    limit = pool_config(vector).get("max_episode_steps")
     return limit if limit and limit < 2**31 - 1 else None
 
 

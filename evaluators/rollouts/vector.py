@@ -25,6 +25,13 @@ def single_spaces(env: Any) -> tuple[Any, Any]:
     )
 
 
+def pool_config(env: Any) -> dict[str, Any]:
+    """The settings of an EnvPool env; empty for any other."""
+    core = getattr(env, "unwrapped", None)
+    pooled = any(kind.__module__.startswith("envpool.") for kind in type(core).__mro__)
+    return dict(getattr(core, "config", {})) if pooled else {}
+
+
 class _VectorLanes(Lanes):
     lockstep = True
 
@@ -83,6 +90,11 @@ class GymnasiumLanes(_VectorLanes):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, single_spaces(env))
+        if pool_config(env).get("batch_size", self.size) != self.size:
+            raise ValueError(
+                "env is an asynchronous EnvPool, which returns its fastest copies first; build it "
+                "with batch_size equal to num_envs"
+            )
         self._mode = autoreset_mode(env)
         self._merged = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv) and self.size > 1
         self._restarting = np.zeros(self.size, dtype=bool)
@@ -92,7 +104,7 @@ class GymnasiumLanes(_VectorLanes):
 
     def _reset_all(self, seed: int | None) -> Any:
         self._restarting = np.zeros(self.size, dtype=bool)
-        if type(self._env.unwrapped).__module__.startswith(("envpool", "abc")):
+        if pool_config(self._env):
             return self._env.reset()[0]  # EnvPool is seeded when it is built
         return self._env.reset(seed=seed)[0]
 

@@ -262,7 +262,7 @@ def test_safety_gymnasium_steps():
         assert set(sample(env, gamma=0.5, cost="info:cost").totals) == {1.75}
 
 
-class Pool(VectorEnv):
+class Pool(VectorEnv, gym.Env):
     """The shape of EnvPool: one copy's spaces, a seed fixed at construction, next-step resets."""
 
     __module__ = "envpool.python"
