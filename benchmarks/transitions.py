@@ -31,7 +31,8 @@ def main():
         width = np.mean([report[TAIL].width() for report in reports])
         ours = np.mean([report.transitions for report in reports])
         band.append(band_at_its_best_horizon(options, width) / ours)
-        recipe = plan(TAIL, accuracy=width / 2, gamma=gamma, cost_range=(0, 1)).paper
+        # Centring the costs is in the paper's favour.
+        recipe = plan(TAIL, accuracy=width / 2, gamma=gamma, cost_range=(-0.5, 0.5)).paper
         paper.append(recipe.transitions / ours)
         print(f"  ({gamma}, {p}): ours {ours:,.0f}, band {band[-1]:.2f}×, paper {paper[-1]:,.0f}×")
     show("Berk–Jones band at its best horizon, geometric mean", geometric_mean(band), at_least=6)

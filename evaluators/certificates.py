@@ -17,6 +17,7 @@ from mcp_gym import _checks as check
 DEFAULT_MEASURES = (Mean(), VaR(0.95), CVaR(0.95))
 SIDES = {"both": (False, True), "upper": (True,), "lower": (False,)}
 _FOR_LIMITS = 0.9  # the share of the error for measures with a limit, when there are others
+_FOR_PASSING = 0.75
 _RANGE_OR_TAIL = ("gaffke", "order-statistics", "band")
 
 
@@ -60,7 +61,7 @@ class Certificate:
     method
         The name of the bound.
     error
-        The chance allowed for each side to miss.
+        The chance allowed for a side to miss, averaged over the sides.
     approximate
         True only for the bootstrap, which guarantees nothing.
     """
@@ -108,7 +109,8 @@ def checked_limits(limits: Any) -> dict[Measure, float]:
 
 
 def evidence_of(sample: CostSample) -> Evidence:
-    return Evidence(sample.totals, sample.low, sample.high, *sample.total_range, sample.tail)
+    arrays = sample.totals, sample.low, sample.high
+    return Evidence(*arrays, *sample.total_range, sample.tail, sample.rounding)
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,12 @@ class Request:
             for measure in self.measures
         }
 
+    def on_side(self, measure: Measure, error: float, upper: bool) -> float:
+        """One side's error. Against a limit the upper gets more, since passing takes longer."""
+        if self.side != "both" or measure not in self.limits:
+            return error
+        return 2 * error * (_FOR_PASSING if upper else 1 - _FOR_PASSING)
+
     def certificates(self, sample: CostSample, total: float) -> tuple[Certificate, ...]:
         """Certificates that all hold together, but for a chance of ``total``."""
         for measure in self.measures:
@@ -158,32 +166,31 @@ class Request:
                 )
         evidence = evidence_of(sample)
         return tuple(
-            self.certificate(measure, evidence, error, sample.rounding)
+            self.certificate(measure, evidence, error)
             for measure, error in self.errors(total).items()
         )
 
-    def certificate(
-        self, measure: Measure, evidence: Evidence, error: float, rounding: float = 0.0
-    ) -> Certificate:
+    def certificate(self, measure: Measure, evidence: Evidence, error: float) -> Certificate:
         methods, sides = measure.methods(), SIDES[self.side]
         name = next(iter(methods)) if self.method == "auto" else self.method
         method, tail, used_tail = methods[name], evidence.tail, False
         if method.approximate and self.method == "auto":
             raise ValueError(f"{measure} has no certified method; pass method='bootstrap'")
-        spent = min(error * (len(sides) if method.joint else 1), 0.5)
-        if tail is not None:  # the noise of an unfinished episode may leave its interval
-            spent -= evidence.n * ESCAPE
         estimate = measure.of(Law.of_sample(evidence.ranked))
         least, most = ends = [measure.limit(evidence.a, evidence.b, up) for up in SIDES["both"]]
-        for upper in sides if spent > 0 and least < most else ():
-            bound = None
+        for upper in sides if least < most else ():
+            spent = error * len(sides) if method.joint else self.on_side(measure, error, upper)
+            # The noise of an unfinished episode may leave its interval.
+            spent, bound = min(spent, 0.5) - evidence.n * ESCAPE * (tail is not None), None
+            if spent <= 0:
+                continue
             if tail is not None and name in _RANGE_OR_TAIL and math.isinf(most if upper else least):
                 bound = measure.under_tail(evidence, tail, spent, upper)
             used_tail |= bound is not None
             bound = method.bound(evidence, spent, upper) if bound is None else bound
             if math.isnan(bound):
                 raise FloatingPointError(f"the {name} bound on {measure} is NaN")
-            bound += (rounding if upper else -rounding) * measure.in_cost_units
+            bound += evidence.rounding * (1 if upper else -1) * measure.in_cost_units
             ends[upper] = min(max(bound, least), most)
         low, high = min(ends[0], estimate) + 0.0, max(ends[1], estimate) + 0.0
         label = "declared-tail" if used_tail else name

@@ -10,7 +10,7 @@ from evaluators.certificates import Request
 from evaluators.declarations import Declarations
 from evaluators.exact import ExactLaw
 from evaluators.files import StrPath
-from evaluators.measures import CVaR, Measure
+from evaluators.measures import CVaR, Measure, VaR
 from evaluators.pac_bayes import Selection, select
 from evaluators.problem import Problem
 from evaluators.report.report import Audit, Report, advised
@@ -277,6 +277,8 @@ class RiskEvaluator:
     ) -> ExactLaw:
         """Bracket the law of the cost with certainty, from a tabular model.
 
+        A policy or cost given as a function must be deterministic, since it is tabulated.
+
         Parameters
         ----------
         tolerance
@@ -285,7 +287,11 @@ class RiskEvaluator:
             The bytes that may be used. A request that needs more is refused at once.
         """
         return ExactLaw.of(
-            self.problem, self._policy(policy, deterministic), self.measures, tolerance, memory
+            self.problem.with_pure_cost(),
+            self._policy(policy, deterministic),
+            self.measures,
+            tolerance,
+            memory,
         )
 
     def replay(
@@ -318,7 +324,7 @@ class RiskEvaluator:
         share, tail = max(measure.share for measure in request.measures), None
         sharp_enough = request.method in ("auto", "band") and job.target.tail is None
         if self._tail_resets and share < 1 and sharp_enough:
-            tail = Tail(share, min(request.errors(1 - request.confidence).values()))
+            tail = Tail(share, not any(isinstance(m, VaR) for m in request.measures))
         if journal:
             asked = provenance.of_request(request) | {"tail_resets": bool(tail), "size": sizes}
             journal.open({**self._facts, "policy": job.policy.facts, "seed": seed, **asked})

@@ -90,6 +90,8 @@ class ExactLaw:
         if target.cap is None:
             solved = moments.mean_and_variance(chain, problem.gamma, problem.steps_ahead)
         words = target.words + (f", capped at {cap:g}" if target.cap is not None else "")
+        if policy.facts["kind"] == "function" or callable(problem.cost.spec):
+            words += ", taking the given functions to be deterministic"
         gap = up - down + 4 * error * (most - least)
         return cls(laws[0], laws[1], gap, words, measures, middle, *solved)
 

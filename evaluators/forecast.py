@@ -3,12 +3,16 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from evaluators.bounds.evidence import Evidence
 from evaluators.bounds.search import last_safe
 from evaluators.certificates import Request
 from evaluators.measures import Measure
 
 _LARGEST_TRIED = 100_000
+_RESAMPLES = 20
+_MOST_DOUBT = 0.35
 _SLOWEST_DECAY = 0.2  # a width that falls more slowly than n^−0.2 has met a floor
 
 
@@ -29,15 +33,25 @@ def episodes_for(ratio: Callable[[int], float], start: int = 16) -> int | None:
     return round(math.exp(last_safe(excess, math.log(high), math.log(low), precision=0.003)))
 
 
+def _widest(request: Request, pilot: Evidence, error: float, n: int) -> float:
+    evidence, errors = pilot.resized(n), request.errors(error).items()
+    return max(request.certificate(m, evidence, e).width(request.side) for m, e in errors)
+
+
 def episodes_for_width(request: Request, pilot: Evidence, error: float, width: float) -> int | None:
     """The episodes, like the pilot's, that bring every interval down to ``width``."""
+    return episodes_for(lambda n: _widest(request, pilot, error, n) / width, pilot.n)
 
-    def ratio(n: int) -> float:
-        evidence, errors = pilot.resized(n), request.errors(error).items()
-        widths = (request.certificate(m, evidence, e).width(request.side) for m, e in errors)
-        return max(widths) / width
 
-    return episodes_for(ratio, pilot.n)
+def doubt_of_width(request: Request, pilot: Evidence, error: float, n: int) -> float:
+    """The standard error of the logarithm of that forecast ``n``, by resampling the pilot."""
+    rng, n = np.random.default_rng(0), min(n, _LARGEST_TRIED // 2)
+    resampled = (pilot.at(rng.integers(pilot.n, size=pilot.n)) for _ in range(_RESAMPLES))
+    widths = np.array([_widest(request, evidence, error, n) for evidence in resampled])
+    here, doubled = (_widest(request, pilot, error, size) for size in (n, 2 * n))
+    if not (widths.min() > 0 and widths.max() < math.inf and 0 < doubled <= here < math.inf):
+        return _MOST_DOUBT
+    return min(float(np.log(widths).std()) / max(math.log2(here / doubled), 0.5), _MOST_DOUBT)
 
 
 def episodes_for_verdict(request: Request, pilot: Evidence, error: float) -> int | None:

@@ -1,5 +1,6 @@
 """`Problem`: an environment and a cost, with every default resolved and every range gathered."""
 
+import copy
 import math
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from evaluators.declarations import Declarations, checked_horizon
 from evaluators.rollouts import known
 from evaluators.rollouts.costs import Cost
+from evaluators.rollouts.inspection import remembers
 from evaluators.rollouts.job import Job, LaneStore, Schedule
 from evaluators.rollouts.lanes import ProcessLanes
 from evaluators.rollouts.policies import Policy
@@ -59,10 +61,10 @@ class Problem:
         self.episodic = self.horizon == "episode"
         self._refuse_scaled_rewards()
         self.wanted_model = model
-        self.process, self.no_model = self._model(model)
+        self.process, self.no_model = self._model(model, bool(model))
         if model and self.process is None:
             raise ValueError(f"model=True, but {source.name} has no usable model: {self.no_model}")
-        self._stores: dict[bool, LaneStore] = {}
+        self._stores: dict[tuple[bool, int], LaneStore] = {}
         self._latest_chain: tuple[Any, DecisionProcess, Target] | None = None
         _ = self.target  # so that contradictory arguments are refused at once
 
@@ -74,17 +76,26 @@ class Problem:
                     "evaluate without that wrapper"
                 )
 
-    def _model(self, wanted: bool | None) -> tuple[Process | None, str]:
+    def _model(self, wanted: bool | None, pure_cost: bool) -> tuple[Process | None, str]:
         """The process with the requested cost, or None and the reason."""
         if wanted is False:
             return None, "model=False was given"
         process, reason = self.source.model(vouched=bool(wanted))
         if isinstance(process, DecisionProcess):
-            process = self.cost.on_model(process, self.source.ours)
+            process = self.cost.on_model(process, self.source.ours, pure_cost)
             reason = "the cost reads info, or is not a fixed function of the transition"
         elif process is not None and not self.cost.is_reward(self.source.ours):
             return None, "its costs are not finite in number"
         return process, reason
+
+    def with_pure_cost(self) -> "Problem":
+        """The problem for a user who vouches that a cost function is fixed by the transition."""
+        if self.process is not None:
+            return self
+        vouched = copy.copy(self)
+        vouched.process, vouched.no_model = self._model(self.wanted_model, True)
+        del vouched.target
+        return vouched
 
     @cached_property
     def _limit(self) -> int | None:
@@ -176,10 +187,11 @@ class Problem:
         if resets is not None or outside(ends, ends, self.declared.cost_range).any():
             chain = None
         arrays = process is not None or self.source.vectorised
+        solitary = policy.solitary or (process is None and remembers(self.cost.spec))
         return Job(
             target,
             policy,
-            self._store(process, arrays, resets),
+            self._store(process, 1 if solitary else self._lane_count(arrays, resets)),
             self.cost if process is None else Cost(),
             self.declared.cost_range,
             _COMPILED
@@ -193,7 +205,8 @@ class Problem:
             resets,
             self._muted,
             chain,
-            portable=unwrapped or self.source.make is not None,
+            portable=not solitary and (unwrapped or self.source.make is not None),
+            solitary=solitary,
         )
 
     @property
@@ -212,19 +225,17 @@ class Problem:
             longest = min(longest, self.source.time_limit(False) or math.ceil(faded))
         return int(longest)
 
-    def _store(self, process: Process | None, arrays: bool, resets: Any) -> LaneStore:
-        if (process is None) not in self._stores:
-            source = self.source
-            size = _KNOWN_COPIES if source.bare else len(source.copies) or _OTHER_COPIES
-            size = _ARRAYS.largest if arrays else size
-            if resets is not None and not isinstance(resets, AgeResets):
-                size = min(size, _OTHER_COPIES)  # so that a history has earlier resets in it
-            size = self.n_envs or size
-            build = partial(source.lanes, size, not self.episodic)
-            self._stores[process is None] = LaneStore(
-                build if process is None else partial(ProcessLanes, process, size)
-            )
-        return self._stores[process is None]
+    def _lane_count(self, arrays: bool, resets: Any) -> int:
+        size = _KNOWN_COPIES if self.source.bare else len(self.source.copies) or _OTHER_COPIES
+        size = _ARRAYS.largest if arrays else size
+        if resets is not None and not isinstance(resets, AgeResets):
+            size = min(size, _OTHER_COPIES)  # so that a history has earlier resets in it
+        return self.n_envs or size
+
+    def _store(self, process: Process | None, size: int) -> LaneStore:
+        stepped = partial(self.source.lanes, size, not self.episodic)
+        store = LaneStore(stepped if process is None else partial(ProcessLanes, process, size))
+        return self._stores.setdefault((process is None, size), store)
 
     def close(self) -> None:
         for store in self._stores.values():

@@ -6,22 +6,25 @@ either fixed in advance, or chosen from episodes that the look does not use.
 
 import math
 import warnings
+from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from evaluators.bounds.evidence import Evidence
 from evaluators.certificates import Request, Verdict, evidence_of, overall
-from evaluators.forecast import episodes_for_verdict, episodes_for_width
+from evaluators.forecast import doubt_of_width, episodes_for_verdict, episodes_for_width
 from evaluators.measures import Measure
 from evaluators.rollouts.runner import PILOT, Runner
 from evaluators.target import Target
 
 FIRST_LOOK = 250
-_GROWTH = 1.3
-_AIMED = 0.45  # of an audit's error, for the one look that the first look aims
-_FIRST_TRY, _LATER_TRIES = 0.65, 0.35  # of the error, when running to a width
-_PILOT_SHARE = 0.1
+_EARLY_LOOKS = (FIRST_LOOK, 500, 1000)
+_GROWTH = 1.35
+_FULL_WEIGHT = 2500  # smaller looks get less of the error, since a late stop costs little there
+_AIMED = 0.35  # of an audit's error, for the one look that the first look aims
+_FIRST_TRY, _SECOND_TRY = 0.85, 0.12  # of the error, when running to a width
 
 
 class Look(NamedTuple):
@@ -33,10 +36,15 @@ class Look(NamedTuple):
 
 
 def fixed_looks(most: int, error: float) -> list[Look]:
-    """Sizes that grow by a fixed ratio up to ``most``, with the error shared evenly."""
-    count = max(math.ceil(math.log(most / FIRST_LOOK, _GROWTH) - 0.5), 0)
-    sizes = [*(round(FIRST_LOOK * _GROWTH**i) for i in range(count)), most]
-    return [Look(size, error / len(sizes)) for size in sizes]
+    """Growing sizes up to ``most``, which share the error."""
+    sizes = list(_EARLY_LOOKS)
+    while sizes[-1] < most:
+        sizes.append(round(sizes[-1] * _GROWTH))
+    sizes = [*(size for size in sizes if size * 1.15 < most), most]
+    weights = [min(size, _FULL_WEIGHT) for size in sizes]
+    return [
+        Look(n, error * weight / sum(weights)) for n, weight in zip(sizes, weights, strict=True)
+    ]
 
 
 def until_verdict(runner: Runner, request: Request, most: int) -> Look:
@@ -50,14 +58,14 @@ def until_verdict(runner: Runner, request: Request, most: int) -> Look:
         sample = runner.sample(look.skip)
         evidence, errors = evidence_of(sample), request.errors(look.error)
         verdict = overall(
-            request.certificate(m, evidence, errors[m], sample.rounding).verdict(limit)
+            request.certificate(m, evidence, errors[m]).verdict(limit)
             for m, limit in request.limits.items()
         )
         if verdict is not Verdict.INCONCLUSIVE or not looks:
             return look
         if aimed:
             needed = episodes_for_verdict(request, evidence, aimed) or most
-            size = min(look.episodes + math.ceil(1.03 * needed), most)
+            size = min(look.episodes + math.ceil(1.1 * needed), most)
             looks.append(Look(size, aimed, skip=look.episodes))
             looks.sort(key=lambda look: (look.episodes, look.error))
             aimed = 0.0
@@ -65,39 +73,55 @@ def until_verdict(runner: Runner, request: Request, most: int) -> Look:
 
 def until_width(runner: Runner, request: Request, width: float, most: int) -> Look:
     """Run until every interval is at most ``width`` wide. Return the last look."""
-    error = 1 - request.confidence
-    size = _piloted(runner, request, width, most)
-    for attempt in range(1, most + 1):
-        share = _LATER_TRIES / (attempt * (attempt - 1)) if attempt > 1 else _FIRST_TRY
-        look = Look(size, error * share)
-        runner.extend(size)
+    for look in _tries(runner, request, width, most):
+        runner.extend(look.episodes)
         sample = runner.sample()
         widest = max(request.certificates(sample, look.error), key=lambda c: c.width(request.side))
         if widest.width(request.side) <= width:
-            break
-        if size == most:
-            warnings.warn(f"width={width} was not reached within max_episodes={most}", stacklevel=3)
-            break
+            return look
         parts = request.width_parts(widest, evidence_of(sample))
         if parts.truncation > max(width, parts.sampling + parts.unseen):
             raise ValueError(
                 f"width={width} is out of reach: unfinished episodes alone add "
                 f"{parts.truncation:.3g} to {widest.measure}; let episodes run longer"
             )
-        size = min(math.ceil(size * (1.1 + 0.1 * attempt)), most)
+    warnings.warn(f"width={width} was not reached within max_episodes={most}", stacklevel=3)
     return look
 
 
-def _piloted(runner: Runner, request: Request, width: float, most: int) -> int:
-    """The first size to try, from a pilot that grows to about a tenth of it."""
+def _tries(runner: Runner, request: Request, width: float, most: int) -> Iterator[Look]:
+    """Looks whose sizes depend on the pilot alone. A second try is dear, so the first aims high."""
+    error = 1 - request.confidence
+    pilot, needed, doubt = _piloted(runner, request, width, most)
+    size = min(math.ceil(needed * math.exp(1.15 * doubt + 0.02)), most)
+    yield Look(size, error * _FIRST_TRY)
+    for j in count():
+        if size == most:
+            return
+        share = _SECOND_TRY if j == 0 else (1 - _FIRST_TRY - _SECOND_TRY) / (j * (j + 1))
+        needed = episodes_for_width(request, pilot, error * share, width) or 0
+        size = min(math.ceil(max(needed * math.exp(1.8 * doubt + 0.05), 1.35 * size)), most)
+        yield Look(size, error * share)
+
+
+def _piloted(
+    runner: Runner, request: Request, width: float, most: int
+) -> tuple[Evidence, int, float]:
+    """A pilot, the episodes that it forecasts, and the standard error of their logarithm.
+
+    The pilot grows until its share of the forecast is about that error, where the sum of its own
+    cost and that of the margin is least.
+    """
     size, error = min(FIRST_LOOK, most), (1 - request.confidence) * _FIRST_TRY
     while True:
         runner.extend(size, PILOT, planned=100 * size)
-        needed = episodes_for_width(request, evidence_of(runner.sample(stream=PILOT)), error, width)
-        needed = min(needed or 4 * size, most)
-        if size >= _PILOT_SHARE * needed / 1.5:
-            return min(math.ceil(1.04 * needed), most)
-        size = min(4 * size, math.ceil(_PILOT_SHARE * needed))
+        pilot = evidence_of(runner.sample(stream=PILOT))
+        needed = min(episodes_for_width(request, pilot, error, width) or 10 * size, most)
+        doubt = doubt_of_width(request, pilot, error, needed)
+        best = needed * (max(doubt, 0.02) * math.sqrt(size / needed)) ** (2 / 3)
+        if best < 1.25 * size or needed == most:
+            return pilot, needed, doubt * math.sqrt(1 + min(size / needed, 1))
+        size = min(4 * size, math.ceil(best))
 
 
 def refuse_hopeless(request: Request, target: Target, width: float | None = None) -> None:

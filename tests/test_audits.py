@@ -22,8 +22,8 @@ def test_wrong_verdicts_are_within_the_promise(measure, truth, offset, wrong):
         evaluator.audit(limits={measure: truth + offset}, max_episodes=1500, seed=s)
         for s in range(60)
     ]
-    # Each side has half of the error.
-    assert sum(audit.verdict == wrong for audit in audits) <= 0.15 * 60
+    share = {"pass": 0.75, "fail": 0.25}[wrong]  # each side's part of the error
+    assert sum(audit.verdict == wrong for audit in audits) <= share * 0.3 * 60
 
 
 @pytest.mark.parametrize("mode", ["verdict", "width"])
@@ -40,7 +40,7 @@ def test_the_errors_of_all_looks_add_up_to_no_more_than_the_promise(mode, monkey
         report = evaluator.audit(limits={Mean(): 1.0}, max_episodes=20_000, seed=0).report
         assert [look.skip for look in spent if look.skip] == [250]  # the aimed look skips its pilot
     else:
-        monkeypatch.setattr(sequential, "_piloted", lambda *arguments: 100)
+        monkeypatch.setattr(sequential, "episodes_for_width", lambda *arguments: 500)
         report = evaluator.evaluate(width=0.03, seed=0)
     assert len(spent) > 5 and 0.045 < sum(look.error for look in spent) <= 0.05 + 1e-12
     assert any(

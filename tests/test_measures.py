@@ -178,3 +178,7 @@ def test_any_totals_give_ordered_bounds_or_a_clear_error(measure, totals, total_
     else:
         assert report[measure].low <= report[measure].estimate <= report[measure].high
         assert "nan" not in str(report)
+
+
+def test_a_spectrums_lipschitz_constant_ignores_its_value_at_one_point():
+    assert Spectral(lambda u: 20.0 * ((u >= 0.95) & (u < 1))).lipschitz(1) == 20

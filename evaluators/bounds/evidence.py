@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluators.tails import SubExponential
-from mcp_gym._types import Floats
+from mcp_gym._types import Floats, Ints
 
 
 def downward(values: Floats) -> Floats:
@@ -32,6 +32,7 @@ class Evidence:
     a: float
     b: float
     tail: SubExponential | None = None
+    rounding: float = 0.0
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -62,6 +63,9 @@ class Evidence:
         shared = ["ranked"] if points else ["ranked", "lows", "highs"]
         vars(result).update({name: getattr(self, name) for name in shared})
         return result
+
+    def at(self, index: Ints) -> "Evidence":
+        return replace(self, totals=self.totals[index], low=self.low[index], high=self.high[index])
 
     def resized(self, n: int) -> "Evidence":
         """A sample of ``n`` episodes with the same shape, for forecasts."""

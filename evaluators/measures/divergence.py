@@ -15,6 +15,8 @@ from mcp_gym._types import Floats
 
 __all__ = ["PhiEntropic"]
 
+_LARGEST_RATIO = 1e18
+
 
 class _Curve(NamedTuple):
     """A convex function that is linear between its knots."""
@@ -83,6 +85,8 @@ class PhiEntropic(MonotoneMeasure):
                 return law.mean(curve.knots[chosen(mu)]) - 1
 
             mu = last_safe(surplus, 1e-9 - nu * pivots[0], -1 - 1e-9 - nu * pivots[1], 1e-11)
+            if heights is not curve.heights and curve.knots[-1] == _LARGEST_RATIO:
+                mu = max(mu, -nu * curve.slopes[-1])  # φ goes on, at least this steeply
             knot = chosen(mu)
             conjugate = curve.knots[knot] * (costs - mu) - nu * heights[knot]
             return mu + nu * self.radius + law.mean(conjugate)
@@ -107,9 +111,10 @@ class PhiEntropic(MonotoneMeasure):
         def beyond(q: float) -> float:
             return -1.0 if math.isfinite(phi(np.array([q]))[0]) else 1.0
 
-        least, most = (last_safe(beyond, 1.0, end, 0.0) for end in (1e-14, 1e18))
+        least, most = (last_safe(beyond, 1.0, end, 0.0) for end in (1e-14, _LARGEST_RATIO))
         half = 1e-3 * np.sinh(np.linspace(0, 11.4, 2**16))
         grid = np.exp(np.concatenate([-half[:0:-1], half]))
+        grid = np.rint(grid * 2.0**30) / 2.0**30  # closer knots would give noisy slopes
         inner = grid[(grid > least * (1 + 1e-7)) & (grid < most * (1 - 1e-7))]
         knots = np.unique(np.concatenate([[least, 1.0, most], inner]))
         heights = phi(knots)
@@ -117,5 +122,4 @@ class PhiEntropic(MonotoneMeasure):
         noise = 1e-6 * (1 + np.abs(coarse[1:])) + 1e-13 / np.diff(knots[::64])[1:]
         if len(knots) < 3 or not (np.diff(coarse) >= -noise).all():
             raise ValueError("phi must be convex on [0, inf), and finite on an interval around 1")
-        keep = np.append(True, np.diff(knots) > 1e-10)  # closer knots would give noisy slopes
-        return _Curve.through(knots[keep], heights[keep])
+        return _Curve.through(knots, heights)

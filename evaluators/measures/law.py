@@ -62,5 +62,7 @@ class Law:
         """The index of the least value with at most ``share`` of the weight above it."""
         # The margin stops rounding from moving a rank: 1 − 0.95 is not 5/100 in binary.
         share = share * (1 + 1e-12) + 2e-16
-        index = share * self.episodes if self.episodes else self.survival.searchsorted(share, "right")
+        index = (
+            share * self.episodes if self.episodes else self.survival.searchsorted(share, "right")
+        )
         return min(int(index), len(self.values) - 1)

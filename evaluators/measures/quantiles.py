@@ -135,5 +135,7 @@ class Exceedance(MonotoneMeasure, spelled=True):
         return {"clopper-pearson": Method(self._count), **super().methods()}
 
     def _count(self, evidence: Evidence, error: float, upper: bool) -> float:
-        count = np.count_nonzero((evidence.high if upper else evidence.low) > self.threshold)
+        values = evidence.high if upper else evidence.low
+        slack = evidence.rounding * (values != np.rint(values))  # whole numbers are exact
+        count = np.count_nonzero((values + slack if upper else values - slack) > self.threshold)
         return binomial.probability(int(count), evidence.n, error, upper)

@@ -142,7 +142,9 @@ class Spectral(MonotoneMeasure):
         if not abs(estimate[-1] - 1) <= 1e-5:
             raise ValueError(f"spectrum must integrate to 1; divide it by {estimate[-1]:.8g}")
         shares = np.append(0.0, 1 - grid[-2::-1])
-        return _Table(shares, estimate / estimate[-1], least, _at_one(density))
+        return _Table(
+            shares, estimate / estimate[-1], least, float(np.maximum(heights[-1], _at_one(density)))
+        )
 
 
 def _at_one(density: Callable[[Floats], Floats]) -> float:

@@ -144,10 +144,10 @@ class Report:
         A record cannot hold functions, so pass any ``measures`` that were built from one.
         """
         evidence, given = evidence_of(self.sample), {m.key: m for m in measures}
+        limits = {given.get(m.key, m): limit for m, limit in self.request.limits.items()}
+        request = replace(self.request, limits=limits)
         fresh = [
-            self.request.certificate(
-                given.get(c.measure.key, c.measure), evidence, c.error, self.sample.rounding
-            )
+            request.certificate(given.get(c.measure.key, c.measure), evidence, c.error)
             for c in self.certificates
         ]
         kept = (replace(new, measure=old.measure) for new, old in zip(fresh, self, strict=True))

@@ -142,6 +142,15 @@ def ordered(report: Report) -> list[Certificate]:
 def assumptions(report: Report) -> list[str]:
     sample = report.sample
     said = list(sample.assumptions)
+    if "env" in report.run:
+        said.insert(
+            0, "The policy is fixed, and all copies of the env are alike and forget on reset."
+        )
+    if report.run.get("policy", {}).get("memory"):
+        said.append(
+            "The policy keeps state, so it ran one episode at a time. "
+            "It must carry nothing from one to the next."
+        )
     if sample.total_range == WHOLE_LINE:
         said += ["No range is known for the cost."] * (sample.tail is None)
     elif not any(span(sample.total_range) in sentence for sentence in said):
@@ -194,7 +203,7 @@ def gaps(report: Report) -> Iterator[str]:
 def _cause(report: Report, found: Certificate, upper: bool, end: float) -> str:
     sample, measure = report.sample, found.measure
     share = measure.share if upper or measure.share == 1 else 1 - measure.share
-    needed = episodes_to_see(share, min(found.error, 0.5))
+    needed = episodes_to_see(share, min(report.request.on_side(measure, found.error, upper), 0.5))
     unranged = math.isinf(end) and not isinstance(measure, VaR)
     if len(sample) < needed and isinstance(measure, Levelled) and not (upper and unranged):
         return f"{type(measure).__name__} at {measure.level:g} needs at least {needed:,} episodes."

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.rollouts.inspection import held_generators, is_pure
 from evaluators.rollouts.lanes import Step, singles
-from evaluators.rollouts.randomness import held_generators, isolated, states
+from evaluators.rollouts.randomness import unmoved
 from mcp_gym._types import Array, Floats
 from mcp_gym.processes import DecisionProcess
 from mcp_gym.remainders import StepRange
@@ -79,26 +80,29 @@ class Cost:
         columns = (before, actions, step.rewards, step.observations, step.terminated, step.infos)
         return self._numbers(list(map(self.spec, *map(singles, columns))))
 
-    def on_model(self, process: DecisionProcess, ours: bool) -> DecisionProcess | None:
-        """The process with this cost, or None if its transitions do not determine the cost."""
+    def on_model(
+        self, process: DecisionProcess, ours: bool, vouched: bool
+    ) -> DecisionProcess | None:
+        """The process with this cost, or None if its transitions do not determine the cost.
+
+        A function must be plainly pure, or ``vouched`` to be.
+        """
         if self.is_reward(ours):
             return process
-        if self.key:
+        if self.key or (callable(self.spec) and not (vouched or is_pure(self.spec))):
             return None
         table = process.outcomes
         used = table.take(np.flatnonzero(process.reachable[table.state]))
         infos = [_NoInfo()] * len(used.cost)
         step = Step(used.next_state, 0.0 - used.cost, used.terminal, used.terminal, infos, 0)
         costs = np.zeros(len(table.cost))
-        held = held_generators(self.spec)
-        with contextlib.suppress(_ReadsInfo), isolated(held=held):
-            before = repr(states(held))
-            first, second = (self.of(used.state, used.action, step) for _ in range(2))
-            # A function that draws random numbers, or remembers, has no one value per transition.
-            if repr(states(held)) == before and np.array_equal(first, second):
-                costs[process.reachable[table.state]] = first
-                return process.with_costs(costs) if np.isfinite(first).all() else None
-        return None
+        paid, held = None, held_generators(self.spec)
+        with contextlib.suppress(_ReadsInfo):
+            paid = unmoved(lambda: self.of(used.state, used.action, step), held)
+        if paid is None or not np.isfinite(paid).all():
+            return None
+        costs[process.reachable[table.state]] = paid
+        return process.with_costs(costs)
 
     def _read(self, info: Mapping[str, Any]) -> Any:
         if self.key not in info:

@@ -92,6 +92,7 @@ class Job:
     ``chain`` is the cost process of the pair, when the compiled path can stand in for stepping.
     ``longest`` is the most steps that any episode may take. If ``episodic``, the env's own
     truncation completes an episode. Its reset policies of the ``muted`` types are suspended.
+    A ``portable`` job may move to workers unasked; a ``solitary`` one runs one episode at a time.
     """
 
     target: Target
@@ -107,6 +108,7 @@ class Job:
     muted: tuple[type, ...] = ()
     chain: DecisionProcess | None = None
     portable: bool = False
+    solitary: bool = False
     _ceilings: dict[int, tuple[Floats, Ints, Floats]] = field(default_factory=dict)
 
     @cached_property

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from evaluators.rollouts.randomness import held_generators
+from evaluators.rollouts.inspection import held_generators
 from mcp_gym._types import Array, Bools, Floats, Ints
 from mcp_gym.chain import chains_in, layers, suspended
 from mcp_gym.processes import Process, checked_actions
@@ -143,6 +143,8 @@ class CopyLanes(Lanes):
 
     def _seed(self, seed: int) -> None:
         self._seeds = [seed + lane for lane in range(self.size)]
+        for lane, env in enumerate(self._copies):  # in case its reset() ignores the seed
+            env.unwrapped.np_random = np.random.default_rng([seed + lane, 1])
 
     def _reset(self, lanes: Ints) -> Array:
         first = []

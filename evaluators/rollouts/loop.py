@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from evaluators.declarations import first_bad_cost
+from evaluators.rollouts.inspection import held_generators
 from evaluators.rollouts.job import Block, Episodes, Job
 from evaluators.rollouts.lanes import Lanes, Step, singles
 from evaluators.rollouts.policies import Act
-from evaluators.rollouts.randomness import Streams, held_generators, isolated
+from evaluators.rollouts.randomness import Streams, isolated, refuse_repeats
 from mcp_gym._types import Array, Bools, Floats, Ints
 from mcp_gym.chain import CUT_SHORT
 from mcp_gym.resets import Resetter
@@ -63,6 +64,7 @@ class _Rollout:
         self.discount, self.rows, self.rest = job.ceilings(block.steps)
         self.resetter = job.reset_policy and Resetter(job.reset_policy, lanes.size, streams.resets)
         self.episode = self.lane = self.age = np.zeros(0, dtype=np.intp)
+        self.lane_of = np.zeros(block.size, dtype=np.intp)
         self.total: Floats = np.zeros(0)
         self.observations: Array = np.zeros(0)
         largest = sys.float_info.max
@@ -96,7 +98,15 @@ class _Rollout:
                 self._finish(done, self._complete(step))
         if count:  # the budget ran out
             self._finish(np.ones(count, dtype=bool), np.zeros(count, dtype=bool))
+        self._refuse_shared_streams()
         return self.result._replace(transitions=taken)
+
+    def _refuse_shared_streams(self) -> None:
+        """Copies in other processes may draw from a generator that no seed of ours reaches."""
+        used = self.lane_of[: self.started]
+        if self.started >= 3 * self.lanes.size > 3:
+            sums = self.result.sums[: self.started]
+            refuse_repeats([sums[used == lane] for lane in np.unique(used)], "copies of the env")
 
     def _start(self) -> None:
         lanes, observations = self.lanes.start(min(self.block.size - self.started, self._room()))
@@ -112,12 +122,13 @@ class _Rollout:
         self.lane = np.append(self.lane, lanes)
         self.age = np.append(self.age, np.zeros_like(lanes))
         self.total = np.append(self.total, np.zeros(len(lanes)))
+        self.lane_of[self.started : self.started + len(lanes)] = lanes
         self.started += len(lanes)
 
     def _room(self) -> int:
         """How many more episodes may run at once; a small budget should finish some."""
         budget = self.block.budget
-        most = self.job.policy.most_lanes
+        most = 1 if self.job.solitary else self.lanes.size
         return min(most, most if budget is None else max(budget // 8, 1)) - len(self.lane)
 
     def _checked(self, costs: Floats) -> Floats:

@@ -1,7 +1,6 @@
 """Every form of policy, as one function from a batch of observations to a batch of actions."""
 
 import copy
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -11,8 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from evaluators.rollouts.agent import Agent
+from evaluators.rollouts.inspection import held_generators, remembers
 from evaluators.rollouts.lanes import Lanes, singles, stacked
-from evaluators.rollouts.randomness import held_generators, isolated, states
+from evaluators.rollouts.randomness import unmoved
 from evaluators.rollouts.stages import Stage, pipeline
 from mcp_gym._types import Array, Bools, Floats, Ints
 from mcp_gym.processes import policy_table
@@ -27,8 +27,8 @@ class Policy(ABC):
 
     #: Whether it needs the env itself, and not only a model of it.
     needs_env = False
-    #: The most lanes that it can serve with independent episodes.
-    most_lanes = sys.maxsize
+    #: Whether it must see one episode at a time.
+    solitary = False
 
     def __init__(self, facts: dict[str, Any]) -> None:
         self.facts = facts
@@ -138,6 +138,7 @@ class _Callable(Policy):
         super().__init__({"kind": "function", "name": function_name(policy)})
         self._policy, self._stages = policy, stages
         self._deterministic = deterministic
+        self.solitary = self.facts["memory"] = not hasattr(policy, "predict") and remembers(policy)
 
     @property
     def generators(self) -> list[Any]:
@@ -188,13 +189,11 @@ class _Callable(Policy):
     def table(self, n_states: int, n_actions: int, vouched: bool = False) -> Floats | None:
         if not vouched:
             return None
-        held, every = self.generators, np.arange(n_states)
-        with isolated(held=held):
-            before = repr(states(held))
-            act, start = self._act(n_states), np.ones(n_states, dtype=bool)
-            first, again = act(every, every, start), act(every[::-1], every, ~start)[::-1]
-            steady = repr(states(held)) == before and np.array_equal(first, again)
-        return policy_table(np.ravel(first), n_states, n_actions) if steady else None
+        act, every = self._act(n_states), np.arange(n_states)
+        actions = unmoved(lambda: act(every, every, every >= 0), self.generators)
+        if actions is None or not np.array_equal(actions, act(every[::-1], every, every < 0)[::-1]):
+            return None
+        return policy_table(np.ravel(actions), n_states, n_actions)
 
 
 def _unbatched(batch: Any) -> Any:

@@ -1,24 +1,22 @@
 """Independent streams for every block, and no trace left in anyone else's."""
 
 import contextlib
+import math
 import random
 import secrets
 import sys
 import threading
-import types
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import islice
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from mcp_gym import _checks as check
+from mcp_gym._types import Floats
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_ATOMS = (str, bytes, int, float, type, types.ModuleType, np.ndarray, np.generic, type(None))
-_DEPTH, _BREADTH, _VISITS = 6, 200, 5000
+_IMPOSSIBLE = 35.0  # a chance under exp(−35)
+_REPEATS = 3
 _GLOBAL_STATE = threading.RLock()  # worker threads of one process share the global generators
 
 
@@ -59,57 +57,39 @@ def key(seed: int, stream: int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(1, np.uint64)[0])
 
 
-def held_generators(root: Any) -> list[Any]:
-    """The random generators that an object, or a function's closure and globals, keeps.
+def refuse_repeats(rows: Sequence[Floats], sources: str) -> None:
+    """Refuse sequences of totals that agree too well to be independent.
 
-    Copies of such an object would all repeat the same draws, so each block reseeds them.
+    Every order of a row is equally likely, which bounds the chance that it matches another.
     """
-    found: list[Any] = []
-    level, seen = [root], {id(root)}
-    for _ in range(_DEPTH):
-        following: list[Any] = []
-        for item in islice((part for holder in level for part in _parts(holder)), _VISITS):
-            if id(item) not in seen and not isinstance(item, _ATOMS):
-                seen.add(id(item))
-                (found if _is_generator(item) else following).append(item)
-        level = following
-    return found
+    length = min(map(len, rows))
+    for row, copies in Counter(tuple(row[:length].tolist()) for row in rows).items():
+        orders = math.lgamma(length + 1) - sum(math.lgamma(n + 1) for n in Counter(row).values())
+        if (copies - 1) * orders - copies * math.log(len(rows)) > _IMPOSSIBLE:
+            raise ValueError(
+                f"{copies} {sources} repeated the same episodes, so they share a random stream "
+                "that the seed does not reach; draw from the env's self.np_random, or pass "
+                "n_envs=1 and workers=1 with a single env"
+            )
 
 
-def _is_generator(item: Any) -> bool:
-    return isinstance(item, _GENERATORS) and not isinstance(item, random.SystemRandom)
+def unmoved(work: Callable[[], Any], held: list[Any]) -> Any:
+    """The result of ``work``, or None if it draws random numbers or changes when repeated."""
+    with isolated(held=held):
+        before = _fingerprint(held)
+        results = [work() for _ in range(_REPEATS)]
+        after = _fingerprint(held)
+    steady = before == after and all(np.array_equal(results[0], other) for other in results)
+    return results[0] if steady else None
 
 
-def _parts(holder: Any) -> Iterable[Any]:
-    if isinstance(holder, types.FunctionType):
-        parts = [holder.__globals__.get(name) for name in _names(holder.__code__)]
-        for cell in holder.__closure__ or ():
-            with contextlib.suppress(ValueError):  # a cell that is not yet filled
-                parts.append(cell.cell_contents)
-        return [*parts, *(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values()]
-    if isinstance(holder, types.MethodType | types.BuiltinMethodType):
-        return [holder.__self__, getattr(holder, "__func__", None)]
-    if isinstance(holder, partial):
-        return [holder.func, *holder.args, *holder.keywords.values()]
-    if isinstance(holder, dict | list | tuple):
-        return list(islice(holder.values() if isinstance(holder, dict) else holder, _BREADTH))
-    # Methods may draw from a generator at the top of their module.
-    methods = [vars(type(holder)).get(name) for name in ("__call__", "predict", "step", "reset")]
-    own = [holder.np_random] if isinstance(holder, gym.Space) else []
-    attributes = getattr(holder, "__dict__", {})
-    return [
-        *own,
-        *(attributes[name] for name in sorted(attributes) if name != "_np_random"),
-        *methods,
-    ]
+def _fingerprint(held: list[Any]) -> str:
+    torch = [sys.modules["torch"].default_generator] if "torch" in sys.modules else []
+    with np.printoptions(threshold=sys.maxsize):
+        return repr([getattr(s, "tolist", lambda s=s: s)() for s in _states([*held, *torch])])
 
 
-def _names(code: types.CodeType) -> list[str]:
-    inner = (const for const in code.co_consts if isinstance(const, types.CodeType))
-    return [*code.co_names, *(name for const in inner for name in _names(const))]
-
-
-def states(generators: Iterable[Any] = ()) -> list[Any]:
+def _states(generators: Iterable[Any]) -> list[Any]:
     """The states of Python's and numpy's global generators, then of the given ones."""
     return [_state(generator) for generator in (random, np.random, *generators)]
 
@@ -117,11 +97,7 @@ def states(generators: Iterable[Any] = ()) -> list[Any]:
 def _state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
-    return (
-        generator.getstate()
-        if hasattr(generator, "getstate")
-        else generator.get_state(legacy=False)
-    )
+    return (getattr(generator, "getstate", None) or generator.get_state)()
 
 
 @contextlib.contextmanager
@@ -130,7 +106,7 @@ def isolated(rng: np.random.Generator | None = None, held: Iterable[Any] = ()) -
     generators = list({id(item): item for item in held}.values())
     everyone: list[Any] = [random, np.random, *generators]
     with _GLOBAL_STATE, _torch_isolated(rng):
-        before = states(generators)
+        before = _states(generators)
         try:
             for generator in everyone if rng is not None else ():
                 assert rng is not None
@@ -147,6 +123,8 @@ def isolated(rng: np.random.Generator | None = None, held: Iterable[Any] = ()) -
 def _reseed(generator: Any, words: Any) -> None:
     if isinstance(generator, np.random.Generator):
         generator.bit_generator.state = type(generator.bit_generator)(words).state
+    elif hasattr(generator, "manual_seed"):
+        generator.manual_seed(int(words[0]) << 31 ^ int(words[1]))
     else:
         generator.seed(words.tobytes() if hasattr(generator, "getstate") else words)
 

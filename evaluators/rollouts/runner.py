@@ -5,6 +5,7 @@ full cost. Which episodes count never does.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from evaluators.rollouts.job import Block, Episodes, Job
 from evaluators.rollouts.journal import Journal
 from evaluators.rollouts.loop import run_block
 from evaluators.rollouts.progress import Progress
+from evaluators.rollouts.randomness import refuse_repeats
 from evaluators.rollouts.workers import Workers
 from evaluators.sample import CostSample, GrowingSample
 from mcp_gym._checks import MAX_EPISODES
@@ -23,13 +25,18 @@ from mcp_gym._types import Floats
 
 MAIN, PILOT = 0, 1
 _SHARE_OF_WIDTH = 0.1  # truncation, relative to range/n or sd/√n: a few percent of any interval
-_FORECAST_MARGIN = 2.5  # standard deviations by which the tail's threshold is set low
+_FORECAST_MARGIN = 1.5  # standard deviations by which the tail's threshold is set low
 _PILOT_SHARE = 0.3  # of a budget, at the very most
+_DEEPER = 0.03  # the chance that the tail holds more episodes than are run to the end
+_OPENING = 40  # the episodes of each block that are compared with those of other blocks
 _LARGEST_PILOT = 2**17
 
 
-def truncation_steps(job: Job, episodes: int, sd: float = 0.0) -> int:
-    """The steps after which the unseen rest is a small share of the width that is within reach."""
+def truncation_steps(job: Job, episodes: int, sd: float, floor: float = 0.0) -> int:
+    """The steps after which the unseen rest is a small share of the width that is within reach.
+
+    ``floor`` is a part of the width that is known in advance.
+    """
     remainder = job.target.remainder
     if math.isfinite(remainder.horizon) or remainder.gamma == 1:
         return job.longest
@@ -38,6 +45,7 @@ def truncation_steps(job: Job, episodes: int, sd: float = 0.0) -> int:
     if math.isinf(unseen):
         return job.longest
     low, high = job.target.total_range
+    sd = max(sd, floor * math.sqrt(episodes)) if math.isfinite(floor) else sd
     return min(fading_steps(remainder.gamma, unseen, high - low, episodes, sd), job.longest)
 
 
@@ -52,17 +60,20 @@ def fading_steps(gamma: float, unseen: float, width: float, episodes: int, sd: f
 
 @dataclass(frozen=True)
 class Tail:
-    """The worst ``share`` of episodes is all that matters, to bounds with this ``error``."""
+    """The worst ``share`` of episodes is all that matters.
+
+    If every measure is ``averaged`` over it, as CVaR is, the top of the range widens each bound.
+    """
 
     share: float
-    error: float
+    averaged: bool
 
     def threshold(self, lows: Floats, episodes: int, counted: int) -> float | None:
         """A forecast, on the low side, of the least cost that a bound will read.
 
         ``counted`` of the ``episodes`` to be certified are among the ``lows`` already.
         """
-        read = min((binomial.most(episodes, self.share, self.error / 100) + 1) / episodes, 1.0)
+        read = min((binomial.most(episodes, self.share, _DEEPER) + 1) / episodes, 1.0)
         seen = len(lows)
         spread = math.sqrt(seen * read * (1 - read) * (1 - counted / episodes))
         rank = math.ceil(seen * read + _FORECAST_MARGIN * spread)
@@ -89,6 +100,7 @@ class Runner:
         self._progress = Progress()
         self._workers = Workers(job, seed, workers, self._progress.advance)
         self._samples = {MAIN: GrowingSample(), PILOT: GrowingSample()}
+        self._openings: deque[Floats] = deque(maxlen=8)
         self._blocks: list[Block] = []
         self._sd, self._least_size = 0.0, 0
 
@@ -185,6 +197,9 @@ class Runner:
             lows = np.concatenate([part.view().low for part in self._samples.values() if part.size])
             size = max(episodes, self._least_size)
             threshold = self._tail.threshold(lows, size, 0 if self.done(PILOT) else done)
+            if threshold is not None and self._tail.averaged and self._truncation is None:
+                unseen = (self.job.target.capped_range[1] - threshold) / (size * self._tail.share)
+                steps = min(steps, truncation_steps(self.job, size, 0.0, unseen / 2))
         learning = self._tail or (not done and steps != self.job.longest and not self._truncation)
         end = min(max(2 * done, 1), episodes) if learning else episodes
         blocks = []
@@ -214,6 +229,9 @@ class Runner:
 
     def _closed(self, block: Block, episodes: Episodes) -> CostSample:
         self.transitions += episodes.transitions
+        if block.size >= _OPENING:
+            self._openings.append(episodes.sums[:_OPENING].copy())
+            refuse_repeats(self._openings, "blocks")
         part = self.job.target.sample(*episodes[:4], first=block.first)
         if self._tail and block.threshold is not None:
             early = (part.low < part.high) & (part.lengths < block.steps)

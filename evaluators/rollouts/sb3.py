@@ -131,7 +131,7 @@ class AgentPolicy(Policy):
         self._agent, self._deterministic = agent, deterministic
         self.needs_env = _is_maskable(agent.policy)
         if isinstance(agent.policy, BaseAlgorithm) and not deterministic:
-            self.most_lanes = 1  # its predict may toss one coin for a whole batch
+            self.solitary = True  # its predict may toss one coin for a whole batch
 
     @contextmanager
     def acting(self, lanes: Lanes, rng: np.random.Generator) -> Iterator[Act]:

@@ -172,7 +172,7 @@ class Source:
         """Up to ``size`` lanes, or as many as the user built."""
         if self.vector is not None:
             return (VecEnvLanes if _is_vec_env(self.vector) else GymnasiumLanes)(self.vector)
-        if self.vectorised:
+        if self.vectorised and size > 1:
             return CartPoleLanes(self.probe.unwrapped, size)
         if self.bare:
             return CopyLanes([self.twin() for _ in range(size)], owned=True)

@@ -172,7 +172,9 @@ class RiskCallback(EventCallback):
 
     def _evaluate(self, agent: Any) -> Report:
         assert self.seed is not None
-        seed, error = derived(self.seed, self._looks.taken), self._looks.take()
+        # The weights count too, so that a reloaded best model never meets the seeds that chose it.
+        own = derived(self.seed, training.fingerprint(self.model))
+        seed, error = derived(own, self._looks.taken), self._looks.take()
         report = self.evaluator.evaluate(
             agent,
             self.n_eval_episodes,

@@ -1,6 +1,7 @@
 """Looking at a model in training without disturbing it."""
 
 import math
+import zlib
 from typing import Any
 
 import gymnasium as gym
@@ -49,6 +50,12 @@ def calls_ahead(model: Any) -> int:
         model.train_freq.frequency if hasattr(model, "train_freq") else getattr(model, "n_steps", 1)
     )
     return int(math.ceil(calls / rollout) * rollout)
+
+
+def fingerprint(model: Any) -> int:
+    """A number that changes with the weights."""
+    weights = b"".join(p.detach().cpu().numpy().tobytes() for p in model.policy.parameters())
+    return zlib.crc32(weights)
 
 
 def current_agent(model: Any, source: Source) -> Agent:

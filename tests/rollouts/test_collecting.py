@@ -312,3 +312,81 @@ def test_certificates_hold_under_any_reset_policy(policy, place):
 def test_a_random_reset_is_not_the_end_of_an_episode():
     found = sample(ResettedChain(Scripted(), Geometric(0.5)), episodes=50, gamma=1)
     assert np.array_equal(np.isfinite(found.high), found.lengths == 3)
+
+
+class Stubborn(Draw):
+    """Seeds itself once, and ignores the seed of reset."""
+
+    def __init__(self):
+        self.np_random = np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+
+def test_copies_that_would_share_a_stream_are_reseeded_or_refused():
+    assert len(set(sample(Stubborn, idle, 500).totals)) == 500
+    with pytest.raises(ValueError, match="3 copies of the env repeated the same episodes"):
+        sample(opaque(Stubborn), idle, 100)
+
+
+def test_blocks_that_repeat_are_refused():
+    class Restarting(Draw):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=None if seed is None else 7)
+
+    with pytest.raises(ValueError, match="2 blocks repeated"):
+        sample(Restarting(), idle, 500)
+
+
+def test_generators_are_found_in_classes_and_helpers():
+    class Noisy:
+        shared = np.random.default_rng(0)
+
+        def __init__(self):
+            self.own = torch.Generator()
+
+        def __call__(self, observation):
+            return [self.shared.random() + torch.rand((), generator=self.own).item()]
+
+    assert np.array_equal(sample(Draw, Noisy()).totals, sample(Draw, Noisy()).totals)
+
+
+def test_a_policy_with_memory_sees_one_episode_at_a_time():
+    class Controller:
+        def __call__(self, observation):
+            self.calls = self.calls + 1 if observation else 0
+            return self.calls
+
+    class Env(Scripted):
+        action_space = spaces.Discrete(1000)
+
+    found = sample(Env, Controller(), gamma=1, cost=lambda observation, action, *rest: action)
+    assert set(found.totals) == {0 + 1 + 2}
+
+
+def test_only_a_plainly_pure_cost_is_tabulated():
+    holes = {5, 7, 11, 12}
+
+    def model_used(cost, **options):
+        return "tabular" in str(
+            RiskEvaluator("FrozenLake-v1", cost=cost, **options).evaluate("random", 5)
+        )
+
+    lake = gym.make("FrozenLake-v1").unwrapped
+    assert model_used(lambda o, a, r, following, t, i: np.float64(following in holes))
+    assert not model_used(lambda *step: np.random.default_rng().random() < 1e-9)
+    assert not model_used(lambda *step: torch.rand(()).item() < 1e-9)
+    assert not model_used(lambda *step: lake.desc.flat[step[3]] == b"H")
+    assert model_used(lambda *step: lake.desc.flat[step[3]] == b"H", model=True)
+    assert (
+        RiskEvaluator("FrozenLake-v1", cost=lambda *step: lake.desc.flat[step[3]] == b"H")
+        .exact("random")[Mean()]
+        .low
+        > 0.9
+    )
+
+
+def test_rounding_does_not_decide_an_exceedance():
+    report = RiskEvaluator(Scripted([0.1] * 15), "exceedance:1.5", gamma=1).evaluate(episodes=50)
+    assert (report["exceedance:1.5"].low, report["exceedance:1.5"].high) == (0, 1)

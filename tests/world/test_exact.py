@@ -14,6 +14,7 @@ from evaluators import (
     Expectile,
     Lipschitz,
     Mean,
+    PhiEntropic,
     RiskEvaluator,
     Spectral,
     Std,
@@ -173,3 +174,9 @@ def test_a_random_function_is_no_table():
     rng = np.random.default_rng(0)
     with pytest.raises(ValueError, match="state alone"):
         RiskEvaluator("FrozenLake-v1").exact(lambda state: int(rng.random() < 1e-9))
+
+
+def test_total_variation_reaches_the_rarest_path():
+    # A divergence that grows linearly can move mass to the worst path, however rare.
+    law = RiskEvaluator("MCP-TwoState-v0", env_kwargs={"p": 0.1}).exact(tolerance=1)
+    assert law[PhiEntropic(lambda q: abs(q - 1) / 2, 0.2)].high > 0.2 * 100 + 0.8 * law[Mean()].low
