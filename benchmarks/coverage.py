@@ -22,22 +22,22 @@ ENVS = [
     "CliffWalkingSlippery-v1",
     "Taxi-v4",
 ]
-#: Each is built from the exact law and the width of the total's range, to suit the env's scale.
+#: Each is built from a high cost and the width of the total's range, to suit the env's scale.
 MEASURES = [
-    lambda law, width: ev.Mean(),
-    lambda law, width: ev.VaR(0.95),
-    lambda law, width: ev.CVaR(0.95),
-    lambda law, width: ev.Exceedance(law[ev.CVaR(0.8)].high),
-    lambda law, width: ev.Expectile(0.9),
-    lambda law, width: ev.Entropic(5 / width),
-    lambda law, width: ev.Variance(),
-    lambda law, width: ev.Std(),
-    lambda law, width: ev.EVaR(0.9),
-    lambda law, width: ev.Spectral.exponential(10),
-    lambda law, width: ev.OCE(lambda x: np.maximum(x, 0) * 3 + np.minimum(x, 0) / 2),
-    lambda law, width: ev.Shortfall(lambda x: np.maximum(x / width + 1, 0) ** 2, 1),
-    lambda law, width: ev.PhiEntropic(lambda q: (q - 1) ** 2, 0.5),
-    lambda law, width: ev.Lipschitz(ev.CVaR(0.5), 2),
+    lambda high, width: ev.Mean(),
+    lambda high, width: ev.VaR(0.95),
+    lambda high, width: ev.CVaR(0.95),
+    lambda high, width: ev.Exceedance(high),
+    lambda high, width: ev.Expectile(0.9),
+    lambda high, width: ev.Entropic(5 / width),
+    lambda high, width: ev.Variance(),
+    lambda high, width: ev.Std(),
+    lambda high, width: ev.EVaR(0.9),
+    lambda high, width: ev.Spectral.exponential(10),
+    lambda high, width: ev.OCE(lambda x: np.maximum(x, 0) * 3 + np.minimum(x, 0) / 2),
+    lambda high, width: ev.Shortfall(lambda x: np.maximum(x / width + 1, 0) ** 2, 1),
+    lambda high, width: ev.PhiEntropic(lambda q: (q - 1) ** 2, 0.5),
+    lambda high, width: ev.Lipschitz(ev.CVaR(0.5), 2),
 ]
 #: A thousand resamples of these take too long to repeat.
 NOT_RESAMPLED = (ev.PhiEntropic, ev.EVaR, ev.OCE, ev.Shortfall, ev.Expectile)
@@ -54,7 +54,7 @@ def study(envs, measures, sizes, runs, resampled):
         policy = 0.95 * greedy + 0.05 / process.n_actions
         width = np.ptp(evaluator.evaluate(policy, 1).sample.total_range)
         law = evaluator.exact(policy, tolerance=1e-4 * width)
-        truths = {(m := build(law, width)): law[m] for build in measures}
+        truths = {(m := build(law[ev.CVaR(0.8)].high, width)): law[m] for build in measures}
         for size, seed in ((size, seed) for size in sizes for seed in range(runs)):
             sample = evaluator.evaluate(policy, size, seed=seed).sample
             for measure, truth in truths.items():

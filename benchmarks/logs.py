@@ -1,7 +1,4 @@
-"""Time to certify a ten-million-row step table, against the time pandas takes to read it.
-
-Run with ``python benchmarks/logs.py``. The aim is a ratio of at most 3.
-"""
+"""Time to certify a ten-million-row step table, against the time pandas takes to read it."""
 
 import tempfile
 import time

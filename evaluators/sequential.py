@@ -67,7 +67,7 @@ def until_verdict(runner: Runner, request: Request, most: int) -> Look:
             needed = episodes_for_verdict(request, evidence, aimed) or most
             size = min(look.episodes + math.ceil(1.1 * needed), most)
             looks.append(Look(size, aimed, skip=look.episodes))
-            looks.sort(key=lambda look: (look.episodes, look.error))
+            looks.sort(key=lambda look: (look.episodes, -look.skip))
             aimed = 0.0
 
 

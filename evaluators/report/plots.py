@@ -31,12 +31,12 @@ def overview(report: Report) -> Figure:
     return figure
 
 
-def styled(axes: Axes, title: str, x: str, y: str) -> None:
+def styled(axes: Axes, title: str, x: str, y: str, corner: Any = "best") -> None:
     axes.set_title(title, loc="left", fontweight="bold", fontsize=11)
     axes.set(xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
-    axes.legend(frameon=False, fontsize=8.5)
+    axes.legend(loc=corner, fontsize=8.5, framealpha=0.9, edgecolor="none")
 
 
 def distribution(axes: Axes, report: Report) -> None:
@@ -55,7 +55,7 @@ def distribution(axes: Axes, report: Report) -> None:
     share = min(share if share < 1 else 0.05, sharp)
     start = VaR(1 - share).of(Law.of_sample(evidence.ranked))
     label = f"the worst {wording.percent(share)}"
-    axes.axvspan(start, costs[-1], color=TAIL, alpha=0.16, lw=0, label=label)
+    axes.axvspan(start, costs[-1], color=TAIL, alpha=0.16, lw=0, label=label, zorder=0)
     axes.set(yscale="log", ylim=(floor, min(1.25, 2.5 * sharp)), xlim=(costs[0], costs[-1]))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.percent(value)))
     axes.yaxis.set_minor_formatter(NullFormatter())
@@ -93,7 +93,7 @@ def cvar_by_level(axes: Axes, report: Report) -> None:
     ]
     axes.set_xticks(ticks, [f"{1 - share:g}" for share in ticks])
     axes.xaxis.set_minor_formatter(NullFormatter())
-    styled(axes, "CVaR against level", "level", "mean cost of the worst episodes")
+    styled(axes, "CVaR against level", "level", "mean cost of the worst episodes", "upper left")
 
 
 def _edges(report: Report, evidence: Evidence) -> list[Law]:

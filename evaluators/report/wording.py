@@ -148,7 +148,7 @@ def assumptions(report: Report) -> list[str]:
         )
     if report.run.get("policy", {}).get("memory"):
         said.append(
-            "The policy keeps state, so it ran one episode at a time. "
+            "The policy may keep state, so it ran one episode at a time. "
             "It must carry nothing from one to the next."
         )
     if sample.total_range == WHOLE_LINE:

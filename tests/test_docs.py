@@ -1,0 +1,68 @@
+"""Every runnable block of the manual, and every example, in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+import evaluators
+import mcp_gym
+from evaluators.cli.commands import group
+from mcp_gym.envs import PROCESSES
+from tests.support import ROOT
+
+#: ``python`` and ``bash`` blocks run here. A ``sh`` block is set-up, which CI runs itself.
+BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXPECTED = {
+    "cost_of_failure": r"(?s)FrozenLake-v1 under PPO.*CartPole-v1 under PPO",
+    "gate": "^PASS",
+    "rates": r"slope is -0\.(4[5-9]|5[0-5])",
+    "training_band": r"at (\d+) of \1 checkpoints",
+}
+
+
+def run(command, folder):
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_a_pages_blocks_run_in_order(page, tmp_path):
+    script = ["import subprocess"]
+    for language, code in blocks(page):
+        script.append(
+            code
+            if language == "python"
+            else f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
+        )
+    (tmp_path / "page.py").write_text("\n".join(script), encoding="utf-8")
+    run([sys.executable, "page.py"], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
+)
+def test_an_example_shows_what_it_says(example, tmp_path):
+    assert re.search(EXPECTED[example.stem], run([sys.executable, str(example)], tmp_path))
+
+
+def test_the_manual_names_every_option_env_and_public_name():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    parameters = [item for command in group.commands.values() for item in command.params]
+    options = [item.opts[0].lstrip("-") for item in parameters if isinstance(item, click.Option)]
+    assert [
+        name
+        for name in (*options, *PROCESSES, *evaluators.__all__, *mcp_gym.__all__)
+        if name not in manual
+    ] == []
