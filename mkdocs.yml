@@ -1,8 +1,8 @@
 site_name: mcp-gym
 site_description: Markov cost processes, and certified tail risk for any policy
 theme:
-  name: material
-  font: false
+  name: readthedocs
+  highlightjs: false
 nav:
   - index.md
   - audits.md

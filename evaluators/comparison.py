@@ -83,7 +83,7 @@ class Comparison:
         ]
         differences = [
             [
-                f"{d.first} − {d.second}",
+                f"{d.first} - {d.second}",
                 str(d.measure),
                 *wording.interval(d.estimate, d.low, d.high),
                 d.safer or "cannot tell",

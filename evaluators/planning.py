@@ -74,7 +74,7 @@ class Plan:
             [f"lower bound, {name}", "", "", _count(n)] for name, n in self.lower_bounds.items()
         ]
         return text.page(
-            f"To certify {self.measure} to within ±{self.accuracy:g} "
+            f"To certify {self.measure} to within +/-{self.accuracy:g} "
             f"at {100 * self.confidence:g}% confidence:",
             text.table(["approach", "horizon", "episodes", "transitions"], rows),
             ""

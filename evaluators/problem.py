@@ -240,3 +240,5 @@ class Problem:
     def close(self) -> None:
         for store in self._stores.values():
             store.close()
+        if self.source.env_id:
+            self.source.probe.close()

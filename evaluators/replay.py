@@ -98,7 +98,7 @@ class Trace:
 def _brief(value: Any) -> str:
     with np.printoptions(precision=2, suppress=True, threshold=6, legacy="1.25"):
         line = " ".join(str(value).split())
-    return line if len(line) <= 40 else line[:39] + "…"
+    return line if len(line) <= 40 else line[:37] + "..."
 
 
 def worst_episodes(

@@ -95,13 +95,16 @@ class Remainder:
         if math.isinf(horizon):  # from the outer range, so that every iterate is a bound
             rows[0] += steps.total(gamma, horizon)[:, None]
         complete = math.isinf(horizon)
+        settled = 1e-15 * np.abs(rows[0]).max() if complete and gamma < 1 else 0.0
         for _ in range(int(min(horizon, max(_WORK // len(outcomes.cost), 2), _MOST_SWEEPS))):
             row = np.zeros_like(rows[-1])
             for side, best in enumerate((np.minimum, np.maximum)):
                 values = outcomes.cost.copy()
                 values[going] += gamma * rows[-1][side][following]
                 row[side] = np.where(process.reachable, best.reduceat(values, start), 0.0)
-            if np.array_equal(row, rows[-1]):
+            if np.array_equal(row, rows[-1]) or (
+                settled and np.abs(row - rows[-1]).max() < settled
+            ):
                 complete = True
                 break
             if math.isinf(horizon):

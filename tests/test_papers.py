@@ -4,9 +4,20 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
-from evaluators import CVaR, Mean, RiskEvaluator, VaR, Variance, certify, papers, plan
+from evaluators import (
+    CVaR,
+    Mean,
+    PhiEntropic,
+    RiskEvaluator,
+    SubGaussian,
+    VaR,
+    Variance,
+    certify,
+    papers,
+    plan,
+)
 from evaluators.papers import Truncation
 from mcp_gym.envs.chains import hard_gaussian, hard_two_state
 
@@ -174,3 +185,23 @@ def test_the_worst_case_plan_for_a_mean_is_a_fair_coin():
     found = plan("mean", accuracy=0.01, gamma=0.0, cost_range=(0, 1))
     assert found.default.episodes == pytest.approx((1.96 * 0.5 / 0.01) ** 2, rel=0.1)
     assert plan("var:0.9", accuracy=0.01, gamma=0.5, cost_range=(0, 1)).default is None
+
+
+def test_equation_97_needs_a_plus_sign():
+    # As printed, the infimum for a fair coin is −∞. The primal is the coin within KL 0.1 of it.
+    risk = PhiEntropic(lambda q: special.xlogy(q, q), 0.1)([0, 1])
+    assert risk > 0.5 and stats.entropy([risk, 1 - risk], [0.5, 0.5]) == pytest.approx(
+        0.1, abs=1e-6
+    )
+
+
+def test_the_coin_that_breaks_inequality_35():
+    # Bernoulli(0.85) has CVaR 0.85/0.9 over its worst 90%, and is sub-Gaussian with sigma 1/2.
+    tail, chances = SubGaussian(0.5), stats.binom.pmf(np.arange(101), 100, 0.85)
+    found = [
+        certify(np.arange(100) < k, CVaR(0.1), tail=tail, side="upper")[CVaR(0.1)]
+        for k in range(101)
+    ]
+    radius = papers.unbounded_cvar_radii(tail, 100, 0.1)[1]
+    for highs in ([c.high for c in found], [c.estimate + radius for c in found]):
+        assert chances[np.array(highs) < 0.85 / 0.9].sum() <= 0.05 and highs[85] < 1.25

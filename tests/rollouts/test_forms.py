@@ -202,13 +202,12 @@ def test_memory_does_not_grow_with_steps():
     assert peak(3000) - peak(30) < 3000 * 1000 * 8 / 20
 
 
-@pytest.mark.parametrize("terminal", ["1", "0"])
+@pytest.mark.parametrize("terminal", [True, False])
 def test_progress_shows_only_in_a_terminal(terminal, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_PATIENCE", 0)
-    monkeypatch.setenv("TTY_COMPATIBLE", terminal)
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     RiskEvaluator(Scripted).evaluate(episodes=300)
-    assert ("300/300" in capsys.readouterr().err) == (terminal == "1")
+    assert ("/300" in capsys.readouterr().err) == terminal
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -160,3 +161,13 @@ def test_resuming_after_an_interruption_and_refusing_another_run(error, tmp_path
     state["push"] = 0.5
     with pytest.raises(ValueError, match="cannot be reproduced"):
         evaluator.evaluate(policy, seed=0, resume=tmp_path)
+
+
+def test_a_released_resume_folder_is_still_used(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/resume-v1", tmp_path / "saved")
+    before = {path: path.stat().st_ino for path in folder.iterdir()}
+    evaluator = RiskEvaluator("MCP-TwoState-v0", gamma=0.5)
+    assert evaluator.evaluate(episodes=128, resume=folder) == evaluator.evaluate(
+        episodes=128, seed=0
+    )
+    assert {path: path.stat().st_ino for path in folder.iterdir()} == before  # nothing was redone
