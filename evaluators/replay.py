@@ -145,6 +145,8 @@ class _Recorder:
     ) -> None:
         self._problem, self._job, self._traces, self._lengths = problem, job, traces, lengths
         self._twin = problem.source.twin() if problem.source.bare else None
+        if self._twin is not None:
+            self._twin.reset(seed=0)  # some attributes that drawing needs are first set here
 
     def run(self, seed: int, block: Block) -> Episodes:
         episodes = run_block(self._job, seed, block, watcher=self._watch)
