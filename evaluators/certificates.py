@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from evaluators.bounds.evidence import Evidence
-from evaluators.measures import CVaR, Mean, Measure, VaR
+from evaluators.measures import CVaR, Exceedance, Mean, Measure, VaR
 from evaluators.measures.base import parse
 from evaluators.measures.law import Law
 from evaluators.sample import CostSample
@@ -156,6 +156,18 @@ class Request:
             return error
         return 2 * error * (_FOR_PASSING if upper else 1 - _FOR_PASSING)
 
+    def refuse_beyond(self, cap: float | None) -> None:
+        """Refuse questions that a cap would answer by itself, however bad the episodes."""
+        for measure in self.measures if cap is not None else ():
+            threshold = measure.threshold if isinstance(measure, Exceedance) else -math.inf
+            limit = self.limits.get(measure, -math.inf) if measure.in_cost_units else -math.inf
+            if cap is not None and max(threshold, limit) >= cap:
+                what = "threshold" if threshold >= cap else "limit"
+                raise ValueError(
+                    f"the {what} of {measure} is not below cap={cap:g}, which no capped cost can "
+                    f"exceed; raise the cap above the {what}"
+                )
+
     def certificates(self, sample: CostSample, total: float) -> tuple[Certificate, ...]:
         """Certificates that all hold together, but for a chance of ``total``."""
         for measure in self.measures:
@@ -164,6 +176,9 @@ class Request:
                     f"{measure} reads more than the worst {sample.sharp_share:.3g} of episodes, "
                     "but the others were cut short; evaluate again with tail_resets=False"
                 )
+        self.refuse_beyond(sample.cap)
+        if sample.tail is not None:
+            sample.tail.refuse_spread(float(sample.low.max() - sample.high.min()), len(sample))
         evidence = evidence_of(sample)
         return tuple(
             self.certificate(measure, evidence, error)

@@ -319,6 +319,7 @@ class RiskEvaluator:
     def _runner(
         self, job: Job, request: Request, seed: Any, resume: Any = None, sizes: Any = None
     ) -> Runner:
+        request.refuse_beyond(job.target.cap)
         journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
         seed = resolved(journal.saved_seed() if journal and seed is None else seed)
         share, tail = max(measure.share for measure in request.measures), None

@@ -18,7 +18,8 @@ from evaluators.measures import CVaR, Lipschitz, Mean, Measure, Std, VaR, Varian
 from evaluators.measures.base import MonotoneMeasure
 from evaluators.report import Report, record, text
 from evaluators.rollouts.runner import fading_steps
-from evaluators.sample import CostSample
+from evaluators.sample import WHOLE_LINE, CostSample
+from evaluators.target import describe
 from mcp_gym import _checks as check
 from mcp_gym._types import Range
 
@@ -50,6 +51,7 @@ class Plan:
     """
 
     measure: Measure
+    target: str
     accuracy: float
     confidence: float
     piloted: bool
@@ -74,12 +76,13 @@ class Plan:
             [f"lower bound, {name}", "", "", _count(n)] for name, n in self.lower_bounds.items()
         ]
         return text.page(
-            f"To certify {self.measure} to within +/-{self.accuracy:g} "
+            f"Cost: {self.target}.\nTo certify {self.measure} to within +/-{self.accuracy:g} "
             f"at {100 * self.confidence:g}% confidence:",
             text.table(["approach", "horizon", "episodes", "transitions"], rows),
             ""
             if self.default
-            else "No number of episodes is sure to do: the law may jump right at this measure.",
+            else "No number of episodes will surely do: "
+            "the cost lacks a range, or its law may jump here.",
             "The lower bounds are for unbounded costs, so a bounded process can need fewer."
             * bool(self.lower_bounds),
         )
@@ -93,8 +96,8 @@ def plan(
     measure: Measure | str,
     *,
     accuracy: float,
-    gamma: float,
-    cost_range: Range,
+    gamma: float | None = None,
+    cost_range: Range | None = None,
     confidence: float = 0.95,
     pilot: Report | CostSample | None = None,
 ) -> Plan:
@@ -105,9 +108,10 @@ def plan(
     accuracy
         Half the width of the two-sided interval.
     gamma, cost_range
-        The discount of an infinite horizon, and the range of one step's cost.
+        The discount of an infinite horizon (0.99 by default), and the range of one step's cost.
     pilot
-        A small evaluation of the same policy. Without one, the forecast is for the worst case.
+        A small evaluation of the same policy. It supplies the target, which may be episodic.
+        Without one, the forecast is for the worst case.
 
     Examples
     --------
@@ -116,30 +120,46 @@ def plan(
     True
     """
     request = Request.of(measure, confidence, "both", "auto")
-    accuracy, gamma = (
-        check.number("accuracy", accuracy, "[1e-100, inf)"),
-        check.number("gamma", gamma, "[0, 1)"),
-    )
-    low, high = check.interval("cost_range", cost_range)
-    if not 0 < high - low < math.inf:
-        raise ValueError(f"cost_range must be finite and more than a point, got {cost_range}")
+    (only,), accuracy = request.measures, check.number("accuracy", accuracy, "[1e-100, inf)")
     sample = pilot.sample if isinstance(pilot, Report) else pilot
     if not isinstance(sample, CostSample | None):
         raise TypeError(f"pilot must be a Report or a CostSample, got {pilot!r}")
-    (only,), totals = request.measures, (low / (1 - gamma), high / (1 - gamma))
+    gamma = _discount(gamma, pilot)
+    totals = sample.total_range if sample else WHOLE_LINE
+    if cost_range is not None and gamma is not None:
+        low, high = check.interval("cost_range", cost_range)
+        totals = low / (1 - gamma), high / (1 - gamma)
+    bounded = 0 < totals[1] - totals[0] < math.inf
+    if sample is None and not bounded:
+        raise ValueError(f"with no pilot, cost_range must be finite and wide, got {cost_range}")
+    paper, lower_bounds = None, {}
+    if gamma is not None:
+        bound = max(map(abs, totals)) * (1 - gamma)
+        paper = _by_paper(only, accuracy, gamma, bound, request.confidence) if bounded else None
+        lower_bounds = _lower_bounds(only, accuracy, gamma, request.confidence)
+    default = _by_default(request, accuracy, gamma if bounded else None, totals, sample)
+    target = sample.target if sample else describe("cost", gamma or 0.0, None)
     return Plan(
-        only,
-        accuracy,
-        request.confidence,
-        sample is not None,
-        _by_default(request, accuracy, gamma, totals, sample),
-        _by_paper(only, accuracy, gamma, max(abs(low), abs(high)), request.confidence),
-        _lower_bounds(only, accuracy, gamma, request.confidence),
+        only, target, accuracy, request.confidence, bool(sample), default, paper, lower_bounds
     )
 
 
+def _discount(gamma: float | None, pilot: Report | CostSample | None) -> float | None:
+    """The discount of an infinite horizon, or None if the pilot's target is not of that kind."""
+    settings = pilot.run.get("settings") if isinstance(pilot, Report) else None
+    if settings:
+        if gamma not in (None, settings["gamma"]):
+            raise ValueError(
+                f"gamma is {gamma}, but the pilot has {settings['gamma']}; leave it out"
+            )
+        gamma = settings["gamma"] if settings["horizon"] is None else None
+    elif pilot is None and gamma is None:
+        gamma = 0.99
+    return None if gamma is None else check.number("gamma", gamma, "[0, 1)")
+
+
 def _by_default(
-    request: Request, accuracy: float, gamma: float, totals: Range, pilot: CostSample | None
+    request: Request, accuracy: float, gamma: float | None, totals: Range, pilot: CostSample | None
 ) -> Budget | None:
     ((measure, error),) = request.errors(1 - request.confidence).items()
 
@@ -151,11 +171,16 @@ def _by_default(
     else:
         request.certificates(pilot, error)  # refuses a pilot that was cut short for another measure
         known = pilot if math.isfinite(np.ptp(pilot.total_range)) else pilot.within(totals)
-        shape = Evidence(known.totals, known.totals, known.totals, *known.total_range)
+        shape = Evidence(known.totals, known.totals, known.totals, *known.total_range, known.tail)
     goal = 2 * accuracy * (1 - _TRUNCATION_SHARE)
     episodes = episodes_for(lambda n: width(shape.resized(n)) / goal)
     if episodes is None:
         return None
+    if gamma is None:
+        assert pilot is not None
+        return Budget(
+            int(pilot.lengths.max()), episodes, math.ceil(episodes * pilot.lengths.mean())
+        )
     sd = 0.0 if pilot is None else float(shape.totals.std())
     horizon = fading_steps(gamma, totals[1] - totals[0], shape.b - shape.a, episodes, sd)
     steps = float(horizon)

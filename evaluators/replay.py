@@ -97,8 +97,10 @@ class Trace:
 
 def _brief(value: Any) -> str:
     with np.printoptions(precision=2, suppress=True, threshold=6, legacy="1.25"):
+        if isinstance(value, dict):
+            value = " ".join(f"{key}={item}" for key, item in value.items())
         line = " ".join(str(value).split())
-    return line if len(line) <= 40 else line[:37] + "..."
+    return line if len(line) <= 60 else line[:57] + "..."
 
 
 def worst_episodes(

@@ -42,6 +42,8 @@ class CostSample:
         Below 1, only about this worst share of the episodes ran their course.
     rounding
         A bound on the floating-point error of the sums.
+    cap
+        The cost at which totals were capped, if they were.
     """
 
     totals: Floats
@@ -55,6 +57,7 @@ class CostSample:
     negated_reward: bool = False
     sharp_share: float = 1.0
     rounding: float = 0.0
+    cap: float | None = None
 
     @classmethod
     def of(
@@ -122,6 +125,7 @@ class CostSample:
             -math.inf,
             cap,
             total_range=(min(low, cap), min(high, cap)),
+            cap=cap if self.cap is None else min(cap, self.cap),
             target=f"{self.target}, capped at {cap:g} (a worse episode counts as {cap:g})",
         )
 

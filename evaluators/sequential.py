@@ -83,7 +83,8 @@ def until_width(runner: Runner, request: Request, width: float, most: int) -> Lo
         if parts.truncation > max(width, parts.sampling + parts.unseen):
             raise ValueError(
                 f"width={width} is out of reach: unfinished episodes alone add "
-                f"{parts.truncation:.3g} to {widest.measure}; let episodes run longer"
+                f"{parts.truncation:.3g} to {widest.measure}; let episodes run longer, or set "
+                "horizon='episode' if the env ends them itself"
             )
     warnings.warn(f"width={width} was not reached within max_episodes={most}", stacklevel=3)
     return look
@@ -132,8 +133,9 @@ def refuse_hopeless(request: Request, target: Target, width: float | None = None
         if not can_bound(request, measure, target, request.side if width else "upper"):
             goal = f"width={width} can never be reached" if width else "its limit can never pass"
             raise ValueError(
-                f"{measure} has no finite bound, so {goal}; declare cost_range or total_range, "
-                "or a tail, or set a cap (--cost-range, --total-range, --sub-gaussian, --cap)"
+                f"{measure} has no finite bound, so {goal}; declare total_range, cost_range "
+                "(with a horizon, if gamma is 1) or a tail, or set a cap (--total-range, "
+                "--cost-range, --sub-gaussian, --cap)"
             )
         if request.limits.get(measure, math.inf) < (
             least := measure.limit(*target.capped_range, False)

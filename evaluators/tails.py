@@ -33,6 +33,13 @@ class SubExponential:
             return f"sub-exponential with sigma {self.sigma:.4g} and scale {self.scale:.4g}"
         return f"sub-Gaussian with sigma {self.sigma:.4g}"
 
+    def refuse_spread(self, spread: float, episodes: int) -> None:
+        """Refuse totals so far apart that this tail would show them once in 10¹² samples."""
+        if spread > 2 * self.deviation(math.log(2e12 * episodes)):
+            raise ValueError(
+                f"the totals lie {spread:.4g} apart, so they are not {self}; declare a wider tail"
+            )
+
     def deviation(self, surprise: Any) -> Any:
         """How far Z exceeds its mean with probability at most exp(−surprise), by Chernoff."""
         gaussian = self.sigma * np.sqrt(2 * surprise)

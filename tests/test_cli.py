@@ -79,6 +79,13 @@ def test_exit_statuses(run, limit, status, word):
         ("audit MCP-TwoState-v0 --cost-range 0 0.5", "outside cost_range"),
         ("audit MCP-TwoState-v0 --cost info:harm", "harm"),
         ("audit MCP-TwoState-v0 --episodes many", "--episodes"),
+        ("audit CartPole-v1 --policy mine:crash", "mine.py, line"),
+        (
+            "audit CartPole-v1 --policy random --cap -30 --limit exceedance:-30=0.01",
+            "not below cap",
+        ),
+        ("certify log.csv --cap 50 --limit cvar:0.9=50", "not below cap"),
+        ("certify log.csv --sub-gaussian 0.1", "wider tail"),
         ("certify absent.csv", "absent.csv"),
         ("certify log.csv --json log.csv", "already an input"),
         ("compare MCP-Commute-v0 --policy fast.json", "two or more"),
@@ -91,7 +98,8 @@ def test_errors_are_one_line_with_status_2(run, line, cause):
     assert cause in message and message.count("\n") == 1
 
 
-def test_the_sb3_extra_is_named_when_missing(run, monkeypatch):
+def test_the_sb3_extra_is_named_when_missing(run, monkeypatch, tmp_path):
+    (tmp_path / "model.zip").touch()
     monkeypatch.delitem(sys.modules, "evaluators.sb3", raising=False)
     monkeypatch.setitem(sys.modules, "stable_baselines3", None)
     assert "[sb3] extra" in run("audit CartPole-v1 --policy model.zip", 2)
@@ -157,3 +165,28 @@ def test_a_traces_steps_add_up_to_its_total(env, policy):
         assert [cost == 10 for cost in trace.costs].count(True) <= sum(
             action >= 4 for action in trace.actions
         )
+
+
+def test_an_env_with_no_known_range_leads_to_an_honest_answer(run):
+    lander = "audit LunarLander-v3 --policy random --seed 0 --episodes 120"
+    assert "--cap" in run(f"{lander} --json r.json")
+    assert "matches the record" in run("replay r.json --worst 1 --no-animation")
+    said = run(f"{lander} --cap 150 --limit cvar:0.9=100", 1)
+    assert "With costs capped at 150" in said and "counting any below -150 as -150" in said
+    assert "of 120 episodes reached the cap" in said
+
+
+def test_a_limit_with_the_wrong_sign_is_questioned(run):
+    assert "Should its limit be -15?" in run(
+        "audit CartPole-v1 --policy random --limit cvar:0.95=15"
+    )
+
+
+def test_a_plan_takes_an_episodic_target_from_its_pilot(run, tmp_path):
+    run("audit CartPole-v1 --policy random --seed 0 --json r.json")
+    assert "one episode" in run("plan --measure mean --accuracy 0.1 --pilot r.json --json p.json")
+    budget = json.loads((tmp_path / "p.json").read_text())["default"]
+    assert budget["transitions"] / budget["episodes"] == pytest.approx(
+        22, abs=2
+    )  # a random episode
+    assert "the pilot has 1" in run("plan --accuracy 0.1 --pilot r.json --gamma 0.9", 2)

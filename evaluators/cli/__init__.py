@@ -5,6 +5,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -29,13 +30,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (Exception, SystemExit) as error:  # a user's env or policy may call sys.exit(0)
         if os.environ.get("MCP_GYM_DEBUG"):
             traceback.print_exc()
-        if isinstance(error, ValueError | TypeError | OSError | ImportError):
-            _say("error", str(error))
-        else:
-            _say("error", f"{error!r}; set MCP_GYM_DEBUG=1 for the traceback")
+        _say("error", _explained(error))
     return _ERROR
 
 
+def _explained(error: BaseException) -> str:
+    """Our own errors speak for themselves. Any other also needs its place."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    ours = {"evaluators", "mcp_gym"} & set(Path(frame.filename).parts[-3:-1])
+    if isinstance(error, OSError) or (
+        ours and isinstance(error, ValueError | TypeError | ImportError)
+    ):
+        return str(error)
+    place = f"{Path(frame.filename).name}, line {frame.lineno}"
+    return f"{type(error).__name__}: {error} (in {place}; MCP_GYM_DEBUG=1 shows the traceback)"
+
+
 def _say(kind: str, message: str) -> None:
-    line = "".join(c if c.isprintable() else "?" for c in " ".join(message.split()))
+    line = "".join(c if c.isprintable() else "?" for c in " ".join(click.unstyle(message).split()))
     print(f"mcp-gym: {kind}: {line}", file=sys.stderr)

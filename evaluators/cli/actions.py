@@ -47,6 +47,8 @@ def audit(arguments: Arguments) -> int:
 def certify(arguments: Arguments) -> int:
     path = Path(arguments["file"])
     _protect(arguments, path)
+    if path.suffix == ".json":
+        raise ValueError(f"{path} is JSON, not a log; to look into a record, use mcp-gym replay")
     sample = read_log(
         arguments["file"],
         tail=read.tail(arguments),
@@ -144,6 +146,10 @@ def _publish(result: Any, arguments: Arguments) -> int:
 def _journal(folder: str | None) -> Iterator[Journal]:
     """Keep finished blocks until the results are out; by default, only those of a long run."""
     told = bool(folder)
+    if folder and Journal(folder).saved_seed() is None:
+        print(
+            f"mcp-gym: nothing is saved in {folder}, so this audit starts afresh", file=sys.stderr
+        )
 
     def tell() -> None:
         nonlocal told

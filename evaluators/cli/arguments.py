@@ -73,7 +73,7 @@ def _module(name: str) -> Any:
 def imported(option: str, spec: str) -> Any:
     module, _, name = spec.rpartition(":")
     if not module:
-        raise ValueError(f"{option} is {spec!r}, which is not a file, a keyword or MODULE:FUNCTION")
+        raise ValueError(f"{option} is {spec!r}: no such file, and not of the form MODULE:FUNCTION")
     try:
         return getattr(_module(module), name)
     except (ModuleNotFoundError, AttributeError) as error:
@@ -91,7 +91,7 @@ def policy(spec: str | None, arguments: Arguments) -> Any:
             raise ValueError(
                 f"{spec} is not a table of actions or probabilities: {error}"
             ) from None
-    if not (path.exists() or path.suffix == ".zip" or Path(f"{spec}.zip").exists()):
+    if not (path.exists() or Path(f"{spec}.zip").exists()):
         return imported("--policy", spec)
     from evaluators.sb3 import load_agent
 

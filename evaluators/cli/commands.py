@@ -88,8 +88,8 @@ def compare(**arguments: Any) -> int:
 @group.command()
 @option("--measure", default="cvar:0.95", show_default=True)
 @option("--accuracy", type=float, required=True, help="Half the width of the interval.")
-@option("--gamma", default=0.99, show_default=True)
-@options.pair("--cost-range", "The range of one step's cost.", required=True)
+@option("--gamma", type=float, help="The discount.  [default: the pilot's, or 0.99]")
+@options.pair("--cost-range", "The range of one step's cost. Needed if there is no pilot.")
 @options.confidence
 @option("--pilot", type=_INPUT, help="The record of a small audit of the same policy.")
 @options.json

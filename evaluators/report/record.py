@@ -107,6 +107,7 @@ def to_plain(report: Report) -> dict[str, Any]:
             "negated_reward": sample.negated_reward,
             "sharp_share": sample.sharp_share,
             "rounding": sample.rounding,
+            "cap": sample.cap,
             **{
                 name: _column(getattr(sample, name))
                 for name in ("totals", "low", "high", "lengths")
@@ -236,6 +237,7 @@ def _sample(data: dict[str, Any]) -> CostSample:
         tail=None if sample["tail"] is None else SubExponential(**sample["tail"]),
         target=_text(data["target"]),
         assumptions=tuple(map(_text, data["assumptions"])),
+        cap=None if sample["cap"] is None else check.number("cap", sample["cap"]),
         negated_reward=bool(sample["negated_reward"]),
         sharp_share=check.number("sharp_share", sample["sharp_share"], "(0, 1]"),
         rounding=check.number("rounding", sample["rounding"], "[0, inf)"),

@@ -18,16 +18,16 @@ from mcp_gym._types import Ints
 def number(value: float, digits: int = 4, rounding: str = ROUND_HALF_EVEN) -> str:
     if not math.isfinite(value):
         return str(value)
-    # Digits beyond the twelfth are floating-point padding.
-    rounded = Context(digits, rounding).create_decimal(Decimal(f"{value:.12g}"))
+    # Digits beyond the tenth are floating-point padding.
+    rounded = Context(digits, rounding).create_decimal(Decimal(f"{value:.10g}"))
     return f"{float(rounded) + 0.0:.{max(digits, 7)}g}"
 
 
 def interval(estimate: float, low: float, high: float) -> list[str]:
     """The three numbers, with bounds rounded outward to digits that show the width."""
     size, width, digits = abs(estimate), high - low, 4
-    if 0 < width < size:
-        digits = min(max(math.ceil(math.log10(size / width)) + 2, 4), 10)
+    if 1e-9 * size < width < size:
+        digits = min(max(math.ceil(math.log10(size / width)) + 2, 4), 9)
     sides = ((estimate, ROUND_HALF_EVEN), (low, ROUND_FLOOR), (high, ROUND_CEILING))
     return [number(value, digits, rounding) for value, rounding in sides]
 
@@ -104,7 +104,16 @@ def verdict(report: Report) -> str:
                     f"and its limit is {limit:.10g}",
                 }[report.verdict]
             )
-    sentence = "; ".join(clauses) + "."
+    cap = report.sample.cap
+    sentence = "" if cap is None else f"With costs capped at {cap:g}, "
+    sentence += "; ".join(clauses) + "."
+    for measure, limit in report.request.limits.items():
+        most = measure.limit(*report.sample.total_range, True)
+        if report.sample.negated_reward and limit > 0 >= most:
+            sentence += (
+                f" But {measure} is never above {number(most)}, since a cost is a negated reward. "
+                f"Should its limit be {-limit:.10g}?"
+            )
     if report.more_episodes:
         more, total = report.more_episodes, report.episodes + report.more_episodes
         return f"{sentence} About {more:,} more episodes ({total:,} in all) should settle it."
@@ -130,7 +139,9 @@ def as_return(report: Report) -> str:
             VaR: f"all but {tail} of episodes reach a return of",
         }[type(found.measure)]
         clauses.append(f"{what} {estimate}" + (f" ({', '.join(bounds)})" if bounds else ""))
-    return f"As returns: {'; '.join(clauses)}." if clauses else ""
+    cap = report.sample.cap
+    floor = "" if cap is None else f", counting any below {0.0 - cap:g} as {0.0 - cap:g}"
+    return f"As returns{floor}: {'; '.join(clauses)}." if clauses else ""
 
 
 def ordered(report: Report) -> list[Certificate]:
@@ -167,6 +178,12 @@ def remarks(report: Report) -> list[str]:
                 f"{measure} covers the worst {percent(measure.tail)} of episodes. For the worst "
                 f"{percent(measure.level)}, use level {measure.tail:g}."
             )
+    if sample.cap is not None:
+        reached = np.count_nonzero(sample.totals >= sample.cap)
+        said.append(
+            f"{reached:,} of {len(sample):,} episodes reached the cap. The certificates say "
+            "nothing of how far beyond it an episode can go."
+        )
     if sample.sharp_share < 1:
         said.append(
             f"Episodes were cut short once they could not be among the worst "
@@ -177,6 +194,11 @@ def remarks(report: Report) -> list[str]:
             f"{sample.unfinished:,} of {len(sample):,} episodes were stopped unfinished; the "
             "intervals allow for anything that they might still have cost."
         )
+        if any(part.truncation > part.sampling + part.unseen for part in report.widths.values()):
+            said[-1] += (
+                " That makes up most of a width. To certify episodes as the env ends them, pass "
+                "horizon='episode' (--horizon episode)."
+            )
     return said
 
 
@@ -216,9 +238,10 @@ def _cause(report: Report, found: Certificate, upper: bool, end: float) -> str:
         )
     if math.isinf(end) and upper:
         return (
-            "nothing limits how bad an unseen episode can be. Declare cost_range or total_range "
-            "(--cost-range, --total-range) or a tail (--sub-gaussian); or set a cap (--cap), and "
-            "bound the chance of passing it with Exceedance (--measure exceedance:CAP)."
+            "nothing limits how bad an unseen episode can be. Declare total_range (--total-range), "
+            "cost_range with a horizon or a discount (--cost-range, --horizon), or a tail "
+            "(--sub-gaussian). Or set a cap (--cap), so that any worse episode counts as the cap. "
+            "VaR and Exceedance (--measure exceedance:COST) need none of these."
         )
     if math.isinf(end):
         return "nothing limits how good an unseen episode can be. Give a range a finite low end."

@@ -70,10 +70,9 @@ def _is_generator(item: Any) -> bool:
 
 def _is_users(kind: type) -> bool:
     """Whether a class comes from the user, and not from Python or an installed library."""
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return (
-        not file.startswith(_LIBRARIES) if file else kind.__module__ not in sys.builtin_module_names
-    )
+    module = getattr(kind, "__module__", "builtins")  # SWIG's types have none
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return not file.startswith(_LIBRARIES) if file else module not in sys.builtin_module_names
 
 
 def _own_code(items: Iterable[Any]) -> Iterator[types.CodeType]:
@@ -119,7 +118,8 @@ def _parts(holder: Any) -> Iterable[Any]:
     # Gymnasium's own generator is made lazily, and an env's is seeded through reset().
     parts = [holder.np_random] if isinstance(holder, gym.Space) else []
     for owner in (holder, *filter(_is_users, type(holder).__mro__)):
-        members = getattr(owner, "__dict__", {})
-        names = sorted(name for name in members if name == "__call__" or name[:2] != "__")
-        parts += [members[name] for name in names if name != "_np_random"]
+        with contextlib.suppress(Exception):  # proxies may raise anything
+            members = vars(owner)
+            names = sorted(name for name in members if name == "__call__" or name[:2] != "__")
+            parts += [members[name] for name in names if name != "_np_random"]
     return parts

@@ -70,6 +70,8 @@ def adapt(
                 "with evaluators.sb3.load_agent"
             )
         return _Random(actions, {"kind": "random", "name": "uniformly random actions"})
+    if isinstance(policy, type):
+        raise TypeError(f"policy is the class {policy.__name__}; pass an instance of it")
     if hasattr(policy, "predict") or callable(policy):
         return _Callable(policy, stages, deterministic)
     if not isinstance(policy, Mapping | Sequence | np.ndarray):

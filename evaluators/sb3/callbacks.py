@@ -146,7 +146,11 @@ class RiskCallback(EventCallback):
         )
         target = self.evaluator.problem.target
         if unbounded := not can_bound(self.evaluator.request, self.measure, target):
-            message += " It also needs cost_range, total_range, tail or cap in a RiskEvaluator."
+            message = (
+                f"RiskCallback: no range is known for the cost, so {self.measure} has no upper "
+                "bound. Pass a RiskEvaluator with cost_range, total_range, tail or cap, or choose "
+                "by measure=VaR(0.95), which needs none."
+            )
         if self.warn and (unbounded or self.n_eval_episodes < needed):
             warnings.warn(f"{message} The best model will be uncertified.", stacklevel=1)
         elif self.verbose:

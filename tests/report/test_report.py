@@ -179,3 +179,9 @@ def test_the_page_is_self_contained_and_users_text_stays_text():
     assert (
         "&lt;script" in report.to_html() and "\x1b" not in str(report) and "[bold]" in str(report)
     )
+
+
+def test_a_width_that_is_mostly_truncation_suggests_the_episode_as_horizon():
+    report = RiskEvaluator(Scripted, cost_range=(0, 1), truncation=2).evaluate()
+    assert "--horizon episode" in words(report)
+    assert "--horizon episode" not in words(RiskEvaluator(**UNIFORM).evaluate(seed=0))
