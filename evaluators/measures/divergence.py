@@ -72,22 +72,21 @@ class PhiEntropic(MonotoneMeasure):
         if law.spread == 0:
             return float(law.values[0])
         curve, costs = self._curve, (law.values - law.values[0]) / law.spread
+        middles = (curve.knots[:-1] + curve.knots[1:]) / 2
+        middles[[0, -1]] = curve.knots[[0, -1]]
         at_one = int(np.searchsorted(curve.knots, 1.0))
         pivots = curve.slopes[[max(at_one - 1, 0), min(at_one, len(curve.slopes) - 1)]]
 
         def best(log_nu: float) -> float:
             nu = math.exp(log_nu)
 
-            def chosen(mu: float) -> Any:
-                return np.searchsorted(curve.slopes, (costs - mu) / nu)
-
-            def surplus(mu: float) -> float:
-                return law.mean(curve.knots[chosen(mu)]) - 1
+            def surplus(mu: float) -> float:  # interpolated, since a smooth root is found sooner
+                return law.mean(np.interp((costs - mu) / nu, curve.slopes, middles)) - 1
 
             mu = last_safe(surplus, 1e-9 - nu * pivots[0], -1 - 1e-9 - nu * pivots[1], 1e-11)
             if heights is not curve.heights and curve.knots[-1] == _LARGEST_RATIO:
                 mu = max(mu, -nu * curve.slopes[-1])  # φ goes on, at least this steeply
-            knot = chosen(mu)
+            knot = np.searchsorted(curve.slopes, (costs - mu) / nu)
             conjugate = curve.knots[knot] * (costs - mu) - nu * heights[knot]
             return mu + nu * self.radius + law.mean(conjugate)
 
