@@ -47,7 +47,7 @@ def save(history: pd.DataFrame, folder: Path) -> None:
 def load_history(path: StrPath) -> pd.DataFrame:
     """Read the history that a `RiskCallback` kept, given its ``log_path`` or the file itself."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    history = pd.read_csv(file, float_precision="round_trip")
+    history = pd.read_csv(file)
     if set(history.get("format_version", [None])) != {FORMAT_VERSION}:
         raise ValueError(f"{file} is not a risk history of format version {FORMAT_VERSION}")
     return history.drop(columns="format_version")
