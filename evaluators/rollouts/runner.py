@@ -51,7 +51,7 @@ def truncation_steps(job: Job, episodes: int, sd: float, floor: float = 0.0) -> 
 
 def fading_steps(gamma: float, unseen: float, width: float, episodes: int, sd: float) -> int:
     """The same, for a future that spans ``unseen`` at the start and totals that span ``width``."""
-    scale = min(unseen, width) or unseen
+    scale = min(unseen, width) if width > 0 else unseen
     tolerance = _SHARE_OF_WIDTH * max(scale / episodes, sd / math.sqrt(episodes))
     if gamma == 0 or tolerance >= unseen:
         return 1

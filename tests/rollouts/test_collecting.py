@@ -243,6 +243,7 @@ def test_float32_rounding_is_no_range_error_but_more_is():
         (Scripted([np.inf]), {}, "the cost is inf"),
         (Scripted(), {"gamma": 1, "total_range": (0, 2)}, "episode 0 has a total cost of 3"),
         ("MCP-TwoState-v0", {"cost_range": (0, 0.5)}, r"episode \d+ at step \d+, the cost 1 is"),
+        ("MCP-TwoState-v0", {"total_range": (-100, -1)}, "episode 0 has a total cost in"),
         (Scripted(), {"cost": lambda *step: None}, "one number per step"),
     ],
 )
