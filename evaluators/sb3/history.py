@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FILE_NAME = "risk_history.csv"
 FORMAT_VERSION = 1
+_NUMBERS = ["run", "timesteps", "episodes", "transitions", "seed"]
 _LONGEST_NAME = 24  # SB3's console cuts a key at 33 characters, and fails if two then collide
 
 
@@ -47,9 +48,18 @@ def save(history: pd.DataFrame, folder: Path) -> None:
 def load_history(path: StrPath) -> pd.DataFrame:
     """Read the history that a `RiskCallback` kept, given its ``log_path`` or the file itself."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    history = pd.read_csv(file)
-    if set(history.get("format_version", [None])) != {FORMAT_VERSION}:
-        raise ValueError(f"{file} is not a risk history of format version {FORMAT_VERSION}")
+    try:
+        history = pd.read_csv(file).dropna(how="all")
+        if set(history.get("format_version", [None])) != {FORMAT_VERSION}:
+            raise ValueError(
+                f"it needs a comma-separated column format_version, all {FORMAT_VERSION}"
+            )
+        for name in history.columns.intersection(_NUMBERS):
+            history[name] = pd.to_numeric(history[name])
+    except ValueError as error:
+        raise ValueError(
+            f"{file} is not a risk history as RiskCallback wrote it: {error}"
+        ) from None
     return history.drop(columns="format_version")
 
 

@@ -354,3 +354,11 @@ def test_zoo_agents_match_their_published_returns(run, mean, sd, tmp_path):
     assert env.action_space.contains(
         load_agent(agent).predict(env.reset(seed=0)[0], deterministic=True)[0]
     )
+
+
+def test_a_history_that_a_spreadsheet_rewrote_is_refused(tmp_path):
+    text = (ROOT / "tests/data/history-v1.csv").read_text()
+    for changed in (text.replace(",", ";"), text.replace(",1000,", ',"1,000",')):
+        (tmp_path / "risk_history.csv").write_text(changed)
+        with pytest.raises(ValueError, match="as RiskCallback wrote it"):
+            load_history(tmp_path)
