@@ -84,9 +84,9 @@ def policy(spec: str | None, arguments: Arguments) -> Any:
     if spec is None or spec == "random":
         return spec
     path = Path(spec)
-    if path.suffix in (".json", ".npy"):
+    if (suffix := path.suffix.lower()) in (".json", ".npy"):
         try:
-            return np.load(path) if path.suffix == ".npy" else _table(json.loads(path.read_bytes()))
+            return np.load(path) if suffix == ".npy" else _table(json.loads(path.read_bytes()))
         except (ValueError, EOFError) as error:
             raise ValueError(
                 f"{spec} is not a table of actions or probabilities: {error}"

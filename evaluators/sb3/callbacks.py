@@ -108,7 +108,7 @@ class RiskCallback(EventCallback):
         self.best_mean_reward = self.last_mean_reward = -math.inf
         self._looks = training.Looks(1 - request.confidence)
         self._rows: list[dict[str, Any]] = []
-        self._earlier = pd.DataFrame({"run": []}, dtype=int)
+        self._earlier: list[Any] = []
         self._started = False
 
     @property
@@ -134,7 +134,7 @@ class RiskCallback(EventCallback):
             self._started = True
             self.seed = resolved(self.model.seed if self.seed is None else self.seed)
             if self.log_path and (self.log_path / history.FILE_NAME).exists():
-                self._earlier = history.load_history(self.log_path)
+                self._earlier = history.load_history(self.log_path).to_dict("records")
             self._announce()
 
     def _announce(self) -> None:
@@ -214,7 +214,7 @@ class RiskCallback(EventCallback):
         self.reports.append(report)
         self._rows.append(
             {
-                "run": max(self._earlier["run"], default=-1) + 1,
+                "run": max((row["run"] for row in self._earlier), default=-1) + 1,
                 "timesteps": self.num_timesteps,
                 **history.values(report),
                 "new_best": improved,
@@ -223,7 +223,8 @@ class RiskCallback(EventCallback):
             }
         )
         if self.log_path:
-            history.save(pd.concat([self._earlier, self.history]), self.log_path)
+            # From records, so that whole numbers, seeds above all, do not become floats.
+            history.save(pd.DataFrame([*self._earlier, *self._rows]), self.log_path)
 
     def _log(self, report: Report, improved: bool) -> None:
         if self.verbose:

@@ -161,7 +161,7 @@ def test_logs_history_and_plot_with_subprocesses(tmp_path):
     assert table.dropna(subset="train/loss")["time/iterations"].tolist() == [2, 3, 4]
     for line in (tmp_path / "progress.json").read_text().splitlines():
         assert "Infinity" not in line and json.loads(line)
-    pd.testing.assert_frame_equal(load_history(tmp_path), callback.history, check_dtype=False)
+    pd.testing.assert_frame_equal(load_history(tmp_path), callback.history)
     assert list(callback.plot("mean").axes[0].lines[0].get_ydata()) == estimates
     assert not callback.best_certified
     assert callback.best_report is min(
