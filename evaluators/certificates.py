@@ -158,10 +158,12 @@ class Request:
 
     def refuse_beyond(self, cap: float | None) -> None:
         """Refuse questions that a cap would answer by itself, however bad the episodes."""
-        for measure in self.measures if cap is not None else ():
+        if cap is None:
+            return
+        for measure in self.measures:
             threshold = measure.threshold if isinstance(measure, Exceedance) else -math.inf
             limit = self.limits.get(measure, -math.inf) if measure.in_cost_units else -math.inf
-            if cap is not None and max(threshold, limit) >= cap:
+            if max(threshold, limit) >= cap:
                 what = "threshold" if threshold >= cap else "limit"
                 raise ValueError(
                     f"the {what} of {measure} is not below cap={cap:g}, which no capped cost can "

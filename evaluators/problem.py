@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -121,9 +122,7 @@ class Problem:
             if declared.tail is None and declared.cost_range == WHOLE_LINE:
                 tail = NoisyCosts((self.process.mean,) * 2, SubGaussian(self.process.sd))
                 proved.append(f"Each step pays {tail} (from the env).")
-                declared = Declarations(
-                    total_range=declared.total_range, tail=tail, cap=declared.cap
-                )
+                declared = replace(declared, tail=tail)
         else:
             visible = self.source.probe is not None and self.source.alike
             of_reward = known.step_range(self.source.probe) if visible else None
@@ -132,7 +131,7 @@ class Problem:
                 origin = "by definition" if steps is not of_reward else "from the env's source"
                 proved.append(f"A step costs {span(steps.hull)} ({origin}).")
         remainder = Remainder(self.gamma, self.steps_ahead, declared.steps(steps))
-        return self._target(declared, remainder, proved)
+        return replace(self._target(remainder, *proved), tail=declared.tail)
 
     def _target_of(self, process: DecisionProcess, scope: str) -> Target:
         if isinstance(self.declared.tail, NoisyCosts):
@@ -140,21 +139,11 @@ class Problem:
         remainder = Remainder.of(process, self.gamma, self.steps_ahead)
         opening = "The" if self.process and self.process.n_actions == 1 else f"Under {scope}, the"
         total = f"{opening} total is {span(remainder.total_range)}"
-        return self._target(self.declared, remainder, [f"{total} (from the env's tabular model)."])
+        return self._target(remainder, f"{total} (from the env's tabular model).")
 
-    def _target(self, declared: Declarations, remainder: Remainder, proved: list[str]) -> Target:
+    def _target(self, remainder: Remainder, *proved: str) -> Target:
         words = describe(self.cost.words, self.gamma, self.horizon, self._limit)
-        assumptions = (*self.declared.sentences, *proved)
-        negated = self.cost.spec == "reward"
-        return Target(
-            remainder,
-            words,
-            assumptions,
-            declared.total_range,
-            declared.tail,
-            declared.cap,
-            negated,
-        )
+        return self.declared.target(remainder, words, proved, negated=self.cost.spec == "reward")
 
     def chain(self, table: Any) -> tuple[DecisionProcess, Target]:
         """The cost process of a policy table, and the target with its tighter ranges."""
@@ -187,6 +176,7 @@ class Problem:
         if resets is not None or outside(ends, ends, self.declared.cost_range).any():
             chain = None
         arrays = process is not None or self.source.vectorised
+        stepped = _ARRAYS if arrays or self.source.vector is not None else _COPIES
         solitary = policy.solitary or (process is None and remembers(self.cost.spec))
         return Job(
             target,
@@ -194,11 +184,7 @@ class Problem:
             self._store(process, 1 if solitary else self._lane_count(arrays, resets)),
             self.cost if process is None else Cost(),
             self.declared.cost_range,
-            _COMPILED
-            if chain
-            else _ARRAYS
-            if arrays or self.source.vector is not None
-            else _COPIES,
+            _COMPILED if chain else stepped,
             longest,
             self.episodic,
             unwrapped,

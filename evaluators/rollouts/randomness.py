@@ -108,9 +108,9 @@ def isolated(rng: np.random.Generator | None = None, held: Iterable[Any] = ()) -
     with _GLOBAL_STATE, _torch_isolated(rng):
         before = _states(generators)
         try:
-            for generator in everyone if rng is not None else ():
-                assert rng is not None
-                _reseed(generator, rng.integers(2**32, size=4))
+            if rng is not None:
+                for generator in everyone:
+                    _reseed(generator, rng.integers(2**32, size=4))
             yield
         finally:
             for generator, state in zip(everyone, before, strict=True):
