@@ -139,3 +139,12 @@ def test_variance_at_large_sizes_matches_the_normal_interval():
         found = certified(np.random.default_rng(n).random(n), Variance(), error=0.025)
         half = 1.96 * np.sqrt((1 / 80 - 1 / 144) / n)
         assert half < found.width("upper") < 1.2 * half and half < found.width("lower") < 1.2 * half
+
+
+@pytest.mark.parametrize("upper", [True, False])
+def test_the_uncalibrated_band_keeps_its_error_and_uses_some(upper):
+    n, error = 400, 5e-8  # too small to calibrate, so a union bound is used
+    ranks, bounds = band.shares(n, 1.0, error, upper)
+    if not upper:
+        ranks, bounds = n + 1 - ranks[::-1], 1 - bounds[::-1]
+    assert error / 10 < band.crossing(n, ranks, bounds) <= error
