@@ -6,6 +6,7 @@ NAMES = [
     "transitions",
     "stopping",
     "speed",
+    "checks",
     "bounds",
     "exact",
     "learning",

@@ -48,7 +48,7 @@ def study(envs, measures, sizes, runs, resampled):
     rows = []
     for env_id in envs:
         evaluator = ev.RiskEvaluator(env_id, ev.Mean(), gamma=0.95, horizon=None)
-        process = evaluator.problem.process
+        process = evaluator.bench.process
         # A little exploration, so that no env is deterministic.
         greedy = np.eye(process.n_actions)[mean_optimal(process, 0.95)]
         policy = 0.95 * greedy + 0.05 / process.n_actions

@@ -12,7 +12,7 @@ from evaluators import CVaR, RiskEvaluator
 def main():
     RiskEvaluator("MCP-TwoState-v0", gamma=0.5).exact()
     for env_id in ("FrozenLake8x8-v1", "CliffWalkingSlippery-v1", "Taxi-v4"):
-        policy = mean_optimal(RiskEvaluator(env_id).problem.process, 0.99)
+        policy = mean_optimal(RiskEvaluator(env_id).bench.process, 0.99)
         seconds, bracket = timed(
             lambda e=env_id, p=policy: RiskEvaluator(e, gamma=0.99).exact(p)[CVaR(0.95)]
         )

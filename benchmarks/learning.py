@@ -13,7 +13,7 @@ SETTINGS = {"n_steps": 512, "batch_size": 1024, "n_epochs": 4, "gae_lambda": 0.5
 def main():
     for env_id in ("MCP-MachineReplacement-v0", "MCP-Inventory-v0", "MCP-Commute-v0"):
         evaluator = RiskEvaluator(env_id)
-        best = evaluator.exact(mean_optimal(evaluator.problem.process, 0.99))["mean"].estimate
+        best = evaluator.exact(mean_optimal(evaluator.bench.process, 0.99))["mean"].estimate
         times, means = [], []
         for seed in range(3):
             env = VecNormalize(make_vec_env(env_id, 16), norm_obs=False, clip_reward=1e6)

@@ -1,16 +1,27 @@
 """The public names."""
 
 from evaluators import papers as papers
-from evaluators.certificates import Certificate as Certificate
-from evaluators.certificates import Verdict as Verdict
+from evaluators.data.sample import CostSample as CostSample
+from evaluators.data.tails import NoisyCosts as NoisyCosts
+from evaluators.data.tails import SubExponential as SubExponential
+from evaluators.data.tails import SubGaussian as SubGaussian
 from evaluators.evaluator import RiskEvaluator as RiskEvaluator
+from evaluators.inference.certificates import Certificate as Certificate
+from evaluators.inference.certificates import Verdict as Verdict
+from evaluators.inference.certificates import WidthParts as WidthParts
+from evaluators.inference.posterior import PosteriorCertificate as PosteriorCertificate
+from evaluators.inference.posterior import pac_bayes_cvar as pac_bayes_cvar
 from evaluators.logs import read_log as read_log
 from evaluators.measures import *  # noqa: F403
-from evaluators.pac_bayes import pac_bayes_cvar as pac_bayes_cvar
-from evaluators.planning import plan as plan
-from evaluators.report import Report as Report
-from evaluators.report import certify as certify
-from evaluators.sample import CostSample as CostSample
-from evaluators.tails import NoisyCosts as NoisyCosts
-from evaluators.tails import SubExponential as SubExponential
-from evaluators.tails import SubGaussian as SubGaussian
+from evaluators.policies.batched import batched as batched
+from evaluators.seeding.seeds import episode_seeds as episode_seeds
+from evaluators.studies.compare import Comparison as Comparison
+from evaluators.studies.compare import Difference as Difference
+from evaluators.studies.exact import ExactLaw as ExactLaw
+from evaluators.studies.plan import Plan as Plan
+from evaluators.studies.plan import plan as plan
+from evaluators.studies.report import Audit as Audit
+from evaluators.studies.report import Report as Report
+from evaluators.studies.report import certify as certify
+from evaluators.studies.selection import Selection as Selection
+from evaluators.studies.trace import Trace as Trace

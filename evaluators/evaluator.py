@@ -3,29 +3,31 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from evaluators import comparison, provenance, replay, sequential
-from evaluators.certificates import Request
-from evaluators.declarations import Declarations
-from evaluators.exact import ExactLaw
-from evaluators.files import StrPath
-from evaluators.measures import CVaR, Measure, VaR
-from evaluators.pac_bayes import Selection, select
-from evaluators.problem import Problem
-from evaluators.report.report import Audit, Report, advised
-from evaluators.rollouts.costs import Cost
-from evaluators.rollouts.job import Job
-from evaluators.rollouts.journal import Journal
-from evaluators.rollouts.policies import Policy, adapt
-from evaluators.rollouts.randomness import derived, resolved
-from evaluators.rollouts.runner import Runner, Tail
-from evaluators.rollouts.source import Source
-from evaluators.rollouts.workers import checked_workers
-from evaluators.sequential import Look
-from evaluators.tails import NoisyCosts, SubExponential
-from mcp_gym import _checks as check
-from mcp_gym._types import Range
+from evaluators.collect.costs import Cost
+from evaluators.collect.journal import Journal
+from evaluators.collect.workers import checked_workers
+from evaluators.data.declarations import Declarations
+from evaluators.data.tails import NoisyCosts, SubExponential
+from evaluators.inference.request import Request
+from evaluators.inference.spending import confidence_of_each
+from evaluators.measures import CVaR, Measure
+from evaluators.results.files import StrPath
+from evaluators.seeding.seeds import derived, resolved
+from evaluators.simulators.source import Source
+from evaluators.studies import fixed, replay
+from evaluators.studies.audit import until_verdict
+from evaluators.studies.bench import Bench
+from evaluators.studies.compare import Comparison, by_name
+from evaluators.studies.exact import ExactLaw
+from evaluators.studies.report import Audit, Report
+from evaluators.studies.selection import Selection, select
+from evaluators.studies.trace import Trace
+from evaluators.studies.width import until_width
+from mcp_gym import checks as check
+from mcp_gym.aliases import Range
 from mcp_gym.resets import ResetPolicy
 
 
@@ -39,8 +41,7 @@ class RiskEvaluator:
     measures
         What to certify. The default is the mean, and VaR and CVaR at 0.95.
     gamma
-        The discount. The default is 1 for an env with a time limit, and 0.99 for one without and
-        for the envs of `mcp_gym`.
+        The discount. The default is 1, or 0.99 for the envs of `mcp_gym`.
     horizon
         A number of steps, ``"episode"``, or None: infinite if ``gamma < 1``, else the episode.
     cost
@@ -109,11 +110,12 @@ class RiskEvaluator:
         workers: int | Executor | None = None,
     ) -> None:
         self.request = Request.of(measures, confidence, side, method)
-        self._workers, self._tail_resets = checked_workers(workers), tail_resets
-        self.problem = Problem(
-            Source.of(env, env_kwargs),
+        self.bench = Bench(
+            Source(env, env_kwargs),
             Cost(cost),
             Declarations.of(cost_range, total_range, tail, cap),
+            workers=checked_workers(workers),
+            tail_resets=tail_resets,
             gamma=gamma,
             horizon=horizon,
             reset_policy=reset_policy,
@@ -122,7 +124,6 @@ class RiskEvaluator:
             n_envs=n_envs,
             model=model,
         )
-        self._facts = provenance.of_problem(self.problem)
 
     @property
     def measures(self) -> tuple[Measure, ...]:
@@ -130,7 +131,7 @@ class RiskEvaluator:
 
     @property
     def gamma(self) -> float:
-        return self.problem.gamma
+        return self.bench.settings.gamma
 
     def evaluate(
         self,
@@ -150,8 +151,8 @@ class RiskEvaluator:
         Parameters
         ----------
         policy
-            An object with SB3's ``predict``, a function of one observation, a table of actions or
-            probabilities, ``"random"``, or None when there is one action.
+            An object with SB3's ``predict``, a function of one observation, a `batched` function, a
+            table of actions or probabilities, ``"random"``, or None when there is one action.
         episodes, transitions, width
             At most one of: a number of episodes (1,000 by default), a budget of steps that is
             never exceeded, or the width that every interval must come down to.
@@ -174,20 +175,19 @@ class RiskEvaluator:
         request = self.request
         if confidence is not None:
             request = replace(request, confidence=check.number("confidence", confidence, "(0, 1)"))
-        job, look = self._job(policy, deterministic), Look(0, 1 - request.confidence)
+        budget = None if transitions is None else check.integer("transitions", transitions)
         if width is not None:
-            sequential.refuse_hopeless(
-                request, job.target, check.number("width", width, "(0, inf)")
-            )
-        with self._runner(job, request, seed, resume, sizes) as runner:
+            width = check.number("width", width, "(0, inf)")
+            study = partial(until_width, width=width, most=_episodes("max_episodes", max_episodes))
+        elif budget is not None:
+            study = partial(fixed.within_budget, budget=budget)
+        else:
+            episodes = _episodes("episodes", 1000 if episodes is None else episodes)
+            study = partial(fixed.of_size, episodes=episodes)
+        with self.bench.set_up(policy, deterministic) as sitting:
             if width is not None:
-                most = _episodes("max_episodes", max_episodes)
-                look = sequential.until_width(runner, request, width, most)
-            elif transitions is not None:
-                runner.spend(check.integer("transitions", transitions))
-            else:
-                runner.extend(_episodes("episodes", 1000 if episodes is None else episodes))
-        return self._report(runner, request, look)
+                request.refuse_hopeless(sitting.task.target, width)
+            return sitting.report(request, study, seed, resume=resume, size=sizes, budget=budget)
 
     def audit(
         self,
@@ -213,11 +213,13 @@ class RiskEvaluator:
         """
         base = self.request
         request = Request.of(base.measures, base.confidence, "both", base.method, limits or {})
-        most, job = _episodes("max_episodes", max_episodes), self._job(policy, deterministic)
-        sequential.refuse_hopeless(request, job.target)
-        with self._runner(job, request, seed, resume, {"max_episodes": most}) as runner:
-            look = sequential.until_verdict(runner, request, most)
-        return Audit(advised(self._report(runner, request, look), look.error))
+        most = _episodes("max_episodes", max_episodes)
+        with self.bench.set_up(policy, deterministic) as sitting:
+            request.refuse_hopeless(sitting.task.target)
+            study = partial(until_verdict, most=most)
+            return Audit(
+                sitting.report(request, study, seed, resume=resume, size={"max_episodes": most})
+            )
 
     def assert_within(self, policy: Any, limits: Mapping[Any, float], **options: Any) -> Audit:
         """`audit` for a test suite: raise ``AssertionError``, with the report, unless it passes.
@@ -237,12 +239,12 @@ class RiskEvaluator:
         *,
         seed: int | None = None,
         deterministic: bool = True,
-    ) -> comparison.Comparison:
+    ) -> Comparison:
         """Certify the difference in each measure between every two policies, all together."""
-        named, request = comparison.named(policies, least=2), replace(self.request, side="both")
-        each = replace(request, confidence=1 - (1 - request.confidence) / len(named))
+        named, request = by_name(policies, least=2), replace(self.request, side="both")
+        each = replace(request, confidence=confidence_of_each(request.confidence, len(named)))
         reports = self._each(named, each, episodes, seed, deterministic)
-        return comparison.Comparison(reports, request.confidence)
+        return Comparison(reports, request.confidence)
 
     def pac_bayes(
         self,
@@ -260,10 +262,10 @@ class RiskEvaluator:
         Both certificates allow for having been chosen on these episodes, and hold together.
         ``prior`` and ``mixture`` are as for `pac_bayes_cvar`.
         """
-        named, confidence = comparison.named(policies, least=1), self.request.confidence
-        each = 1 - (1 - confidence) / 2 / len(named)
+        named, confidence = by_name(policies, least=1), self.request.confidence
+        each = confidence_of_each(confidence, 2 * len(named))
         request = Request.of(CVaR(level), each, "upper", self.request.method)
-        sequential.refuse_hopeless(request, self.problem.target)
+        request.refuse_hopeless(self.bench.target)
         reports = self._each(named, request, episodes, seed, deterministic)
         return select(reports, level, prior, mixture, confidence)
 
@@ -286,73 +288,52 @@ class RiskEvaluator:
         memory
             The bytes that may be used. A request that needs more is refused at once.
         """
-        return ExactLaw.of(
-            self.problem.with_pure_cost(),
-            self._policy(policy, deterministic),
-            self.measures,
-            tolerance,
-            memory,
-        )
+        with self.bench.set_up(policy, deterministic) as sitting:
+            return ExactLaw.of(sitting.problem, sitting.policy, self.measures, tolerance, memory)
 
     def replay(
-        self, report: Report, policy: Any = None, *, worst: int = 3, frames: bool = False
-    ) -> list[replay.Trace]:
-        """Run a report's worst episodes again, step by step, with pictures if ``frames``."""
-        job = self._job(policy, report.run.get("policy", {}).get("deterministic", True))
-        return replay.worst_episodes(
-            self.problem, job, report, check.integer("worst", worst), frames
-        )
+        self,
+        report: Report,
+        policy: Any = None,
+        *,
+        worst: int = 3,
+        episodes: Sequence[int] | None = None,
+        frames: bool = False,
+    ) -> list[Trace]:
+        """Run some of a report's episodes again, step by step.
+
+        Parameters
+        ----------
+        worst
+            How many of the costliest episodes.
+        episodes
+            In place of those, these places in the report's sample.
+        frames
+            Whether to take pictures, if the env draws.
+        """
+        replay.collection_of(report)
+        places = replay.chosen_places(report, worst, episodes)
+        with self.bench.set_up(policy, report.run["policy"]["deterministic"]) as sitting:
+            return [
+                replay.replayed(sitting.problem, sitting.task, report, place, frames)
+                for place in places
+            ]
 
     def close(self) -> None:
-        """Close the copies of the env that the evaluator built."""
-        self.problem.close()
-
-    def _policy(self, policy: Any, deterministic: bool) -> Policy:
-        source = self.problem.source
-        adapted = adapt(policy, source.spaces, source.stages, deterministic)
-        adapted.facts["deterministic"] = bool(deterministic)
-        return adapted
-
-    def _job(self, policy: Any, deterministic: bool) -> Job:
-        return self.problem.job(self._policy(policy, deterministic))
-
-    def _runner(
-        self, job: Job, request: Request, seed: Any, resume: Any = None, sizes: Any = None
-    ) -> Runner:
-        request.refuse_beyond(job.target.cap)
-        journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
-        seed = resolved(journal.saved_seed() if journal and seed is None else seed)
-        share, tail = max(measure.share for measure in request.measures), None
-        sharp_enough = request.method in ("auto", "band") and job.target.tail is None
-        if self._tail_resets and share < 1 and sharp_enough:
-            tail = Tail(share, not any(isinstance(m, VaR) for m in request.measures))
-        if journal:
-            asked = provenance.of_request(request) | {"tail_resets": bool(tail), "size": sizes}
-            journal.open({**self._facts, "policy": job.policy.facts, "seed": seed, **asked})
-        return Runner(job, seed, self._workers, self.problem.truncation, tail, journal)
-
-    def _report(self, runner: Runner, request: Request, look: Look) -> Report:
-        sample = runner.sample(look.skip)
-        run = {
-            **self._facts,
-            "policy": runner.job.policy.facts,
-            "seed": runner.seed,
-            "episodes_run": runner.started,
-            "blocks": [block._asdict() for block in runner.blocks(look.skip)],
-        }
-        return Report(
-            request.certificates(sample, look.error), sample, request, runner.transitions, run
-        )
+        """Close a vector env that a factory built. Other copies are closed after each call."""
+        self.bench.source.close()
 
     def _each(
         self, named: dict[str, Any], request: Request, episodes: int, seed: Any, deterministic: bool
     ) -> dict[str, Report]:
-        jobs = {name: self._job(policy, deterministic) for name, policy in named.items()}
+        study = partial(fixed.of_size, episodes=_episodes("episodes", episodes))
+        for policy in named.values():  # so that a bad one is refused before any other is run
+            with self.bench.set_up(policy, deterministic):
+                pass
         seed, reports = resolved(seed), {}
-        for index, (name, job) in enumerate(jobs.items()):
-            with self._runner(job, request, derived(seed, index)) as runner:
-                runner.extend(_episodes("episodes", episodes))
-            reports[name] = self._report(runner, request, Look(0, 1 - request.confidence))
+        for index, (name, policy) in enumerate(named.items()):
+            with self.bench.set_up(policy, deterministic) as sitting:
+                reports[name] = sitting.report(request, study, derived(seed, index))
         return reports
 
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from scipy.special import ndtr
 
 from evaluators.bounds import concentration
+from evaluators.data.tails import SubExponential
 from evaluators.measures import CVaR
-from evaluators.tails import SubExponential
-from mcp_gym import _checks as check
+from mcp_gym import checks as check
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
-from mcp_gym._types import Array, Bools
+from mcp_gym.aliases import Array, Bools
 from mcp_gym.resets import FixedHorizon, ResetPolicy, Resetter
 
 #: Info key, true when a reset policy other than a fixed horizon cut the episode short.

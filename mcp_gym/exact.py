@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcp_gym import _checks as check
-from mcp_gym._compiled import compiled, in_threads
-from mcp_gym._types import Floats, Ints
+from mcp_gym import checks as check
+from mcp_gym.aliases import Floats, Ints
+from mcp_gym.compilation import compiled, in_threads
 from mcp_gym.processes import DecisionProcess
 from mcp_gym.remainders import EPSILON, Remainder
 

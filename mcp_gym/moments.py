@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from mcp_gym._types import Floats, Range
+from mcp_gym.aliases import Floats, Range
 from mcp_gym.processes import DecisionProcess
 from mcp_gym.remainders import EPSILON
 

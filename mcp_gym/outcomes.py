@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcp_gym import _checks as check
-from mcp_gym._types import Array, Bools, Floats, Ints
+from mcp_gym import checks as check
+from mcp_gym.aliases import Array, Bools, Floats, Ints
 
 
 class Outcomes(NamedTuple):

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcp_gym import _checks as check
+from mcp_gym import checks as check
 from mcp_gym import outcomes as tables
-from mcp_gym._types import Bools, Floats, Ints
+from mcp_gym.aliases import Bools, Floats, Ints
 from mcp_gym.outcomes import Outcomes
-from mcp_gym.sampling import AliasTable
+from mcp_gym.sampling import AliasTable, Draws
 
 _P = TypeVar("_P", bound="DecisionProcess")
 
@@ -122,17 +122,26 @@ class DecisionProcess:
             seen[frontier] = True
         return seen
 
-    def begin(self, rng: np.random.Generator, count: int) -> Ints:
+    def begin(self, rng: Draws, count: int) -> Ints:
         """Draw ``count`` first states."""
         sampler, states = self.initial_sampler
         first: Ints = states[sampler.draw(np.zeros(count, dtype=np.intp), rng)]
         return first
 
-    def advance(self, states: Any, actions: Any, rng: np.random.Generator) -> tuple[Any, Any, Any]:
+    def advance(self, states: Any, actions: Any, rng: Draws) -> tuple[Any, Any, Any]:
         """Draw (next state, cost, terminated) for one state and action, or for arrays of them."""
         index = self.sampler.draw(states * self.n_actions + actions, rng)
         table = self.outcomes
         return table.next_state[index], table.cost[index], table.terminal[index]
+
+    def same_as(self, other: object) -> bool:
+        """Whether another process has the very same outcomes and first states."""
+        if self is other:
+            return True
+        if not isinstance(other, DecisionProcess):
+            return False
+        ours, theirs = (*self.outcomes, self.initial), (*other.outcomes, other.initial)
+        return all(map(np.array_equal, ours, theirs))
 
     def with_costs(self: _P, costs: ArrayLike) -> _P:
         """The same dynamics with one new cost for each of `outcomes`."""
@@ -180,10 +189,13 @@ class GaussianProcess:
     n_states = 1
     n_actions = 1
 
-    def begin(self, rng: np.random.Generator, count: int) -> Ints:
+    def same_as(self, other: object) -> bool:
+        return self == other
+
+    def begin(self, rng: Draws, count: int) -> Ints:
         return np.zeros(count, dtype=np.int64)
 
-    def advance(self, states: Any, actions: Any, rng: np.random.Generator) -> tuple[Any, Any, Any]:
+    def advance(self, states: Any, actions: Any, rng: Draws) -> tuple[Any, Any, Any]:
         shape = np.shape(states)
         return states, rng.normal(self.mean, self.sd, shape), np.zeros(shape, dtype=bool)
 

@@ -5,13 +5,14 @@ step's cost, and more tightly by the best and worst paths from its state when th
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcp_gym._types import Floats, Ints, Range
+from mcp_gym.aliases import Floats, Ints, Range
 from mcp_gym.processes import DecisionProcess
 
 _WORK = 2e7  # outcomes visited by value iteration; stopping early only loosens the bounds
@@ -38,6 +39,13 @@ class StepRange(NamedTuple):
         going, ending = (table.cost[possible & (table.terminal == end)] for end in (False, True))
         going = going if going.size else ending
         return cls(_extremes(going), _extremes(ending) if ending.size else None)
+
+    @classmethod
+    def covering(cls, ranges: Sequence["StepRange"]) -> "StepRange":
+        """The narrowest that holds all of these."""
+        endings = [item.ending for item in ranges if item.ending is not None]
+        going = _extremes(np.array([item.going for item in ranges]))
+        return cls(going, _extremes(np.array(endings)) if endings else None)
 
     @property
     def hull(self) -> Range:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from mcp_gym import _checks as check
-from mcp_gym._types import Array, Bools, Floats, Ints
+from mcp_gym import checks as check
+from mcp_gym.aliases import Array, Bools, Floats, Ints
 
 
 @dataclass

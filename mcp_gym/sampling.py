@@ -6,14 +6,22 @@ and one comparison chooses within it, so a draw takes constant time and every ou
 probability can occur.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mcp_gym._types import Floats, Ints
+from mcp_gym.aliases import Floats, Ints
 
 BITS = 53
 _ROWS_AT_ONCE = 512  # so that running sums of weights fit in 63 bits
+
+
+class Draws(Protocol):
+    """As much of a numpy ``Generator`` as a process needs."""
+
+    def random(self, size: Any, /) -> Any: ...
+
+    def normal(self, loc: float, scale: float, size: Any, /) -> Any: ...
 
 
 class AliasTable(NamedTuple):
@@ -51,7 +59,7 @@ class AliasTable(NamedTuple):
         start = np.searchsorted(rows, np.arange(len(probabilities) + 1))
         return cls.build(start, probabilities[rows, columns]), columns
 
-    def draw(self, rows: Any, rng: np.random.Generator) -> Any:
+    def draw(self, rows: Any, rng: Draws) -> Any:
         """Draw one outcome's index for a row, or for each of an array of rows."""
         bits = np.int64(rng.random(getattr(rows, "shape", None) or None) * 2.0**BITS)
         return pick(self.first_column, self.shift, self.threshold, self.outcomes, rows, bits)

@@ -5,8 +5,11 @@ import pytest
 from scipy import stats
 
 from benchmarks import coverage
-from evaluators import CVaR, Mean, RiskEvaluator, VaR, sequential
-from evaluators.certificates import Request
+from evaluators import CVaR, Mean, RiskEvaluator, VaR
+from evaluators.inference import spending
+from evaluators.inference.request import Request
+from evaluators.inference.spending import Look
+from evaluators.studies import audit, width
 from tests.support import UNIFORM, Draw, Scripted, contains, idle
 
 TAIL = CVaR(0.9)  # 1.9 for the uniform total
@@ -28,19 +31,20 @@ def test_wrong_verdicts_are_within_the_promise(measure, truth, offset, wrong):
 
 @pytest.mark.parametrize("mode", ["verdict", "width"])
 def test_the_errors_of_all_looks_add_up_to_no_more_than_the_promise(mode, monkeypatch):
-    spent, original = [], sequential.Look
+    spent = []
 
     def recorded(*arguments, **options):
-        spent.append(original(*arguments, **options))
+        spent.append(Look(*arguments, **options))
         return spent[-1]
 
-    monkeypatch.setattr(sequential, "Look", recorded)
+    for module in (spending, audit, width):
+        monkeypatch.setattr(module, "Look", recorded)
     evaluator = RiskEvaluator(**UNIFORM, measures=Mean())
     if mode == "verdict":
         report = evaluator.audit(limits={Mean(): 1.0}, max_episodes=20_000, seed=0).report
         assert [look.skip for look in spent if look.skip] == [250]  # the aimed look skips its pilot
     else:
-        monkeypatch.setattr(sequential, "episodes_for_width", lambda *arguments: 500)
+        monkeypatch.setattr(width, "episodes_for_width", lambda *arguments: 500)
         report = evaluator.evaluate(width=0.03, seed=0)
     assert len(spent) > 5 and 0.045 < sum(look.error for look in spent) <= 0.05 + 1e-12
     assert any(

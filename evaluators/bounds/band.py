@@ -12,7 +12,7 @@ from scipy import fft, special
 
 from evaluators.bounds import binomial
 from evaluators.bounds.evidence import Evidence, with_end
-from mcp_gym._types import Floats, Ints
+from mcp_gym.aliases import Floats, Ints
 
 _CALIBRATED_RANKS = 1000
 _UNION_RANKS = 10_000

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from mcp_gym._types import Floats
+from mcp_gym.aliases import Floats
 
 #: Multiplies an error, so that the rounding of special functions cannot overspend it.
 THRIFT = 1 - 1e-9

@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 import numpy as np
 
-from mcp_gym._types import Floats
+from mcp_gym.aliases import Floats
 
 # The bulk is summed by a series, which converges only so far along the contour. With this many
 # values at nearly the bulk's radius or beyond, the integrand is negligible by then.

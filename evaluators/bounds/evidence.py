@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.tails import SubExponential
-from mcp_gym._types import Floats, Ints
+from evaluators.data.table import Design
+from evaluators.data.tails import SubExponential
+from mcp_gym.aliases import Floats, Ints
 
 
 def downward(values: Floats) -> Floats:
@@ -33,6 +34,7 @@ class Evidence:
     b: float
     tail: SubExponential | None = None
     rounding: float = 0.0
+    designs: frozenset[Design] = frozenset({Design.INDEPENDENT})
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property

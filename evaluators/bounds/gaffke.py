@@ -16,7 +16,7 @@ from evaluators.bounds import binomial
 from evaluators.bounds.dirichlet import Prefixes
 from evaluators.bounds.evidence import with_end
 from evaluators.bounds.search import last_safe
-from mcp_gym._types import Floats
+from mcp_gym.aliases import Floats
 
 _OMITTED = 1e-6  # the share of the error given to ranks too unlikely to be worth reading
 

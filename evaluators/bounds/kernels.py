@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from mcp_gym._compiled import compiled
-from mcp_gym._types import Floats
+from mcp_gym.aliases import Floats
+from mcp_gym.compilation import compiled
 
 _TERMS = 30  # of the bulk's series; within _SERIES_RADIUS, the rest are lost in rounding
 _SERIES_RADIUS = 0.4

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln, rel_entr, softmax, xlogy
 
 from evaluators.bounds.search import minimum
-from mcp_gym._types import Floats
+from mcp_gym.aliases import Floats
 
 _LOG_MULTIPLIERS = (-12.0, 14.0)
 _ROUNDING = 1e-9

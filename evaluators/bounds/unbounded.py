@@ -6,7 +6,7 @@ import numpy as np
 
 from evaluators.bounds import band
 from evaluators.bounds.evidence import Evidence
-from evaluators.tails import SubExponential
+from evaluators.data.tails import SubExponential
 
 
 def mean(evidence: Evidence, tail: SubExponential, error: float, upper: bool) -> float:

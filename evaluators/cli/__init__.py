@@ -42,8 +42,11 @@ def _explained(error: BaseException) -> str:
         ours and isinstance(error, ValueError | TypeError | ImportError)
     ):
         return str(error)
+    notes = " ".join(note.splitlines()[0] for note in getattr(error, "__notes__", ()))
     place = f"{Path(frame.filename).name}, line {frame.lineno}"
-    return f"{type(error).__name__}: {error} (in {place}; MCP_GYM_DEBUG=1 shows the traceback)"
+    return (
+        f"{type(error).__name__}: {error} {notes} (in {place}; MCP_GYM_DEBUG=1 shows the traceback)"
+    )
 
 
 def _say(kind: str, message: str) -> None:

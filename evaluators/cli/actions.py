@@ -11,16 +11,19 @@ from typing import Any
 import gymnasium
 import platformdirs
 
-from evaluators import planning, provenance, report
-from evaluators.certificates import Verdict
 from evaluators.cli import arguments as read
 from evaluators.cli.arguments import Arguments, given, literal
+from evaluators.collect import provenance
+from evaluators.collect.journal import Journal
 from evaluators.evaluator import RiskEvaluator
-from evaluators.files import sha256
+from evaluators.inference.certificates import Verdict
 from evaluators.logs import read_log
-from evaluators.report import Report
-from evaluators.rollouts.agent import Agent
-from evaluators.rollouts.journal import Journal
+from evaluators.policies.forms import is_agent
+from evaluators.results.files import sha256
+from evaluators.studies import plan as planning
+from evaluators.studies import report
+from evaluators.studies.replay import collection_of
+from evaluators.studies.report import Report
 
 _STATUS = {None: 0, Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}
 _PATIENCE = 5.0  # seconds before an audit is worth saving
@@ -99,14 +102,15 @@ def replay(arguments: Arguments) -> int:
     recorded = Report.from_json(path)
     if "env" not in recorded.run:
         raise ValueError(f"{path} certifies logged episodes, which cannot be run again")
+    collection_of(recorded)  # refuses a record that cannot be replayed, before any code is loaded
     evaluator = _rebuilt(recorded, arguments["trust"])
     policy = _recorded_policy(recorded.run["policy"], arguments)
-    worst = arguments["worst"]
+    which = {"worst": arguments["worst"], "episodes": arguments["episodes"] or None}
     try:
-        traces = evaluator.replay(recorded, policy, worst=worst, frames=arguments["animation"])
+        traces = evaluator.replay(recorded, policy, frames=arguments["animation"], **which)
     except gymnasium.error.DependencyNotInstalled as error:
         print(f"mcp-gym: no animation: {error}", file=sys.stderr)
-        traces = evaluator.replay(recorded, policy, worst=worst)
+        traces = evaluator.replay(recorded, policy, **which)
     for trace in traces:
         print(trace, end="\n\n")
         if trace.frames:
@@ -214,7 +218,7 @@ def _recorded_policy(facts: dict[str, Any], arguments: Arguments) -> Any:
     options = {**before, **given(arguments, "normalizer", "frame_stack", "trust")}
     options["wrapped"] = arguments["wrapped"] or bool(facts.get("wrapped"))
     policy = read.policy(spec or facts["path"], options)
-    if isinstance(policy, Agent) and facts.get("sha256") not in (None, policy.origin["sha256"]):
+    if is_agent(policy) and facts.get("sha256") not in (None, policy.origin["sha256"]):
         raise ValueError(
             f"{policy.origin['path']} is not the file that was audited: its SHA-256 differs"
         )

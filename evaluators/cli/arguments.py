@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.data.tails import NoisyCosts, SubExponential, SubGaussian
 from evaluators.evaluator import RiskEvaluator
 from evaluators.measures.base import Measure, parse
-from evaluators.rollouts.agent import Agent
-from evaluators.tails import NoisyCosts, SubExponential, SubGaussian
+from evaluators.policies.forms import is_agent
 
 Arguments = dict[str, Any]
 _PASSED_ON = (
@@ -121,7 +121,7 @@ def env(spec: str) -> Any:
 
 
 def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
-    agents = [item for item in policies if isinstance(item, Agent)]
+    agents = [item for item in policies if is_agent(item)]
     gamma, cost = literal(arguments["gamma"]), arguments["cost"] or "reward"
     if gamma == "agent":
         gammas = {agent.gamma for agent in agents}

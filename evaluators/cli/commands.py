@@ -116,6 +116,7 @@ def exact(**arguments: Any) -> int:
 @group.command()
 @click.argument("record", type=_INPUT)
 @option("--worst", default=3, show_default=True, help="How many episodes.")
+@option("--episode", "episodes", type=int, multiple=True, help="Repeatable: this one instead.")
 @option("--policy", help="The policy, if it has moved or the record cannot hold it.")
 @option(
     "--animation/--no-animation",

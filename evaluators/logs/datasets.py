@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.data.sample import CostSample
 from evaluators.logs.loops import tally
 from evaluators.logs.options import MAX_ROWS, Options, check_size
 from evaluators.logs.steps import Steps, sample_of_steps
-from evaluators.sample import CostSample
-from mcp_gym import _checks as check
-from mcp_gym._types import Floats
+from mcp_gym import checks as check
+from mcp_gym.aliases import Floats
 
 _SUBSET = (
     "Only {:,} of the dataset's {:,} episodes were given, chosen without regard to what happened "

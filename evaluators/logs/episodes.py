@@ -12,7 +12,7 @@ from evaluators.logs.columns import FLAGS
 from evaluators.logs.loops import tally
 from evaluators.logs.steps import Steps
 from evaluators.logs.table import Table
-from mcp_gym._types import Array, Bools, Ints
+from mcp_gym.aliases import Array, Bools, Ints
 
 _OWN_ID = "give each episode its own id"
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from evaluators.data.sample import CostSample
+from evaluators.data.target import describe
 from evaluators.logs.options import MAX_NPZ_BYTES, Options, check_size
 from evaluators.logs.totals import require_whole_episodes, sample_of_totals
-from evaluators.sample import CostSample
-from evaluators.target import describe
-from mcp_gym._types import Array
+from mcp_gym.aliases import Array
 
 _ARRAYS = ("timesteps", "results", "ep_lengths")
 

@@ -5,8 +5,8 @@ Arrays with an entry for each row are allocated by numpy, whose huge pages fill 
 
 import numpy as np
 
-from mcp_gym._compiled import compiled
-from mcp_gym._types import Floats, Ints
+from mcp_gym.aliases import Floats, Ints
+from mcp_gym.compilation import compiled
 
 
 def renumbered(ids: Ints, most: int) -> tuple[Ints, Ints]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.declarations import Declarations, checked_horizon
-from mcp_gym import _checks as check
+from evaluators.data.declarations import Declarations, checked_horizon
+from mcp_gym import checks as check
 
 MAX_ROWS = check.MAX_EPISODES
 MAX_TEXT_BYTES = 8 << 30

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from evaluators.data.sample import CostSample
+from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.logs.options import Options
-from evaluators.sample import CostSample
-from evaluators.tails import NoisyCosts, SubExponential
-from mcp_gym._types import Range
+from mcp_gym.aliases import Range
 
 _MINARI_ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
 

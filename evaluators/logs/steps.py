@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evaluators.declarations import first_bad_cost
+from evaluators.data.assumptions import Assumption
+from evaluators.data.declarations import first_bad_cost
+from evaluators.data.sample import CostSample
+from evaluators.data.target import describe
 from evaluators.logs.loops import add_weighted
 from evaluators.logs.options import ONE_POLICY, Options
-from evaluators.sample import CostSample
-from evaluators.target import describe
-from mcp_gym._types import Bools, Floats, Ints
+from mcp_gym.aliases import Bools, Floats, Ints
 from mcp_gym.remainders import Remainder, StepRange
 
 _TERMINATION = StepRange(going=(0.0, 0.0), ending=(1.0, 1.0))
@@ -71,7 +72,8 @@ def sample_of_steps(
     most = horizon if isinstance(horizon, int) else math.inf
     remainder = Remainder(options.gamma, most, declared.steps(known))
     words = describe(noun, options.gamma, horizon)
-    target = declared.target(remainder, words, (ONE_POLICY, *trusted), negated=negated)
+    premises = map(Assumption.stated, (ONE_POLICY, *trusted))
+    target = declared.target(remainder, words, premises, negated=negated)
     lengths = np.minimum(steps.lengths, most).astype(np.int32)
     return target.sample(_sums(steps, options, negated, int(lengths.max())), lengths, ended)
 

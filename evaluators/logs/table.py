@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from evaluators.logs import numerals
 from evaluators.logs.columns import Columns
 from evaluators.logs.loops import renumbered
-from mcp_gym._types import Array, Bools, Floats, Ints
+from mcp_gym.aliases import Array, Bools, Floats, Ints
 
 _TRUE = ["true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero"]
 _FALSE = ["false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso"]

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from evaluators.data.sample import CostSample
+from evaluators.data.target import describe
 from evaluators.logs.columns import FLAGS
 from evaluators.logs.episodes import group_steps
 from evaluators.logs.options import Options
 from evaluators.logs.steps import sample_of_steps
 from evaluators.logs.table import Table
 from evaluators.logs.totals import require_whole_episodes, sample_of_totals
-from evaluators.sample import CostSample
-from evaluators.target import describe
-from mcp_gym._types import Array, Ints
+from mcp_gym.aliases import Array, Ints
 
 _MONITOR_ROUNDING = 5e-7  # it writes round(total, 6)
 _MONITOR = (

@@ -15,7 +15,7 @@ from evaluators.logs.columns import FLAGS, Columns, choose
 from evaluators.logs.layout import Layout, find_layout
 from evaluators.logs.options import MAX_ROWS, MAX_TEXT_BYTES, Options, check_size
 from evaluators.logs.table import Table
-from mcp_gym._types import Array, Bools, Ints
+from mcp_gym.aliases import Array, Bools, Ints
 
 _BLOCK = 1 << 22
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from evaluators.data.ranges import outside
+from evaluators.data.sample import CostSample
 from evaluators.logs.options import ONE_POLICY, Options
-from evaluators.sample import CostSample, outside
-from mcp_gym._types import Floats, Ints
+from mcp_gym.aliases import Floats, Ints
 
 
 def require_whole_episodes(source: str, options: Options) -> None:

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from evaluators.bounds import band, concentration
 from evaluators.bounds.evidence import Bound, Evidence
+from evaluators.data.table import Design
+from evaluators.data.tails import SubExponential
 from evaluators.measures.law import Law
-from evaluators.tails import SubExponential
-from mcp_gym import _checks as check
-from mcp_gym._types import Floats
+from mcp_gym import checks as check
+from mcp_gym.aliases import Floats
 
 _RESAMPLES = 1000
 #: The measures that can be spelled with numbers alone, by name.
@@ -23,11 +24,12 @@ SPELLINGS: dict[str, Callable[..., "Measure"]] = {}
 
 
 class Method(NamedTuple):
-    """A way to bound a measure. If ``joint``, one error covers both sides."""
+    """A way to bound a measure, proved for ``designs``. A ``joint`` error covers both sides."""
 
     bound: Bound
     joint: bool = False
     approximate: bool = False
+    designs: frozenset[Design] = frozenset({Design.INDEPENDENT})
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from evaluators.bounds import concentration
 from evaluators.bounds.evidence import Evidence
 from evaluators.measures.base import Measure, Method, MonotoneMeasure
 from evaluators.measures.law import Law
-from mcp_gym import _checks as check
+from mcp_gym import checks as check
 
 __all__ = ["Lipschitz", "Monotone"]
 

@@ -11,7 +11,7 @@ import numpy as np
 from evaluators.bounds.search import last_safe, minimum
 from evaluators.measures.base import MonotoneMeasure, elementwise
 from evaluators.measures.law import Law
-from mcp_gym._types import Floats
+from mcp_gym.aliases import Floats
 
 __all__ = ["PhiEntropic"]
 

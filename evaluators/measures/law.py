@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from evaluators.bounds.evidence import downward
-from mcp_gym import _checks as check
-from mcp_gym._types import Floats
+from mcp_gym import checks as check
+from mcp_gym.aliases import Floats
 
 
 @dataclass(frozen=True, eq=False)

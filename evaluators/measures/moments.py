@@ -6,9 +6,9 @@ import numpy as np
 
 from evaluators.bounds import concentration, gaffke, unbounded, variance
 from evaluators.bounds.evidence import Evidence, downward
+from evaluators.data.tails import SubExponential
 from evaluators.measures.base import Measure, Method, MonotoneMeasure
 from evaluators.measures.law import Law
-from evaluators.tails import SubExponential
 
 __all__ = ["Mean", "Std", "Variance"]
 

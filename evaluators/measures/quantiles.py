@@ -7,9 +7,9 @@ import numpy as np
 
 from evaluators.bounds import binomial, concentration, gaffke, unbounded
 from evaluators.bounds.evidence import Evidence
+from evaluators.data.tails import SubExponential
 from evaluators.measures.base import Levelled, Method, MonotoneMeasure
 from evaluators.measures.law import Law
-from evaluators.tails import SubExponential
 
 __all__ = ["CVaR", "Exceedance", "VaR"]
 

@@ -11,8 +11,8 @@ from scipy.special import ndtri
 
 from evaluators.measures.base import SPELLINGS, MonotoneMeasure, elementwise
 from evaluators.measures.law import Law
-from mcp_gym import _checks as check
-from mcp_gym._types import Floats
+from mcp_gym import checks as check
+from mcp_gym.aliases import Floats
 
 __all__ = ["Spectral"]
 

@@ -15,7 +15,7 @@ from evaluators.bounds.evidence import Evidence, with_end
 from evaluators.bounds.search import first_safe, last_safe, minimum
 from evaluators.measures.base import Levelled, Method, MonotoneMeasure, elementwise
 from evaluators.measures.law import Law
-from mcp_gym._types import Floats
+from mcp_gym.aliases import Floats
 
 __all__ = ["OCE", "Expectile", "Shortfall"]
 

@@ -7,7 +7,7 @@ if find_spec("stable_baselines3") is None:
         "saved agents and callbacks need Stable-Baselines3; install mcp-gym with the [sb3] extra"
     )
 
-from evaluators.rollouts.agent import Agent
+from evaluators.policies.sb3.agent import Agent
 from evaluators.sb3.callbacks import RiskCallback, StopTrainingOnCertifiedRisk
 from evaluators.sb3.history import load_history, plot_history
 from evaluators.sb3.loading import load_agent

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from evaluators.rollouts.stages import Stage, from_plain
+from evaluators.policies.stages import Stage, from_plain
 from evaluators.sb3.preprocessing import check_statistics
 from evaluators.sb3.reading import MIB, Refusal, Untrusted, brief, limit, reading
 from evaluators.sb3.unpickling import Reader

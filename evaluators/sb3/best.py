@@ -9,11 +9,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from evaluators.files import atomic, sha256
-from evaluators.report import Report
-from evaluators.rollouts import stages
-from evaluators.rollouts.agent import Agent
+from evaluators.policies import stages
+from evaluators.policies.sb3.agent import Agent
+from evaluators.results.files import atomic, sha256
 from evaluators.sb3.archive import STAGES_MEMBER, STAGES_VERSION
+from evaluators.studies.report import Report
 
 MODEL, NORMALIZER, REPORT = "best_model.zip", "vecnormalize.pkl", "best_report.json"
 

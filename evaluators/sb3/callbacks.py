@@ -12,15 +12,17 @@ import pandas as pd
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 
 from evaluators.bounds.binomial import episodes_to_see
-from evaluators.certificates import Verdict, as_measure, checked_limits
 from evaluators.evaluator import RiskEvaluator
-from evaluators.files import StrPath
+from evaluators.inference.certificates import Verdict
+from evaluators.inference.request import as_measure, checked_limits
+from evaluators.inference.spending import OpenEndedLooks
 from evaluators.measures import CVaR, Mean, Measure
-from evaluators.report import Report, wording
-from evaluators.rollouts.randomness import derived, resolved
+from evaluators.render import wording
+from evaluators.results.files import StrPath
 from evaluators.sb3 import best, history, training
-from evaluators.sequential import can_bound
-from mcp_gym import _checks as check
+from evaluators.seeding.seeds import derived, resolved
+from evaluators.studies.report import Report
+from mcp_gym import checks as check
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,7 +108,7 @@ class RiskCallback(EventCallback):
         self.best_report: Report | None = None
         self.best_certified = False
         self.best_mean_reward = self.last_mean_reward = -math.inf
-        self._looks = training.Looks(1 - request.confidence)
+        self._looks = OpenEndedLooks(1 - request.confidence)
         self._rows: list[dict[str, Any]] = []
         self._earlier: list[Any] = []
         self._started = False
@@ -121,7 +123,7 @@ class RiskCallback(EventCallback):
         return history.plot_history(self.history, measure or self.measure)
 
     def _init_callback(self) -> None:
-        training.check_env(self.training_env, self.evaluator.problem.source)
+        training.check_env(self.training_env, self.evaluator.bench.source)
         if self.callback_on_new_best is not None:
             self.callback_on_new_best.init_callback(self.model)
 
@@ -144,8 +146,8 @@ class RiskCallback(EventCallback):
             f"RiskCallback: an upper bound on {self.measure} needs at least {needed:,} episodes in "
             f"each evaluation, and n_eval_episodes is {self.n_eval_episodes:,}."
         )
-        target = self.evaluator.problem.target
-        if unbounded := not can_bound(self.evaluator.request, self.measure, target):
+        target = self.evaluator.bench.target
+        if unbounded := not self.evaluator.request.can_bound(self.measure, target):
             message = (
                 f"RiskCallback: no range is known for the cost, so {self.measure} has no upper "
                 "bound. Pass a RiskEvaluator with cost_range, total_range, tail or cap, or choose "
@@ -159,7 +161,7 @@ class RiskCallback(EventCallback):
     def _on_step(self) -> bool:
         if self.eval_freq <= 0 or self.n_calls % self.eval_freq:
             return True
-        agent = training.current_agent(self.model, self.evaluator.problem.source)
+        agent = training.current_agent(self.model, self.evaluator.bench.source)
         report = self._evaluate(agent)
         improved = self.best_report is None or self._rank(report) < self._rank(self.best_report)
         self._keep(report, improved)
@@ -197,7 +199,7 @@ class RiskCallback(EventCallback):
         found = report[self.measure]
         if self.limit is not None:
             return found.verdict(self.limit) is Verdict.PASS
-        worst = self.measure.limit(*self.evaluator.problem.target.capped_range, True)
+        worst = self.measure.limit(*self.evaluator.bench.target.capped_range, True)
         return not found.approximate and found.high < worst and not math.isclose(found.high, worst)
 
     def _rank(self, report: Report) -> tuple[float, ...]:

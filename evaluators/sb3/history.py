@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from evaluators.certificates import as_measure
-from evaluators.files import StrPath, atomic
+from evaluators.inference.request import as_measure
 from evaluators.measures import Measure
-from evaluators.report import Report
+from evaluators.results.files import StrPath, atomic
+from evaluators.studies.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +67,7 @@ def plot_history(history: pd.DataFrame, measure: Measure | str = "cvar:0.95") ->
     """Draw one measure over the latest run of a history, with its certified band."""
     from matplotlib import pyplot
 
-    from evaluators.report.plots import BAND, INK, TAIL, styled
+    from evaluators.render.plots import BAND, INK, TAIL, styled
 
     measure = as_measure(measure)
     name = column_names([measure])[measure]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.rollouts.stages import Normalize
+from evaluators.policies.stages import Normalize
 
 #: SB3 1.0 had no Dict policies, so its HER flattened the observations.
 GOAL_WRAPPER = "ObsDictWrapper (which joins 'observation' and 'desired_goal')"

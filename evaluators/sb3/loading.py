@@ -1,20 +1,16 @@
 """`load_agent`: a saved Stable-Baselines3 agent, as it would be deployed."""
 
 import os
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-import torch
 from stable_baselines3.common.vec_env import VecNormalize
 
-from evaluators.files import StrPath, sha256
-from evaluators.rollouts.agent import Agent
-from evaluators.rollouts.sb3 import normalize_stage
-from evaluators.rollouts.stages import Normalize, Stack, Stage, Transpose
+from evaluators.policies.sb3.agent import Agent
+from evaluators.policies.sb3.vec_wrappers import normalize_stage
+from evaluators.policies.stages import Normalize, Stack, Stage, Transpose
+from evaluators.policies.wrappers import Wrapper
+from evaluators.results.files import StrPath, sha256
 from evaluators.sb3.archive import Archive
 from evaluators.sb3.legacy import GOAL_WRAPPER, flatten_goals
 from evaluators.sb3.networks import algorithm_of, load_policy
@@ -22,7 +18,8 @@ from evaluators.sb3.normalizers import find_normalizer, models_in, read_normaliz
 from evaluators.sb3.preprocessing import Shapes, arrange, shapes_of, stack_stage
 from evaluators.sb3.reading import Refusal, brief, reading
 from evaluators.sb3.zoo import Run, read_run, settings_folder
-from mcp_gym import _checks as check
+from evaluators.seeding.generators import isolated
+from mcp_gym import checks as check
 
 __all__ = ["load_agent"]
 
@@ -55,7 +52,8 @@ def load_agent(
         from the Zoo run, or from a zip that `RiskCallback` wrote.
     wrapped
         States that the env you will supply already has the wrappers that the Zoo run names,
-        other than the normaliser and the frame stack. Without it such a run is refused.
+        other than the normaliser and the frame stack. Without it, ``AtariWrapper`` and
+        ``TimeFeatureWrapper`` are restored, and a run with any other is refused.
     trust
         Allow the files to run code, which an agent with classes of its own needs.
 
@@ -83,10 +81,10 @@ def load_agent(
     _check_options(normalizer, wrapped=wrapped, trust=trust)
     if frame_stack is not None:
         frame_stack = check.integer("frame_stack", frame_stack, most=MAX_FRAMES)
-    with _random_state_kept():
+    with isolated():
         archive = Archive(_find_model(Path(path).expanduser()), trust)
         run = read_run(archive.path, trust)
-        origin = _identify(archive.path) | _vouched_wrappers(archive, run, wrapped)
+        wrappers, wrapping = _wrappers(archive, run, wrapped)
         policy = load_policy(archive)
         shapes = shapes_of(policy.observation_space)
         stages, options = _stages(archive, run, shapes, normalizer, frame_stack)
@@ -96,7 +94,8 @@ def load_agent(
                 algorithm_of(policy, archive),
                 tuple(stages),
                 env_kwargs=run.env_kwargs if run else {},
-                origin=origin | options,
+                origin=_identify(archive.path) | wrapping | options,
+                wrappers=wrappers,
                 **_hyperparameters(archive),
             )
 
@@ -110,17 +109,6 @@ def _check_options(normalizer: Any, **flags: Any) -> None:
     for name, value in flags.items():
         if not isinstance(value, bool):  # the string "false" must not grant trust
             raise TypeError(f"{name} must be True or False, got {brief(repr(value))}")
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state(legacy=False)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 def _find_model(path: Path) -> Path:
@@ -146,16 +134,23 @@ def _identify(path: Path) -> dict[str, Any]:
     return {"path": str(path), "sha256": sha256(path)}
 
 
-def _vouched_wrappers(archive: Archive, run: Run | None, wrapped: bool) -> dict[str, Any]:
-    names = list(run.wrappers if run else ())
+def _wrappers(
+    archive: Archive, run: Run | None, wrapped: bool
+) -> tuple[tuple[Wrapper, ...], dict[str, Any]]:
+    """The wrappers that the agent brings, and what `Agent.origin` records of the run's."""
+    names, restorable = ([], ()) if run is None else (list(run.wrappers), run.restorable)
     if "model_class" in archive:
-        names.append(GOAL_WRAPPER)
-    if names and not wrapped:
+        names, restorable = [*names, GOAL_WRAPPER], None
+    if not names:
+        return (), {}
+    if wrapped:
+        return (), {"wrapped": names}
+    if restorable is None:
         raise Refusal(
             f"{archive.path} was trained with {brief(', '.join(names))}, which cannot be restored; "
             "supply an env that is wrapped in the same way, and pass wrapped=True (--wrapped)"
         )
-    return {"wrapped": names} if names else {}
+    return restorable, {"restored": names}
 
 
 def _hyperparameters(archive: Archive) -> dict[str, Any]:

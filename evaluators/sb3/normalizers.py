@@ -5,8 +5,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from evaluators.rollouts.sb3 import normalize_stage
-from evaluators.rollouts.stages import Normalize
+from evaluators.policies.sb3.vec_wrappers import normalize_stage
+from evaluators.policies.stages import Normalize
 from evaluators.sb3.archive import Archive
 from evaluators.sb3.preprocessing import check_statistics
 from evaluators.sb3.reading import Refusal, brief, read_file, reading

@@ -6,10 +6,10 @@ from typing import Any
 
 from gymnasium import spaces
 
-from evaluators.rollouts.stages import Batch, Normalize, Stack, Stage, Transform
+from evaluators.policies.stages import Batch, Normalize, Stack, Stage, Transform
 from evaluators.sb3.reading import Refusal, brief
-from mcp_gym import _checks as check
-from mcp_gym._types import Bools, Ints
+from mcp_gym import checks as check
+from mcp_gym.aliases import Bools, Ints
 
 Shapes = dict[str, tuple[int, ...]]
 

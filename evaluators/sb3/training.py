@@ -6,41 +6,12 @@ from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from evaluators.rollouts.agent import Agent
-from evaluators.rollouts.sb3 import as_agent, model_agent, peel
-from evaluators.rollouts.source import Source
-from mcp_gym.chain import layers
-
-_FOR_PLANNED = 0.9
-
-
-class Looks:
-    """Shares an error among evaluations whose number is not known in advance.
-
-    Most goes evenly to those planned first. The j-th after them gets 1/(j(j + 1)) of the rest.
-    """
-
-    def __init__(self, error: float) -> None:
-        self._error, self._planned, self.taken = error, 0, 0
-        self._spent_planned = 0
-
-    def plan(self, looks: int) -> None:
-        self._planned = self._planned or looks
-
-    @property
-    def next_error(self) -> float:
-        if self._spent_planned < self._planned:
-            return self._error * _FOR_PLANNED / self._planned
-        j = self.taken - self._spent_planned + 1
-        return self._error * (1 - _FOR_PLANNED) / (j * (j + 1))
-
-    def take(self) -> float:
-        error = self.next_error
-        self._spent_planned += self._spent_planned < self._planned
-        self.taken += 1
-        return error
+from evaluators.policies.sb3.agent import Agent
+from evaluators.policies.sb3.models import as_agent, model_agent
+from evaluators.policies.sb3.vec_wrappers import peel
+from evaluators.simulators.source import Source
+from evaluators.simulators.stacks import Stack
 
 
 def calls_ahead(model: Any) -> int:
@@ -60,30 +31,36 @@ def fingerprint(model: Any) -> int:
 
 def current_agent(model: Any, source: Source) -> Agent:
     """The model with the training env's normaliser as it stands, frozen."""
-    return as_agent(model_agent(model, peel(model.get_env())[1]), source.stages)
+    agent = model_agent(model, peel(model.get_env())[1])
+    return as_agent(agent, Stack.of(source.built).stages)
 
 
 def check_env(training_env: Any, source: Source) -> None:
     """Refuse an evaluation env that is the training env, or that lacks one of its wrappers."""
-    base = peel(training_env)[0]
-    copies = vars(base.unwrapped).get("envs", [])
-    theirs = {id(env.unwrapped) for env in (base, *copies)}
-    ours = [env for env in (source.vector, source.probe, *source.copies) if env is not None]
-    if any(id(env.unwrapped) in theirs for env in ours):
+    training, evaluation = Stack.of(training_env), Stack.of(source.built)
+    if _simulators(training) & _simulators(evaluation):
         raise ValueError(
             "eval_env is the training env, and evaluating there would corrupt its episodes; pass "
             "the env's id or another copy"
         )
-    if isinstance(base, VecEnvWrapper) and type(source.vector) is not type(base):
+    ours, theirs = (stack.wrappers[:1] for stack in (evaluation, training))
+    if theirs and list(map(type, ours)) != list(map(type, theirs)):
         raise ValueError(
-            f"the training env is wrapped in {type(base).__name__}, which cannot be carried over; "
-            "pass a VecEnv that is wrapped in the same way"
+            f"the training env is wrapped in {type(theirs[0]).__name__}, which cannot be carried "
+            "over; pass a VecEnv that is wrapped in the same way"
         )
-    if any(isinstance(x, gym.wrappers.NormalizeObservation) for env in copies for x in layers(env)):
+    if any(training_env.env_is_wrapped(gym.wrappers.NormalizeObservation)):
         raise ValueError(
             "each training env has its own NormalizeObservation, so there is no one normaliser "
             "to follow; use VecNormalize"
         )
+
+
+def _simulators(stack: Stack) -> set[int]:
+    """The identities of a vector env and of the envs inside it, or of a single env."""
+    if stack.core is None:
+        return set()
+    return {id(env.unwrapped) for env in (stack.core, *vars(stack.core).get("envs", ()))}
 
 
 def dump(logger: Logger, values: dict[str, float], step: int) -> None:

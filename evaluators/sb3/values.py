@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from evaluators.sb3.reading import Budget, Untrusted, brief, reading
 from evaluators.sb3.unpickling import MAX_INSTRUCTIONS, MAX_PICKLE_BYTES, Call, Name, describe
-from mcp_gym._types import Array
+from mcp_gym.aliases import Array
 
 _SPACE = re.compile(r"gym(nasium)?\.spaces\.\w+\.(Box|Discrete|MultiDiscrete|MultiBinary|Dict)")
 _STATISTICS = Name("stable_baselines3.common.running_mean_std", "RunningMeanStd")

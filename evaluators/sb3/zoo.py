@@ -7,26 +7,40 @@ from typing import Any
 
 import yaml
 
+from evaluators.policies.wrappers import Wrapper
 from evaluators.sb3.reading import MIB, Budget, Refusal, Untrusted, read_file, reading
-from mcp_gym import _checks as check
+from mcp_gym import checks as check
 
 MAX_YAML_BYTES = MIB // 4
 MAX_YAML_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
 _ORDERED = f"{_TAG}python/object/apply:collections.OrderedDict"
+#: Each wrapper that is restored, under the names that Zoo runs have given it.
+_WRAPPERS = {
+    "stable_baselines3.common.atari_wrappers.AtariWrapper": "AtariWrapper",
+    "sb3_contrib.common.wrappers.TimeFeatureWrapper": "TimeFeatureWrapper",
+    "sb3_contrib.common.wrappers.time_feature.TimeFeatureWrapper": "TimeFeatureWrapper",
+    "utils.wrappers.TimeFeatureWrapper": "TimeFeatureWrapper",
+    "rl_zoo3.wrappers.TimeFeatureWrapper": "TimeFeatureWrapper",
+}
 _SCALARS = {f"{_TAG}{kind}" for kind in ("null", "bool", "int", "float", "str")}
 
 
 @dataclass(frozen=True)
 class Run:
-    """What a Zoo run did to its env. ``folder`` holds its settings and its normaliser."""
+    """What a Zoo run did to its env. ``folder`` holds its settings and its normaliser.
+
+    ``wrappers`` are the names of all its wrappers, and ``restorable`` is None unless every one of
+    them can be restored.
+    """
 
     folder: Path
     normalize: bool
     normalizes_observations: bool
     frame_stack: int
     wrappers: tuple[str, ...]
+    restorable: tuple[Wrapper, ...] | None
     env_kwargs: dict[str, Any]
 
 
@@ -57,15 +71,14 @@ def read_run(model: Path, trust: bool) -> Run | None:
     env_kwargs = _Settings(folder / "args.yml", trust).value("env_kwargs")
     with reading(folder / "config.yml"):
         normalize = config.inert("normalize")
+        inner, outer = (_entries(config.inert(key)) for key in ("env_wrapper", "vec_env_wrapper"))
         return Run(
             folder=folder,
             normalize=bool(normalize) or normalize == {},
             normalizes_observations=_normalizes_observations(normalize),
             frame_stack=check.integer("frame_stack", config.value("frame_stack") or 1),
-            wrappers=(
-                *_names(config.inert("env_wrapper")),
-                *_names(config.inert("vec_env_wrapper")),
-            ),
+            wrappers=tuple(name for name, _ in (*inner, *outer)),
+            restorable=None if outer else _restorable(inner),
             env_kwargs=dict(
                 (config.value("env_kwargs") or {}) if env_kwargs is None else env_kwargs
             ),
@@ -80,13 +93,23 @@ def _normalizes_observations(normalize: Any) -> bool:
     return bool(normalize)
 
 
-def _names(wrappers: Any) -> list[str]:
-    """The Zoo takes a name, a ``{name: kwargs}``, or a list of either."""
+def _entries(wrappers: Any) -> list[tuple[str, Any]]:
+    """Each name and its arguments. The Zoo takes a name, ``{name: kwargs}``, or a list."""
     if isinstance(wrappers, list | tuple):
-        return [name for wrapper in wrappers for name in _names(wrapper)]
+        return [entry for wrapper in wrappers for entry in _entries(wrapper)]
     if isinstance(wrappers, dict):
-        return [str(name) for name in wrappers]
-    return [str(wrappers)] if wrappers else []
+        return [(str(name), arguments or {}) for name, arguments in wrappers.items()]
+    return [(str(wrappers), {})] if wrappers else []
+
+
+def _restorable(entries: list[tuple[str, Any]]) -> tuple[Wrapper, ...] | None:
+    """Only the standard wrappers, and only with numbers and flags as their arguments."""
+    for name, arguments in entries:
+        if name not in _WRAPPERS or not isinstance(arguments, dict):
+            return None
+        if not all(isinstance(value, int | float) for value in arguments.values()):
+            return None
+    return tuple(Wrapper(_WRAPPERS[name], arguments) for name, arguments in entries)
 
 
 class _Settings:

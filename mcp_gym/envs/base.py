@@ -8,8 +8,8 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from mcp_gym import _checks as check
-from mcp_gym._types import Bools, Floats, Ints
+from mcp_gym import checks as check
+from mcp_gym.aliases import Bools, Floats, Ints
 from mcp_gym.processes import Process, checked_actions
 
 _Info = dict[str, Any]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mcp_gym import _checks as check
+from mcp_gym import checks as check
 from mcp_gym.processes import CostProcess, DecisionProcess, GaussianProcess
 
 _LARGEST_COST = 1e30  # sums of it still fit the single precision of SB3's buffers

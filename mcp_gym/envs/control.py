@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mcp_gym import _checks as check
+from mcp_gym import checks as check
 from mcp_gym.outcomes import Outcomes
 from mcp_gym.processes import DecisionProcess
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evaluators.data.tails import NoisyCosts, SubGaussian
 from evaluators.logs import read_log
-from evaluators.tails import NoisyCosts, SubGaussian
 
 # Episode b terminates, a is truncated, c has both flags, and the log of d just stops.
 STEPS = pd.DataFrame(

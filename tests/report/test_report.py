@@ -1,6 +1,7 @@
 import html.parser
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evaluators import OCE, CostSample, CVaR, Mean, Report, RiskEvaluator, SubGaussian, VaR, certify
-from evaluators.report import wording
+from evaluators.data.table import EpisodeTable, Intervals
+from evaluators.render import wording
 from tests.support import ROOT, UNIFORM, Scripted
 
 TOTALS = np.random.default_rng(0).random(300)
-RELEASED = ROOT / "tests/data/record-v1.json"
+RELEASED, CURRENT = (ROOT / f"tests/data/record-v{version}.json" for version in (1, 2))
 REPORTS = {
     "audit": lambda: (
         RiskEvaluator(**UNIFORM, measures=CVaR(0.9)).audit(limits={CVaR(0.9): 1.93}, seed=0).report
@@ -33,24 +35,76 @@ def words(report):
 def test_a_record_is_strict_loads_back_and_recomputes(kind, tmp_path):
     report = REPORTS[kind]()
     data = json.loads(report.to_json(tmp_path / "r.json"), parse_constant=pytest.fail)
-    assert (data["format_version"], data["episodes"]) == (1, report.episodes)
+    assert (data["format_version"], data["episodes"]) == (2, report.episodes)
     assert [c["high"] for c in data["certificates"]] == [
         c.high if c.high < math.inf else None for c in report
     ]
     loaded = Report.from_json(tmp_path / "r.json")
     assert loaded == report == loaded.recomputed() and str(loaded) == str(report)
     assert np.array_equal(loaded.sample.high, report.sample.high)
+    assert (
+        loaded.sample.premises == report.sample.premises and loaded.sample.ids == report.sample.ids
+    )
+    assert loaded.sample.table.stopping == ("sequential" if kind == "audit" else "fixed")
     assert list(report.to_frame()["low"]) == [c.low for c in report]
     assert report.to_html().count("data:image/png") == 2
 
 
-def test_a_released_record_still_opens_and_replays():
-    report = Report.from_json(RELEASED)
+def holds(whole, part):
+    """Whether JSON data has everything that other data has."""
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    return whole == part
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_record_opens_whole_and_recomputes(version):
+    path = ROOT / f"tests/data/record-v{version}.json"
+    report = Report.from_json(path)
     assert (report.verdict, report.episodes, report.seed) == ("pass", 250, 0)
-    assert json.loads(report.to_json()) == json.loads(RELEASED.read_text())
+    assert holds(json.loads(report.to_json()), json.loads(path.read_text()) | {"format_version": 2})
+    assert report.sample.table.stopping == "sequential" and report.to_html()
     for fresh, stored in zip(report.recomputed(), report, strict=True):
         assert (fresh.low, fresh.high) == pytest.approx((stored.low, stored.high), rel=1e-6)
-    assert all(trace.matches for trace in RiskEvaluator(**UNIFORM).replay(report))
+
+
+def test_a_record_of_version_1_says_how_to_get_one_that_replays():
+    evaluator = RiskEvaluator(**UNIFORM)
+    with pytest.raises(ValueError, match="Run the same audit again"):
+        evaluator.replay(Report.from_json(RELEASED))
+    assert all(t.matches for t in evaluator.replay(Report.from_json(CURRENT)))
+
+
+def test_a_bound_refuses_a_design_that_it_is_not_proved_for():
+    sample = CostSample.of(TOTALS)
+    for name, column in (("weights", np.ones(300)), ("groups", np.arange(300) // 30)):
+        other = replace(sample, table=replace(sample.table, **{name: column}))
+        with pytest.raises(ValueError, match=f"not proved for {name[:-1]}ed episodes"):
+            certify(other)
+
+
+def test_a_table_keeps_its_columns_together():
+    def part(first):
+        values = np.arange(first, first + 3.0)
+        signals = {
+            "a": Intervals(values, values, values),
+            "b": Intervals(values, values, values + 1),
+        }
+        return EpisodeTable(range(first, first + 3), np.ones(3, int), signals, values, values // 2)
+
+    table = EpisodeTable.joined([part(0), part(3)]).without_first(2)
+    assert list(table.ids) == list(table.weights) == [2, 3, 4, 5] and list(table.groups) == [
+        1,
+        1,
+        2,
+        2,
+    ]
+    assert (CostSample(table, "a").unfinished, list(CostSample(table, "b").high)) == (
+        0,
+        [3, 4, 5, 6],
+    )
+    with pytest.raises(ValueError, match=r"weights must have shape \(4,\)"):
+        replace(table, weights=np.ones(3))
 
 
 def test_recomputing_exposes_an_edited_bound(tmp_path):
@@ -88,7 +142,7 @@ def places(value, path=()):
 @settings(max_examples=400)
 @given(st.data())
 def test_a_damaged_record_loads_whole_or_is_refused(tmp_path_factory, data):
-    record = json.loads(RELEASED.read_text())
+    record = json.loads(data.draw(st.sampled_from([RELEASED, CURRENT])).read_text())
     *parents, last = data.draw(st.sampled_from(list(places(record))[1:]))
     holder = record
     for key in parents:

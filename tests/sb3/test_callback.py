@@ -16,8 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from evaluators import CVaR, Mean, Report, RiskEvaluator, certify
 from evaluators.cli import main
+from evaluators.inference.spending import OpenEndedLooks
 from evaluators.sb3 import RiskCallback, StopTrainingOnCertifiedRisk, load_agent, load_history
-from evaluators.sb3.training import Looks
 from tests.support import ROOT, ZOO
 
 pytestmark = pytest.mark.filterwarnings("ignore:RiskCallback")
@@ -183,7 +183,7 @@ def test_errors_add_up_across_learn_calls_and_seeds_are_fresh(capsys):
     assert errors[:4] == pytest.approx([0.045 / 4] * 4) and len(errors) == 12 and sum(errors) < 0.05
     assert len({report.seed for report in callback.reports}) == 12
     assert capsys.readouterr().out.count("needs at least") == 1
-    looks = Looks(1.0)
+    looks = OpenEndedLooks(1.0)
     looks.take(), looks.plan(5)
     assert 0.94 < sum(looks.take() for _ in range(10_000)) <= 0.95
 
@@ -289,7 +289,7 @@ def test_each_stochastic_episode_has_its_own_noise_from_the_evaluations_seed(nam
         evaluator.evaluate(model, 250, seed=s, deterministic=False).sample.totals for s in (0, 0, 1)
     )
     assert np.array_equal(first, again) and not np.array_equal(first, other)
-    batches = first.reshape(10, 25)  # the 25 lanes of one step share one call to the policy
+    batches = first[:240].reshape(10, 24)  # the 24 lanes of one step share one call to the policy
     assert all(np.count_nonzero(batch != np.median(first)) >= 3 for batch in batches)
     assert "dqn" in name or len(set(first)) > 100
 

@@ -27,8 +27,8 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from evaluators.files import sha256
-from evaluators.rollouts.stages import Normalize, Stack, Transpose, to_plain
+from evaluators.policies.stages import Normalize, Stack, Transpose, to_plain
+from evaluators.results.files import sha256
 from evaluators.sb3 import archive
 from evaluators.sb3.loading import load_agent
 

@@ -90,7 +90,7 @@ def test_finite_takes_actions(transitions):
 def test_the_best_mean_is_not_the_safest_policy(env_id, bold, safe):
     evaluator = RiskEvaluator(env_id)
     risky, careful = (evaluator.exact(policy) for policy in (bold, safe))
-    process = evaluator.problem.process
+    process = evaluator.bench.process
     best = evaluator.exact(mean_optimal(process, 0.99))[Mean()]
     assert risky[Mean()].estimate == pytest.approx(best.estimate)
     assert risky[Mean()].high < 0.95 * careful[Mean()].low

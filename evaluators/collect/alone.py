@@ -1,0 +1,123 @@
+"""The plain run, one episode at a time. It defines what every other way must give."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Watcher
+from evaluators.collect.task import Task
+from evaluators.data.batches import single, snapshot
+from evaluators.seeding.seeds import Seeds
+from evaluators.simulators.base import Copies
+from evaluators.simulators.blame import blame
+from evaluators.simulators.games import NEW_LIFE
+from mcp_gym.resets import Resetter
+
+_ONLY_LANE = np.zeros(1, dtype=np.intp)
+
+
+class Outcome(NamedTuple):
+    total: float
+    length: int
+    ended: bool
+    state: int
+
+
+def run_episode(
+    task: Task,
+    copies: Copies,
+    seeds: Seeds,
+    steps: int,
+    *,
+    threshold: float | None = None,
+    resetter: Resetter | None = None,
+    watcher: Watcher | None = None,
+) -> Outcome:
+    """Run one episode for at most ``steps``, or until it is sure to end below ``threshold``."""
+    policy, space = task.policy, task.policy.spaces.observation
+    outlook, (least, most) = task.outlook(steps), task.finite_cost_range
+    discounts, cost_of = outlook.discounts, task.cost.of_one
+    # The env may reuse its buffers, or change an action in place.
+    keeps_snapshots = task.cost.is_function or watcher is not None
+    before: Any = None
+    chosen: Any = None
+    total, fresh, age = 0.0, True, None
+    try:
+        env = copies.copy_for(seeds)
+        observation = env.start(seeds)
+        act = policy.for_episode(seeds)
+        task.cost.begin(seeds)
+        for age in range(steps):
+            mask = env.masks() if policy.needs_masks else None
+            is_last = resetter is not None and resetter.decide(_ONLY_LANE, [observation])[0]
+            action = act(observation, fresh, mask)
+            if keeps_snapshots:
+                before, chosen = single(space, observation), snapshot(action)
+            observation, reward, terminated, truncated, info = env.step(action)
+            # A cost function may do as it likes with its arguments.
+            given = (before, chosen) if watcher is None else snapshot((before, chosen))
+            cost = cost_of(*given, reward, observation, terminated, info)
+            if not least <= cost <= most:
+                cost = task.into_range(cost)
+            total += discounts[age] * cost
+            if watcher is not None:
+                moment = Moment(
+                    place=0,
+                    observation=before,
+                    fresh=fresh,
+                    mask=mask,
+                    action=chosen,
+                    cost=cost,
+                    following=single(space, observation),
+                    reward=np.asarray(reward).item(),
+                    terminated=bool(terminated),
+                    truncated=bool(truncated),
+                    info=info,
+                )
+                watcher(moment, env.picture)
+            fresh = task.whole_games and NEW_LIFE in info
+            state = observation if task.by_state else 0
+            if terminated or truncated or is_last:
+                break
+            if threshold is not None and outlook.ceiling(total, age + 1, state) < threshold:
+                break
+        assert age is not None
+        return Outcome(
+            total, age + 1, task.is_complete(terminated, truncated, info, age + 1), state
+        )
+    except Exception as error:
+        blame(error, seeds, age)
+        raise
+
+
+def run_block(
+    task: Task,
+    copies: Copies,
+    seed: int,
+    block: Block,
+    advance: Advance,
+    watcher: Watcher | None = None,
+) -> Episodes:
+    result, taken = Episodes.blank(block.size), 0
+    episodes = block.seeds(seed)
+    resetter = task.reset_policy and Resetter(task.reset_policy, 1, episodes[0].build)
+    for place, seeds in enumerate(episodes):
+        steps = block.steps if block.budget is None else min(block.steps, block.budget - taken)
+        if steps <= 0:
+            break
+        if resetter:
+            resetter.restarted(_ONLY_LANE)
+        outcome = run_episode(
+            task,
+            copies,
+            seeds,
+            steps,
+            threshold=block.threshold,
+            resetter=resetter,
+            watcher=watcher,
+        )
+        result.sums[place], result.lengths[place] = outcome.total, outcome.length
+        result.ended[place], result.states[place] = outcome.ended, outcome.state
+        taken += outcome.length
+        advance(1)
+    return result._replace(transitions=taken)

@@ -1,0 +1,83 @@
+"""Blocks: runs of consecutive episodes, which are the unit of work and of saving."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evaluators.seeding.seeds import Seeds, seeds_of
+from evaluators.simulators.base import Info
+from mcp_gym.aliases import Array, Bools, Floats, Ints
+
+
+class Block(NamedTuple):
+    """Episodes ``first`` to ``first + size`` of a stream.
+
+    Each stops after ``steps``, or once its cost is sure to end below ``threshold``. Together they
+    take at most ``budget`` transitions.
+    """
+
+    stream: int
+    first: int
+    size: int
+    steps: int
+    threshold: float | None = None
+    budget: int | None = None
+
+    def seeds(self, seed: int) -> list[Seeds]:
+        return seeds_of(seed, self.stream, self.first, self.size)
+
+
+class Episodes(NamedTuple):
+    """What a block saw, for each episode.
+
+    ``ended`` marks those with nothing left to pay, and ``states`` are where the others stopped, if
+    the env has a model.
+    """
+
+    sums: Floats
+    lengths: Ints
+    ended: Bools
+    states: Ints
+    transitions: int
+
+    @classmethod
+    def blank(cls, size: int) -> "Episodes":
+        lengths, states = np.zeros((2, size), dtype=np.int32)
+        return cls(np.zeros(size), lengths, np.zeros(size, dtype=bool), states, 0)
+
+    def same_as(self, other: "Episodes") -> bool:
+        return np.array_equal(self.sums, other.sums) and np.array_equal(self.lengths, other.lengths)
+
+
+class Schedule(NamedTuple):
+    """Each block is ``growth`` times the episodes before it, within two limits."""
+
+    smallest: int
+    growth: float
+    largest: int
+
+    def size(self, done: int) -> int:
+        return min(max(int(done * self.growth), self.smallest), self.largest)
+
+
+class Moment(NamedTuple):
+    """One step of an episode, in snapshots. ``place`` is the episode's in its block."""
+
+    place: int
+    observation: Any
+    fresh: bool
+    mask: Any
+    action: Any
+    cost: float
+    following: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: Info
+
+
+#: Hears of each step, with a function that draws the env as it then is.
+Watcher = Callable[[Moment, Callable[[], Array | None]], None]
+#: Hears how many more episodes have finished.
+Advance = Callable[[int], None]

@@ -1,0 +1,153 @@
+"""Engines: each runs any block of one task, in any process, in the way that was chosen."""
+
+from collections.abc import Collection as Places
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Protocol
+
+from evaluators.collect import alone
+from evaluators.collect.blocks import Advance, Block, Episodes, Schedule, Watcher
+from evaluators.collect.checks.totals import CopyTests
+from evaluators.collect.checks.witness import Caution, Disagreement
+from evaluators.collect.costs import Cost
+from evaluators.collect.problem import Problem
+from evaluators.collect.task import Task
+from evaluators.collect.together import Rollout, SharedDraw
+from evaluators.results.collection import Collection, Engine, Supply
+from evaluators.seeding.generators import DrawWatch
+from evaluators.simulators.base import Copies, Lanes
+from evaluators.simulators.blame import blame, is_blamed
+from evaluators.simulators.kernels import ProcessLanes
+
+_COMPILED = Schedule(64, 1, 2**18)
+_ARRAYS = Schedule(250, 3, 4000)
+_COPIES = Schedule(250, 1 / 16, 2000)
+
+
+class BlockRunner(Protocol):
+    """What the rest of collection asks of an engine."""
+
+    schedule: Schedule
+    #: Where its envs come from, if it steps any.
+    copies: Copies | None
+
+    def run(
+        self,
+        seed: int,
+        block: Block,
+        advance: Advance,
+        watcher: Watcher | None = None,
+        watched: Places[int] = (),
+    ) -> Episodes:
+        """Run a block. ``watcher`` hears of each step of the episodes at the ``watched`` places."""
+
+
+def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockRunner:
+    if collection.engine is Engine.COMPILED:
+        return CompiledEngine(task)
+    if collection.engine is Engine.ALONE:
+        return AloneEngine(
+            task, problem.simulator.copies(reuse=collection.supply is not Supply.NEW)
+        )
+    lanes = lanes_for(problem, collection.engine, collection.supply, collection.width)
+    assert lanes is not None
+    if collection.engine is Engine.MODEL:
+        task = replace(task, cost=Cost())  # the model's rewards are the negated costs
+    return TogetherEngine(task, lanes, collection)
+
+
+def lanes_for(problem: Problem, engine: Engine, supply: Supply, width: int) -> Lanes | None:
+    """The lanes of a way to run, or None if the env has no such way."""
+    simulator = problem.simulator
+    if engine is Engine.MODEL:
+        process = problem.process
+        return None if process is None else ProcessLanes(process, width, problem.time_limit)
+    if engine is Engine.KERNEL:
+        return simulator.kernel(width, problem.time_limit)
+    if supply is Supply.TWINS:
+        return simulator.twins(width) if simulator.is_bare else None
+    return simulator.lanes(width, reuse=supply is not Supply.NEW)
+
+
+class CompiledEngine:
+    schedule = _COMPILED
+    copies: Copies | None = None
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def run(self, seed: int, block: Block, advance: Advance, *unused: Any) -> Episodes:
+        from evaluators.collect import compiled  # numba is slow to load
+
+        episodes = compiled.run_block(self._task, seed, block)
+        advance(block.size)
+        return episodes
+
+
+class AloneEngine:
+    schedule = _COPIES
+
+    def __init__(self, task: Task, copies: Copies) -> None:
+        self._task = task
+        self.copies: Copies | None = copies
+
+    def run(
+        self,
+        seed: int,
+        block: Block,
+        advance: Advance,
+        watcher: Watcher | None = None,
+        watched: Places[int] = (),
+    ) -> Episodes:
+        assert self.copies is not None
+        return alone.run_block(self._task, self.copies, seed, block, advance, watcher)
+
+
+class TogetherEngine:
+    def __init__(self, task: Task, lanes: Lanes, collection: Collection) -> None:
+        self._task, self._lanes, self._collection = task, lanes, collection
+        self.copies: Copies | None = lanes
+        self.schedule = _COPIES if collection.engine is Engine.SIDE_BY_SIDE else _ARRAYS
+        self._copy_tests = CopyTests()
+
+    def run(
+        self,
+        seed: int,
+        block: Block,
+        advance: Advance,
+        watcher: Watcher | None = None,
+        watched: Places[int] = (),
+    ) -> Episodes:
+        task, lanes, way = self._task, self._lanes, self._collection
+        rollout = Rollout(task, lanes, seed, block, most=way.width, batched=way.batched)
+        # A native vector env may draw as it likes, since its episodes have no seeds of their own.
+        is_watched = not lanes.lockstep and watcher is None
+        try:
+            with DrawWatch(task.generators) if is_watched else nullcontext() as watch:
+                episodes = rollout.run(advance, watch, watcher, watched)
+        except SharedDraw:
+            raise Disagreement(Caution.ONE_AT_A_TIME, rollout.taken) from None
+        except Exception as error:
+            if not is_blamed(error):
+                self._find_culprit(rollout, error)
+            raise
+        if lanes.lockstep:
+            self._compare_copies(block, episodes, rollout)
+        return episodes
+
+    def _find_culprit(self, rollout: Rollout, error: Exception) -> None:
+        """One call served many episodes and failed. Run each alone, to raise in the guilty one."""
+        if self._lanes.lockstep or rollout.block.budget is not None:
+            if running := rollout.running:
+                blame(error, f"one of {len(running)} running episodes, such as {running[0][0]}")
+            return
+        for seeds, age in rollout.running:
+            alone.run_episode(self._task, self._lanes, seeds, age + 1)
+        raise Disagreement(Caution.ONE_AT_A_TIME, rollout.taken) from error
+
+    def _compare_copies(self, block: Block, episodes: Episodes, rollout: Rollout) -> None:
+        ran = episodes.lengths > 0
+        totals, copies = episodes.sums[ran], rollout.lane_of[ran]
+        self._copy_tests.refuse_repeats(block, totals, copies)
+        if not self._lanes.distinct and ran.any():
+            self._copy_tests.refuse_odd_copy(totals, copies)

@@ -1,0 +1,84 @@
+"""Where a sample came from, as plain data: enough to rebuild the evaluator, if possible."""
+
+import hashlib
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from evaluators.collect.problem import Problem
+from evaluators.data.tails import NoisyCosts, SubExponential
+from evaluators.inference.request import Request
+from evaluators.policies.base import function_name
+from evaluators.simulators.source import Source
+from mcp_gym.resets import FixedHorizon, Geometric
+
+_LARGEST_ARRAY = 100_000
+OPAQUE = "not_recorded"
+_VALUES: dict[str, Any] = {
+    kind.__name__: kind for kind in (FixedHorizon, Geometric, NoisyCosts, SubExponential)
+}
+
+
+def of_problem(source: Source, problem: Problem) -> dict[str, Any]:
+    given = problem.settings
+    settings = {
+        "gamma": given.gamma,
+        "horizon": given.horizon,
+        "cost": given.cost.spec,
+        **vars(given.declared),
+        "reset_policy": given.reset_policy,
+        "truncation": given.truncation,
+        "max_steps": given.max_steps,
+        "model": given.model,
+        "n_envs": given.n_envs,
+    }
+    env = {"name": problem.profile.name, "id": source.env_id, "kwargs": _plain(source.kwargs)}
+    return {"env": env, "settings": _plain(settings)}
+
+
+def of_request(request: Request) -> dict[str, Any]:
+    return {
+        "measures": [measure.key for measure in request.measures],
+        "limits": {measure.key: limit for measure, limit in request.limits.items()},
+        "confidence": request.confidence,
+        "side": request.side,
+        "method": request.method,
+    }
+
+
+def restored(data: Any) -> Any:
+    """The values behind recorded arguments."""
+    if isinstance(data, list):
+        return [restored(item) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if OPAQUE in data:
+        raise ValueError(
+            f"the record cannot hold {data[OPAQUE]}; build the same evaluator in Python and call "
+            "its replay()"
+        )
+    if set(data) == {"float"}:
+        return float(data["float"])
+    values = {key: restored(value) for key, value in data.items()}
+    return _VALUES[values.pop("class")](**values) if data.get("class") in _VALUES else values
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.size > _LARGEST_ARRAY:
+        return {OPAQUE: f"an array with SHA-256 {hashlib.sha256(value.tobytes()).hexdigest()}"}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if type(value) in (list, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    for name, kind in _VALUES.items():
+        if isinstance(value, kind):
+            return {"class": name, **{key: _plain(getattr(value, key)) for key in asdict(value)}}
+    return {OPAQUE: function_name(value)}

@@ -1,0 +1,89 @@
+"""One run from start to end: choose a way, let a study draw on it, and start again if it fails."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TypeVar
+
+from evaluators.collect.blocks import Block
+from evaluators.collect.checks.witness import Caution, Disagreement
+from evaluators.collect.choice import choose
+from evaluators.collect.engines import engine_for
+from evaluators.collect.job import Job
+from evaluators.collect.journal import Journal
+from evaluators.collect.problem import Problem
+from evaluators.collect.runner import Runner
+from evaluators.collect.stopping import Tail
+from evaluators.collect.task import Task
+from evaluators.collect.workers import WorkersOption
+from evaluators.seeding.seeds import Stream
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Run:
+    """``budget`` is the most transitions that may be taken, checks included."""
+
+    problem: Problem
+    task: Task
+    seed: int
+    workers: WorkersOption
+    tail: Tail | None = None
+    journal: Journal | None = None
+    budget: int | None = None
+
+    def serve(self, study: Callable[[Runner], _Result]) -> tuple[Runner, _Result]:
+        """Give the study a runner, and return both it and the study's result.
+
+        When a shortcut fails a check, all that it gave is dropped unseen, and the study starts
+        again on a slower way with the same seeds.
+        """
+        caution, spent = Caution.NONE, 0
+        while True:
+            with closing(self._runner(caution, spent)) as runner:
+                try:
+                    self._refuse_endless(runner)
+                    return runner, study(runner)
+                except Disagreement as disagreement:
+                    caution = max(disagreement.caution, Caution(caution + 1))
+                    spent = runner.transitions + disagreement.transitions
+                    if self.journal is not None:
+                        self.journal.forget()
+                except BaseException:
+                    if self.journal is not None:
+                        self.journal.flush()
+                    raise
+
+    def _runner(self, caution: Caution, spent: int) -> Runner:
+        problem, task = self.problem, self.task
+        left = None if self.budget is None else self.budget - spent
+        collection, witness, for_checks = choose(problem, task, self.seed, caution, left)
+        engine = engine_for(problem, task, collection)
+        job = Job(task, self.seed, collection, engine, witness, list(problem.simulator.generators))
+        runner = Runner(
+            job,
+            1 if caution and self.workers is None else self.workers,
+            truncation=problem.settings.truncation,
+            tail=self.tail,
+            journal=self.journal,
+        )
+        runner.transitions = spent + for_checks
+        return runner
+
+    def _refuse_endless(self, runner: Runner) -> None:
+        """Find out after one episode, not after all, that whole episodes do not exist."""
+        problem, job = self.problem, runner.job
+        if not problem.settings.must_end or problem.time_limit or self.budget is not None:
+            return
+        if any(trial.ended for trial in job.witness.trials):
+            return
+        episode = job.run(Block(Stream.TRIAL, 0, 1, self.task.longest))
+        runner.transitions += episode.transitions
+        if not episode.ended[0] and episode.lengths[0] == self.task.longest:
+            raise ValueError(
+                f"an episode of {problem.profile.name} had not ended after {self.task.longest:,} "
+                "steps, and the default cost is a whole episode's. Give a discount (gamma=0.99, "
+                "--gamma) or a number of steps (horizon=, --horizon); if episodes do end later, "
+                "raise max_steps (--max-steps)"
+            )

@@ -1,0 +1,194 @@
+"""`Runner`: a growing sample of one job's episodes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from evaluators.collect import resuming
+from evaluators.collect.blocks import Block, Episodes
+from evaluators.collect.checks.totals import refuse_drift
+from evaluators.collect.job import Job
+from evaluators.collect.journal import Journal, SavedBlock
+from evaluators.collect.progress import Progress
+from evaluators.collect.stopping import Tail, truncation_steps
+from evaluators.collect.workers import Workers, WorkersOption
+from evaluators.data.sample import CostSample
+from evaluators.results.collection import Check
+from evaluators.seeding.seeds import Stream
+from mcp_gym.resets import AgeResets
+
+
+class Runner:
+    """Cuts a run into blocks, and keeps their episodes. Close it afterwards.
+
+    Attributes
+    ----------
+    transitions
+        Every step taken so far.
+    truncation
+        The steps after which to stop every episode, if that is fixed.
+    tail
+        The part of the law that matters, if episodes that miss it may be cut short.
+    least_size
+        The fewest episodes that will be certified, if known before they are asked for.
+    carried_over
+        The blocks that came from a resume folder of version 1, and so cannot be run again.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        workers: WorkersOption,
+        *,
+        truncation: int | None,
+        tail: Tail | None,
+        journal: Journal | None,
+    ) -> None:
+        self.job, self.truncation, self._journal = job, truncation, journal
+        self._tests_drift = Check.NO_DRIFT in job.collection.checks
+        # Drift shows only among totals that were all stopped by one rule.
+        self.tail = None if self._tests_drift else tail
+        self.transitions = self.least_size = 0
+        self.carried_over: set[Block] = set()
+        self._progress = Progress()
+        self._workers = Workers(job, workers, self._progress.advance)
+        self._samples: dict[int, CostSample] = {}
+        self._blocks: list[Block] = []
+        self._verified: set[int] = set()
+        self._sd = 0.0
+
+    @property
+    def started(self) -> int:
+        """The episodes of every stream."""
+        return sum(map(len, self._samples.values()))
+
+    @property
+    def used_workers(self) -> bool:
+        return self._workers.used
+
+    def done(self, stream: int = Stream.MAIN) -> int:
+        return len(self._samples.get(stream, ()))
+
+    def blocks(self, skip: int = 0, stream: int = Stream.MAIN) -> list[Block]:
+        return [block for block in self._blocks if block.stream == stream and block.first >= skip]
+
+    def sample(self, skip: int = 0, stream: int = Stream.MAIN) -> CostSample:
+        """The episodes so far, less the first ``skip``."""
+        sample = self._samples[stream]
+        return replace(sample, table=sample.table.without_first(skip))
+
+    def steps_for(self, episodes: int) -> int:
+        """How far to run each episode of a sample of this size."""
+        if self.truncation is not None:
+            return min(self.truncation, self.job.task.longest)
+        return truncation_steps(self.job.task, episodes, self._sd)
+
+    def extend(
+        self, episodes: int, stream: int = Stream.MAIN, budget: int | None = None, planned: int = 0
+    ) -> None:
+        """Run until a stream has ``episodes``, with `transitions` kept within ``budget``.
+
+        ``planned`` is the size of sample to truncate for, if not ``episodes``.
+        """
+        self._progress.expect(max(episodes - self.done(stream), 0))
+        while (done := self.done(stream)) < episodes:
+            blocks, saved = self._round(
+                stream, episodes, self.steps_for(planned or episodes), budget
+            )
+            ahead = episodes - done - sum(block.size for block in blocks)
+            parts = dict(self._run(blocks, saved, ahead))
+            earlier = [self._samples[stream]] if done else []
+            self._samples[stream] = CostSample.joined([*earlier, *map(parts.pop, blocks)])
+            self._blocks += blocks
+            if not done and budget is None:
+                self._sd = float(self._samples[stream].totals[: blocks[0].size].std())
+        if self._tests_drift:
+            self._refuse_drift(stream)
+
+    def close(self) -> None:
+        self._workers.close()
+        self._progress.close()
+        self.job.close()
+
+    def _round(
+        self, stream: int, episodes: int, steps: int, budget: int | None
+    ) -> tuple[list[Block], list[SavedBlock]]:
+        """Blocks that depend only on earlier rounds, and so can run side by side."""
+        done = self.done(stream)
+        threshold, steps = self._tail_rule(episodes, done, steps)
+        learns_steps = not done and steps != self.job.task.longest and not self.truncation
+        end = min(max(2 * done, 1), episodes) if self.tail or learns_steps else episodes
+        left = None if budget is None else budget - self.transitions
+        blocks: list[Block] = []
+        found: list[SavedBlock] = []
+        while done < end and (left is None or not blocks):
+            size = min(self.job.engine.schedule.size(done), episodes - done)
+            saved = None
+            if self._journal is not None:
+                size = int(min(size, self._journal.next_saved(stream, done) - done))
+                saved = self._journal.load(stream, done)
+            fits = saved is not None and done + saved.block.size <= episodes
+            if saved is not None and fits and (left is None or saved.episodes.transitions <= left):
+                found.append(saved)
+                blocks.append(saved.block)
+            else:
+                blocks.append(Block(int(stream), done, size, steps, threshold, left))
+            done += blocks[-1].size
+        return blocks, found
+
+    def _tail_rule(self, episodes: int, done: int, steps: int) -> tuple[float | None, int]:
+        """The cost under which to cut an episode short, and the steps that the tail needs."""
+        if self.tail is None or not self.started:
+            return None, steps
+        lows = np.concatenate([sample.low for _, sample in sorted(self._samples.items())])
+        size = max(episodes, self.least_size)
+        threshold = self.tail.threshold(lows, size, 0 if self.done(Stream.PILOT) else done)
+        if threshold is not None and self.tail.averaged and self.truncation is None:
+            task = self.job.task
+            unseen = (task.target.capped_range[1] - threshold) / (size * self.tail.share)
+            steps = min(steps, truncation_steps(task, size, 0.0, unseen / 2))
+        return threshold, steps
+
+    def _run(
+        self, blocks: list[Block], saved: list[SavedBlock], ahead: int
+    ) -> Iterator[tuple[Block, CostSample]]:
+        for item in saved:
+            assert self._journal is not None
+            if item.version not in self._verified:
+                resuming.verify(item, self.job, self._journal.folder)
+                self._verified.add(item.version)
+            if not resuming.has_own_seeds(item, self.job):
+                self.carried_over.add(item.block)
+            self._progress.advance(item.block.size)
+            yield item.block, self._as_sample(item.block, item.episodes)
+        kept = {item.block for item in saved}
+        missing = [block for block in blocks if block not in kept]
+        for block, episodes in self._workers.run(missing, ahead):
+            part = self._as_sample(block, episodes)
+            if self._journal is not None:
+                self._journal.save(block, episodes)
+            yield block, part
+
+    def _as_sample(self, block: Block, episodes: Episodes) -> CostSample:
+        self.transitions += episodes.transitions
+        part = self.job.task.target.sample(*episodes[:4], first=block.first)
+        if self.tail is not None and block.threshold is not None:
+            cut_short = (part.low < part.high) & (part.lengths < block.steps)
+            if cut_short.any():
+                return replace(part, sharp_share=self.tail.share)
+        return part
+
+    def _refuse_drift(self, stream: int) -> None:
+        reset_policy = self.job.task.reset_policy
+        if reset_policy is not None and not isinstance(reset_policy, AgeResets):
+            return  # where it stops an episode depends on earlier ones
+        sample = self._samples[stream]
+        for _, alike in groupby(self.blocks(stream=stream), key=lambda block: block.steps):
+            blocks = list(alike)
+            rows = slice(blocks[0].first, blocks[-1].first + blocks[-1].size)
+            totals = sample.totals[rows]
+            if blocks[0].budget is not None:  # the last episodes may have been cut, or never begun
+                totals = totals[sample.low[rows] == sample.high[rows]]
+            refuse_drift(totals)

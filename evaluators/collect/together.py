@@ -1,0 +1,203 @@
+"""Running a block's episodes side by side, with one call to the policy for each step."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Watcher
+from evaluators.collect.task import Task
+from evaluators.data.batches import singles, snapshot
+from evaluators.policies.base import Rows, round_size, row_by_row
+from evaluators.seeding.generators import DrawWatch
+from evaluators.seeding.seeds import Seeds
+from evaluators.simulators.base import Lanes, Step
+from evaluators.simulators.blame import blame
+from evaluators.simulators.games import NEW_LIFE
+from mcp_gym.aliases import Array, Bools, Floats
+from mcp_gym.resets import Resetter
+
+_FEWEST_STEPS_EACH = 8  # a small budget should finish some episodes, not start many
+
+
+class SharedDraw(Exception):
+    """A step drew from a generator that the running episodes share."""
+
+
+class Rollout:
+    """One block in progress. Its arrays hold the running episodes only.
+
+    At most ``most`` run at once. Unless ``batched``, the policy is shown them one by one.
+    """
+
+    def __init__(
+        self, task: Task, lanes: Lanes, seed: int, block: Block, *, most: int, batched: bool
+    ) -> None:
+        self.task, self.lanes, self.block = task, lanes, block
+        self.seeds = block.seeds(seed)
+        self.result, self.taken, self.started = Episodes.blank(block.size), 0, 0
+        self.lane_of = np.zeros(block.size, dtype=np.intp)
+        self._outlook = task.outlook(block.steps)
+        self._policy_seeds = np.array([seeds.policy for seeds in self.seeds], dtype=np.uint64)
+        self._width = lanes.size
+        if not (lanes.distinct or lanes.lockstep):
+            self._width = min(lanes.size, round_size(block.size))
+        self._most = min(most, self._width)
+        if block.budget is not None:
+            self._most = min(self._most, max(block.budget // _FEWEST_STEPS_EACH, 1))
+        self._batched = batched
+        self._resetter = None
+        if task.reset_policy is not None:
+            self._resetter = Resetter(task.reset_policy, self._width, self.seeds[0].build)
+        self.places = self.lane = self.age = np.zeros(0, dtype=np.intp)
+        self.fresh: Bools = np.zeros(0, dtype=bool)
+        self.total: Floats = np.zeros(0)
+        self.observations: Array = np.zeros(0)
+
+    @property
+    def running(self) -> list[tuple[Seeds, int]]:
+        """The seeds and the age of each episode in progress."""
+        return [(self.seeds[p], int(age)) for p, age in zip(self.places, self.age, strict=True)]
+
+    def run(
+        self,
+        advance: Advance,
+        watch: DrawWatch | None = None,
+        watcher: Watcher | None = None,
+        watched: Collection[int] = (),
+    ) -> Episodes:
+        """With ``watch``, raise `SharedDraw` if anything but a reset draws from what it watches."""
+        policy, budget = self.task.policy, self.block.budget
+        self.lanes.load(self.seeds, self._width)
+        act = policy.for_lanes(self._width) if self._batched else row_by_row(policy)
+        if watch is not None:
+            watch.restart()
+        while True:
+            if self.started < self.block.size and len(self.lane) < self._most:
+                self._start(watch)
+            needed = self.lanes.size if self.lanes.lockstep else len(self.lane)
+            if not len(self.lane) or (budget is not None and self.taken + needed > budget):
+                break
+            self._step(act, advance, watcher, watched)
+        if len(self.lane):  # the budget ran out
+            everyone = np.ones(len(self.lane), dtype=bool)
+            self._finish(everyone, ~everyone)
+        _refuse_draws(watch)
+        return self.result._replace(transitions=self.taken)
+
+    def _start(self, watch: DrawWatch | None) -> None:
+        if not self.lanes.can_start():
+            return
+        _refuse_draws(watch)
+        places, lanes, observations = self.lanes.start(self._most - len(self.lane))
+        if watch is not None:
+            watch.restart()
+        if self._resetter is not None:
+            self._resetter.restarted(lanes)
+        if len(self.lane):
+            observations = np.concatenate([self.observations, observations])
+        self.observations = observations
+        self.places = np.concatenate([self.places, places])
+        self.lane = np.concatenate([self.lane, lanes])
+        self.age = np.concatenate([self.age, np.zeros_like(lanes)])
+        self.fresh = np.concatenate([self.fresh, np.ones(len(lanes), dtype=bool)])
+        self.total = np.concatenate([self.total, np.zeros(len(lanes))])
+        self.lane_of[places] = lanes
+        self.started += len(lanes)
+
+    def _step(
+        self, act: Any, advance: Advance, watcher: Watcher | None, watched: Collection[int]
+    ) -> None:
+        task, block = self.task, self.block
+        masks = self.lanes.masks(self.lane) if task.policy.needs_masks else None
+        seeds = self._policy_seeds[self.places]
+        rows = Rows(self.observations, self.lane, seeds, self.age, self.fresh, masks)
+        fired = None
+        if self._resetter is not None:
+            fired = self._resetter.decide(self.lane, singles(rows.observations))
+        actions = act(rows)
+        # The env may change an action in place.
+        chosen = snapshot(actions) if task.cost.is_function or watcher else actions
+        step = self.lanes.step(self.lane, actions)
+        self.taken += step.taken
+        before = rows.observations.copy() if watcher else rows.observations
+        costs = self._in_range(task.cost.of_many(before, chosen, step))
+        if watcher is not None:
+            self._show(watcher, watched, rows, chosen, costs, step)
+        self.total += self._outlook.discount[self.age] * costs
+        self.age, self.observations = self.age + 1, step.observations
+        if task.whole_games:
+            self.fresh = np.array([NEW_LIFE in info for info in step.infos])
+        else:
+            self.fresh = np.zeros(len(self.lane), dtype=bool)
+        done = step.terminated | step.truncated | (self.age >= block.steps)
+        if fired is not None:
+            done |= fired
+        if block.threshold is not None:
+            done |= self._outlook.ceiling(self.total, self.age, self._states()) < block.threshold
+        if count := np.count_nonzero(done):
+            self._finish(done, self._complete(done, step))
+            advance(int(count))
+
+    def _in_range(self, costs: Floats) -> Floats:
+        least, most = self.task.finite_cost_range
+        if least <= np.minimum.reduce(costs) and np.maximum.reduce(costs) <= most:
+            return costs
+        for row in np.flatnonzero(~((least <= costs) & (costs <= most))):
+            try:
+                costs[row] = self.task.into_range(costs[row])
+            except ValueError as error:
+                blame(error, self.seeds[self.places[row]], int(self.age[row]))
+                raise
+        return costs
+
+    def _states(self) -> Any:
+        return self.observations if self.task.by_state else np.zeros_like(self.age)
+
+    def _complete(self, done: Bools, step: Step) -> Bools:
+        complete = step.terminated.copy()
+        if self.task.episodic:
+            for row in np.flatnonzero(done & ~complete).tolist():
+                truncated, age = bool(step.truncated[row]), int(self.age[row])
+                complete[row] = self.task.is_complete(False, truncated, step.infos[row], age)
+        return complete
+
+    def _finish(self, done: Bools, complete: Bools) -> None:
+        places, result, keep = self.places[done], self.result, ~done
+        result.sums[places], result.lengths[places] = self.total[done], self.age[done]
+        result.ended[places], result.states[places] = complete[done], self._states()[done]
+        self.lanes.release(self.lane[done])
+        self.places, self.lane, self.age = self.places[keep], self.lane[keep], self.age[keep]
+        self.total, self.fresh = self.total[keep], self.fresh[keep]
+        self.observations = self.observations[keep]
+
+    def _show(
+        self,
+        watcher: Watcher,
+        watched: Collection[int],
+        rows: Rows,
+        actions: Any,
+        costs: Floats,
+        step: Step,
+    ) -> None:
+        for row in np.flatnonzero(np.isin(self.places, list(watched))).tolist():
+            moment = Moment(
+                place=int(self.places[row]),
+                observation=singles(rows.observations[row : row + 1])[0],
+                fresh=bool(rows.fresh[row]),
+                mask=None if rows.masks is None else rows.masks[row],
+                action=singles(actions)[row],
+                cost=float(costs[row]),
+                following=singles(step.observations[row : row + 1].copy())[0],
+                reward=float(step.rewards[row]),
+                terminated=bool(step.terminated[row]),
+                truncated=bool(step.truncated[row]),
+                info=step.infos[row],
+            )
+            watcher(moment, partial(self.lanes.picture, int(self.lane[row])))
+
+
+def _refuse_draws(watch: DrawWatch | None) -> None:
+    if watch is not None and watch.drew():
+        raise SharedDraw

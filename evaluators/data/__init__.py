@@ -1,0 +1,1 @@
+"""Episodes and their costs: the table, its samples, and what is known of their range."""

@@ -1,0 +1,62 @@
+"""What a certificate rests on, and where each part of that came from."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from evaluators.data.ranges import span
+from mcp_gym.aliases import Range
+
+
+class Origin(str, Enum):
+    """Why something is believed. The value is how a report says so."""
+
+    DECLARED = "declared"
+    DEFINITION = "by definition"
+    ENV = "from the env"
+    SOURCE = "from the env's source"
+    MODEL = "from the env's tabular model"
+
+
+class Claim(str, Enum):
+    """What an assumption is about."""
+
+    STEP_RANGE = "step range"
+    STEP_TAIL = "step tail"
+    TOTAL_RANGE = "total range"
+    TOTAL_TAIL = "total tail"
+    #: Anything else, such as what a log is trusted to hold.
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """One premise of a certificate.
+
+    A range has ``bounds``, and ``detail`` then names the policies that it holds for, if not all.
+    For any other claim, ``detail`` is its content.
+    """
+
+    claim: Claim
+    origin: Origin | None = None
+    bounds: Range | None = None
+    detail: str = ""
+
+    @classmethod
+    def stated(cls, sentence: str) -> "Assumption":
+        return cls(Claim.OTHER, detail=sentence)
+
+    def __str__(self) -> str:
+        if self.origin is None:
+            return self.detail
+        content = self.detail if self.bounds is None else span(self.bounds)
+        return f"{self._subject} {content} ({self.origin.value})."
+
+    @property
+    def _subject(self) -> str:
+        if self.claim is Claim.STEP_RANGE:
+            return "A step costs"
+        if self.claim is Claim.STEP_TAIL:
+            return "Each step pays"
+        if self.claim is Claim.TOTAL_RANGE and self.detail:
+            return f"Under {self.detail}, the total is"
+        return "An episode's total is"

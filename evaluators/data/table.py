@@ -1,0 +1,134 @@
+"""The episode table: a row for each episode, and a column of intervals for each signal."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from mcp_gym.aliases import Floats, Ints
+
+#: The name of the signal when there is only one.
+COST = "cost"
+
+
+class Design(str, Enum):
+    """How the rows relate to the law that is certified. Each bound names those it holds for."""
+
+    INDEPENDENT = "independent"
+    WEIGHTED = "weighted"
+    GROUPED = "grouped"
+
+
+class Stopping(str, Enum):
+    """Whether the number of rows was fixed without looking at them."""
+
+    FIXED = "fixed"
+    SEQUENTIAL = "sequential"
+
+
+class Intervals(NamedTuple):
+    """One signal's observed totals, and for each an interval that holds the full total.
+
+    When every episode is complete, the three are one array.
+    """
+
+    totals: Floats
+    low: Floats
+    high: Floats
+
+    @property
+    def are_points(self) -> bool:
+        return self.low is self.totals and self.high is self.totals
+
+    @classmethod
+    def joined(cls, parts: Sequence["Intervals"]) -> "Intervals":
+        totals = np.concatenate([part.totals for part in parts])
+        if all(part.are_points for part in parts):
+            return cls(totals, totals, totals)
+        low = np.concatenate([part.low for part in parts])
+        high = np.concatenate([part.high for part in parts])
+        return cls(totals, low, high)
+
+    def without_first(self, count: int) -> "Intervals":
+        totals = self.totals[count:]
+        if self.are_points:
+            return Intervals(totals, totals, totals)
+        return Intervals(totals, self.low[count:], self.high[count:])
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeTable:
+    """Episodes in the order of their ids.
+
+    Attributes
+    ----------
+    ids
+        Each episode's number in its run. With the run's seed, it fixes the episode.
+    lengths
+        The steps taken in each episode, or zeros where they are unknown.
+    signals
+        Each signal's intervals, by name.
+    weights
+        Each episode's importance weight, if another policy ran the episodes.
+    groups
+        Each episode's group, if the groups are independent and the episodes are not.
+    stopping
+        How the number of episodes was chosen.
+    """
+
+    ids: range
+    lengths: Ints
+    signals: Mapping[str, Intervals]
+    weights: Floats | None = None
+    groups: Ints | None = None
+    stopping: Stopping = Stopping.FIXED
+
+    def __post_init__(self) -> None:
+        columns = {"lengths": self.lengths, "weights": self.weights, "groups": self.groups}
+        for intervals in self.signals.values():
+            for name, column in (*intervals._asdict().items(), *columns.items()):
+                if column is not None and column.shape != (len(self),):
+                    raise ValueError(f"{name} must have shape ({len(self)},), got {column.shape}")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def designs(self) -> frozenset[Design]:
+        """Everything that a bound must allow for."""
+        found = set()
+        if self.weights is not None:
+            found.add(Design.WEIGHTED)
+        if self.groups is not None:
+            found.add(Design.GROUPED)
+        return frozenset(found or {Design.INDEPENDENT})
+
+    @classmethod
+    def joined(cls, parts: Sequence["EpisodeTable"]) -> "EpisodeTable":
+        """One table from consecutive parts of it."""
+        first = parts[0]
+        weights = [part.weights for part in parts if part.weights is not None]
+        groups = [part.groups for part in parts if part.groups is not None]
+        return replace(
+            first,
+            ids=range(first.ids.start, parts[-1].ids.stop),
+            lengths=np.concatenate([part.lengths for part in parts]),
+            signals={
+                name: Intervals.joined([part.signals[name] for part in parts])
+                for name in first.signals
+            },
+            weights=np.concatenate(weights) if weights else None,
+            groups=np.concatenate(groups) if groups else None,
+        )
+
+    def without_first(self, count: int) -> "EpisodeTable":
+        return replace(
+            self,
+            ids=self.ids[count:],
+            lengths=self.lengths[count:],
+            signals={name: column.without_first(count) for name, column in self.signals.items()},
+            weights=None if self.weights is None else self.weights[count:],
+            groups=None if self.groups is None else self.groups[count:],
+        )

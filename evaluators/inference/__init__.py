@@ -1,0 +1,1 @@
+"""From a sample to certificates: which bound serves which measure, and at what error."""

@@ -1,0 +1,74 @@
+"""Forecasts of the episodes that a bound will need. They guide effort and certify nothing."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from evaluators.bounds.evidence import Evidence
+from evaluators.bounds.search import last_safe
+from evaluators.inference.request import Request
+from evaluators.measures import Measure
+
+_LARGEST_TRIED = 100_000
+_RESAMPLES = 20
+_MOST_DOUBT = 0.35
+_SLOWEST_DECAY = 0.2  # a width that falls more slowly than n^−0.2 has met a floor
+
+
+def episodes_for(ratio: Callable[[int], float], start: int = 16) -> int | None:
+    """About the least n at which a falling ``ratio`` reaches 1, or None if it never seems to."""
+    low, high, before = 1, min(start, _LARGEST_TRIED // 4), math.inf
+    while (current := ratio(high)) > 1:
+        if high >= _LARGEST_TRIED:
+            decay = math.log(before / current, 4) if 0 < current < before < math.inf else 0.0
+            if decay < _SLOWEST_DECAY:
+                return None
+            return math.ceil(high * math.pow(min(current, 1e100), 1 / min(max(decay, 0.5), 1)))
+        low, high, before = high, 4 * high, current
+
+    def excess(log_n: float) -> float:
+        return math.log(min(max(ratio(round(math.exp(log_n))), 1e-3), 1e3))
+
+    return round(math.exp(last_safe(excess, math.log(high), math.log(low), precision=0.003)))
+
+
+def _widest(request: Request, pilot: Evidence, error: float, n: int) -> float:
+    evidence, errors = pilot.resized(n), request.errors(error).items()
+    return max(request.certificate(m, evidence, e).width(request.side) for m, e in errors)
+
+
+def episodes_for_width(request: Request, pilot: Evidence, error: float, width: float) -> int | None:
+    """The episodes, like the pilot's, that bring every interval down to ``width``."""
+    return episodes_for(lambda n: _widest(request, pilot, error, n) / width, pilot.n)
+
+
+def doubt_of_width(request: Request, pilot: Evidence, error: float, n: int) -> float:
+    """The standard error of the logarithm of that forecast ``n``, by resampling the pilot."""
+    rng, n = np.random.default_rng(0), min(n, _LARGEST_TRIED // 2)
+    resampled = (pilot.at(rng.integers(pilot.n, size=pilot.n)) for _ in range(_RESAMPLES))
+    widths = np.array([_widest(request, evidence, error, n) for evidence in resampled])
+    here, doubled = (_widest(request, pilot, error, size) for size in (n, 2 * n))
+    if not (widths.min() > 0 and widths.max() < math.inf and 0 < doubled <= here < math.inf):
+        return _MOST_DOUBT
+    return min(float(np.log(widths).std()) / max(math.log2(here / doubled), 0.5), _MOST_DOUBT)
+
+
+def episodes_for_verdict(request: Request, pilot: Evidence, error: float) -> int | None:
+    """The episodes, like the pilot's, that settle the request's limits."""
+    errors = request.errors(error)
+
+    def reach(measure: Measure, evidence: Evidence) -> tuple[bool, float]:
+        """Whether the estimate is over the limit, and how far the bound overshoots the limit."""
+        found = request.certificate(measure, evidence, errors[measure])
+        room = request.limits[measure] - found.estimate
+        distance = found.width("lower" if room < 0 else "upper")
+        return room < 0, distance / max(abs(room), 1e-300)
+
+    def ratio(n: int) -> float:
+        evidence = pilot.resized(n)
+        reaches = [reach(measure, evidence) for measure in request.limits]
+        failing = [value for over, value in reaches if over]
+        return min(failing) if failing else max(value for _, value in reaches)
+
+    return None if request.method == "bootstrap" else episodes_for(ratio, pilot.n)

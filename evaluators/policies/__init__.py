@@ -1,0 +1,1 @@
+"""Every form of policy, behind one interface."""

@@ -1,0 +1,71 @@
+"""From whatever the user passes as a policy, to a `Policy`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from evaluators.policies.base import Policy, Spaces
+from evaluators.policies.batched import Batched, BatchedPolicy
+from evaluators.policies.function import FunctionPolicy
+from evaluators.policies.predict import PredictPolicy
+from evaluators.policies.stages import Stage, refuse_blank
+from evaluators.policies.table import TablePolicy
+from evaluators.policies.uniform import UniformPolicy
+from evaluators.policies.wrappers import Wrapper
+
+
+def adapt(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic: bool) -> Policy:
+    """Wrap a policy for an env with these spaces, whose vector wrappers apply ``stages``."""
+    adapted = _adapted(policy, spaces, stages, deterministic)
+    adapted.facts["deterministic"] = bool(deterministic)
+    return adapted
+
+
+def is_agent(policy: object) -> bool:
+    """Whether this is an `Agent`, found without loading torch."""
+    return _comes_from(policy, "evaluators.policies.sb3.agent")
+
+
+def wrappers_of(policy: Any) -> tuple[Wrapper, ...]:
+    """The env wrappers that a saved agent brings with it."""
+    return tuple(policy.wrappers) if is_agent(policy) else ()
+
+
+def _adapted(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic: bool) -> Policy:
+    if is_agent(policy) or _comes_from(policy, "stable_baselines3."):
+        from evaluators.policies.sb3.models import as_agent
+        from evaluators.policies.sb3.policy import AgentPolicy
+
+        return AgentPolicy(as_agent(policy, stages), spaces, deterministic)
+    if policy is None:
+        if not (isinstance(spaces.action, Discrete) and spaces.action.n == 1):
+            raise ValueError(
+                f"no policy is given, but the env offers {spaces.action}; pass a model, a "
+                "function, a table or 'random' (--policy)"
+            )
+        return UniformPolicy(spaces, {"kind": "none", "name": "the only action"})
+    if isinstance(policy, str):
+        if policy != "random":
+            raise ValueError(
+                f"policy must be 'random' if it is a string, got {policy!r}; open a saved agent "
+                "with evaluators.sb3.load_agent"
+            )
+        return UniformPolicy(spaces, {"kind": "random", "name": "uniformly random actions"})
+    if isinstance(policy, type):
+        raise TypeError(f"policy is the class {policy.__name__}; pass an instance of it")
+    refuse_blank(stages)
+    if isinstance(policy, Batched):
+        return BatchedPolicy(policy, spaces, stages)
+    if hasattr(policy, "predict"):
+        return PredictPolicy(policy, spaces, stages, deterministic)
+    if callable(policy):
+        return FunctionPolicy(policy, spaces, stages)
+    if isinstance(policy, Mapping | Sequence | np.ndarray):
+        return TablePolicy(policy, spaces)
+    raise TypeError(f"policy must be a model, a function or a table, got {policy!r}")
+
+
+def _comes_from(policy: object, module: str) -> bool:
+    return any(kind.__module__.startswith(module) for kind in type(policy).__mro__)

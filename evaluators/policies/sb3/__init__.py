@@ -1,0 +1,1 @@
+"""Stable-Baselines3 policies. Importing these modules loads torch."""

@@ -1,0 +1,100 @@
+"""`Agent`: an SB3 policy together with everything it needs to act as deployed."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evaluators.data.batches import as_rows
+from evaluators.policies.base import Rows
+from evaluators.policies.sb3.network import Actor, undisturbed
+from evaluators.policies.sb3.vec_wrappers import by_key
+from evaluators.policies.stages import Normalize, Stage
+from evaluators.policies.wrappers import Wrapper
+from mcp_gym.aliases import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """A Stable-Baselines3 policy and the steps that prepare its observations.
+
+    Attributes
+    ----------
+    policy
+        The network, an SB3 ``BasePolicy``.
+    algorithm
+        The algorithm's name, such as ``"PPO"``.
+    stages
+        The normaliser, frame stack and transposition, in the order they apply.
+    gamma
+        The discount that it was trained with, if the algorithm has one.
+    exploration_rate
+        The chance of a random action when a DQN agent acts stochastically.
+    sde_sample_freq
+        The steps between draws of gSDE noise; −1 draws once per episode.
+    env_kwargs
+        The arguments of the env that it was trained on, where its files give them.
+    origin
+        Plain data for the record: the ``path`` and ``sha256`` of its file, and loading options.
+    wrappers
+        The env wrappers that it was trained under. An evaluator adds those that the env lacks.
+    """
+
+    policy: Any = field(repr=False)
+    algorithm: str
+    stages: tuple[Stage, ...] = field(default=(), repr=False)
+    gamma: float | None = None
+    exploration_rate: float = 0.0
+    sde_sample_freq: int = -1
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict, repr=False)
+    wrappers: tuple[Wrapper, ...] = ()
+
+    @property
+    def normalized(self) -> bool:
+        """Whether observations are normalised."""
+        return any(isinstance(stage, Normalize) for stage in self.stages)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """Act on one raw observation or a batch, like an SB3 model. Pass the state back in."""
+        parts = {key: np.asarray(value) for key, value in by_key(observation).items()}
+        key, example = next(iter(parts.items()))
+        is_single = example.ndim == len(by_key(self.policy.observation_space)[key].shape)
+        if is_single:
+            parts = {key: value[None] for key, value in parts.items()}
+        batch = as_rows(parts.get("", parts))
+        count = len(batch)
+        if state is None:
+            state = _State(self.actor(count, deterministic), np.zeros(count, np.intp))
+        if episode_start is not None:
+            state.ages[np.asarray(episode_start, bool).reshape(count)] = 0
+        masks = None if action_masks is None else np.reshape(action_masks, (count, -1))
+        seeds = np.random.randint(2**63, size=count, dtype=np.uint64)
+        rows = Rows(batch, np.arange(count), seeds, state.ages.copy(), state.ages == 0, masks)
+        with undisturbed(self.policy):
+            actions = state.actor(rows)
+        state.ages[:] += 1
+        return actions[0] if is_single else actions, state
+
+    def actor(self, width: int, deterministic: bool) -> Actor:
+        """The agent, started afresh in this many lanes."""
+        return Actor(
+            self.policy,
+            self.stages,
+            width,
+            deterministic=deterministic,
+            exploration_rate=self.exploration_rate,
+            sde_sample_freq=self.sde_sample_freq,
+        )
+
+
+class _State(NamedTuple):
+    actor: Actor
+    ages: Ints

@@ -1,0 +1,65 @@
+"""How a report's episodes were run, in a line."""
+
+from evaluators.results.collection import Check, Collection, Engine, Reason, Supply
+
+_CHECKS = {
+    Check.ENV_FORGETS: "the env forgets on reset",
+    Check.BUILDS_AGREE: "a new env repeats an episode",
+    Check.COPIES_APART: "copies do not affect each other",
+    Check.POLICY_FORGETS: "the policy forgets between episodes",
+    Check.ROWS_APART: "the policy acts the same in a batch",
+    Check.NO_DRIFT: "totals show no drift and no odd copy",
+}
+_REASONS = {
+    Reason.DRAWS_WHEN_BUILT: "building the env draws random numbers",
+    Reason.BUILDS_DIFFER: "the env differs each time it is built",
+    Reason.ROUNDING_CARRIES_OVER: "a used env's physics rounds differently",
+    Reason.COPIES_INTERFERE: "copies of the env, or the cost function, share something",
+    Reason.ENV_NOT_REPRODUCED: "the env does not follow its seed",
+    Reason.PLAIN_FUNCTION: "the policy takes one observation (evaluators.batched is faster)",
+    Reason.POLICY_DRAWS: "the policy draws from a shared generator",
+    Reason.POLICY_READS_ENV: "the policy reads the env itself",
+    Reason.ROWS_INTERFERE: "the policy acts differently in a batch",
+    Reason.POLICY_NOT_REPRODUCED: "the policy has randomness that no seed reaches",
+    Reason.COST_REMEMBERS: "the cost function has memory",
+    Reason.LATE_DISAGREEMENT: "a faster way failed a later check",
+    Reason.NO_BUDGET_FOR_CHECKS: "the budget leaves no steps for checks",
+}
+
+
+def described(collection: Collection, used_workers: bool) -> str:
+    reasons = " and ".join(_REASONS[reason] for reason in collection.reasons)
+    sentences = [
+        f"Episodes ran {_manner(collection)}" + (f", since {reasons}." if reasons else ".")
+    ]
+    if collection.given > 1 and collection.supply is not Supply.NONE:
+        sentences.append(f"The target is the even mixture of the {collection.given:,} copies.")
+    if not collection.reproducible:
+        sentences.append("They could not be reproduced.")
+    checks = [_CHECKS[check] for check in collection.checks]
+    if used_workers and collection.engine is not Engine.COMPILED:
+        checks.append("workers repeat episodes that ran here")
+    if checks:
+        sentences.append(f"Checks passed: {'; '.join(checks)}.")
+    if collection.carried_over:
+        sentences.append(
+            f"{collection.carried_over:,} were kept from a resume folder of version 1; those "
+            "agree in law with new ones, but cannot be replayed."
+        )
+    return " ".join(sentences)
+
+
+def _manner(collection: Collection) -> str:
+    engine, width = collection.engine, collection.width
+    if engine is Engine.COMPILED:
+        return "compiled, from the env's tabular model and the policy's table"
+    if engine is Engine.MODEL:
+        return f"up to {width:,} at a time on the env's model"
+    if engine is Engine.KERNEL:
+        return f"up to {width:,} at a time on Gymnasium's vectorised CartPole"
+    pace = "one at a time" if engine is Engine.ALONE else f"up to {width:,} at a time"
+    if collection.supply is Supply.NEW:
+        return f"{pace}, each on a new env"
+    if collection.supply is Supply.GIVEN:
+        return f"{pace} on the given env"
+    return f"{pace} on {'a reused env' if engine is Engine.ALONE else 'reused copies of the env'}"

@@ -1,0 +1,85 @@
+"""Reports as plain text."""
+
+import io
+import re
+import textwrap
+from collections.abc import Sequence
+
+from evaluators.render import wording
+from evaluators.results.findings import Findings
+
+_WIDTH = 96
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+HEADER = ("measure", "estimate", "low", "high", "sampling", "truncation", "unseen", "method")
+LEGEND = "Each width is split into sampling noise, truncation, and the unseen worst case."
+
+
+class _Table(str):
+    """Text that is laid out already."""
+
+
+def inert(line: str) -> str:
+    """Text with nothing in it that a terminal would obey."""
+    return _CONTROL.sub("?", line)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:
+    """A table whose first ``labels`` columns are aligned left."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
+    for index, name in enumerate(header):
+        grid.add_column(name, justify="left" if index < labels else "right")
+    for row in rows:
+        grid.add_row(*(Text(inert(cell)) for cell in row))
+    buffer = io.StringIO()
+    Console(file=buffer, width=400, color_system=None, force_jupyter=False).print(grid)
+    lines = buffer.getvalue().replace("─", "-").splitlines()
+    return _Table("\n".join("  " + line.rstrip() for line in lines))
+
+
+def page(*parts: str) -> str:
+    """Tables and wrapped paragraphs, with empty ones left out."""
+    return "\n\n".join(
+        part if isinstance(part, _Table) else _wrapped(part) for part in parts if part
+    )
+
+
+def _wrapped(paragraph: str) -> str:
+    return "\n".join(
+        textwrap.fill(
+            inert(line),
+            _WIDTH,
+            subsequent_indent="  " * line.startswith("- "),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for line in paragraph.split("\n")
+    )
+
+
+def rows(report: Findings) -> list[list[str]]:
+    return [
+        [
+            str(found.measure),
+            *wording.interval(found.estimate, found.low, found.high),
+            *wording.parts(found, report.widths[found.measure]),
+            found.method + " (approximate)" * found.approximate,
+        ]
+        for found in wording.ordered(report)
+    ]
+
+
+def render(report: Findings) -> str:
+    notes = [*wording.assumptions(report), *wording.remarks(report), LEGEND]
+    return page(
+        f"{report.verdict.upper()}: {wording.verdict(report)}" if report.verdict else "",
+        f"{wording.subject(report)}\nCost: {report.sample.target}. Higher is worse.\n"
+        f"{wording.effort(report)} {wording.promise(report)}",
+        table(HEADER, rows(report)),
+        wording.as_return(report),
+        "\n".join(f"- {note}" for note in notes),
+    )

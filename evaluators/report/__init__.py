@@ -1,5 +1,0 @@
-"""Results and their renderings."""
-
-from evaluators.report.report import Audit, Report, certify
-
-__all__ = ["Audit", "Report", "certify"]

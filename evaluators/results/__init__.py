@@ -1,0 +1,1 @@
+"""Results as plain data, and the formats in which they are stored."""

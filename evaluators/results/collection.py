@@ -1,0 +1,108 @@
+"""`Collection`: how a report's episodes were run, and what was checked."""
+
+from dataclasses import asdict, dataclass
+from enum import Enum
+from typing import Any
+
+from mcp_gym import checks as check
+
+
+class Engine(str, Enum):
+    """What ran the episodes."""
+
+    ALONE = "alone"
+    SIDE_BY_SIDE = "side by side"
+    LOCKSTEP = "lockstep"
+    KERNEL = "kernel"
+    MODEL = "model"
+    COMPILED = "compiled"
+
+
+class Supply(str, Enum):
+    """Where each episode's env came from."""
+
+    NEW = "new"
+    REUSED = "reused"
+    GIVEN = "given"
+    TWINS = "twins"
+    NONE = "none"
+
+
+class Check(str, Enum):
+    """Something that was seen to hold."""
+
+    ENV_FORGETS = "env forgets"
+    BUILDS_AGREE = "builds agree"
+    COPIES_APART = "copies apart"
+    POLICY_FORGETS = "policy forgets"
+    ROWS_APART = "rows apart"
+    NO_DRIFT = "no drift"
+
+
+class Reason(str, Enum):
+    """Why a faster way was not taken."""
+
+    DRAWS_WHEN_BUILT = "draws when built"
+    BUILDS_DIFFER = "builds differ"
+    ROUNDING_CARRIES_OVER = "rounding carries over"
+    COPIES_INTERFERE = "copies interfere"
+    ENV_NOT_REPRODUCED = "env not reproduced"
+    PLAIN_FUNCTION = "plain function"
+    POLICY_DRAWS = "policy draws"
+    POLICY_READS_ENV = "policy reads env"
+    ROWS_INTERFERE = "rows interfere"
+    POLICY_NOT_REPRODUCED = "policy not reproduced"
+    COST_REMEMBERS = "cost remembers"
+    LATE_DISAGREEMENT = "late disagreement"
+    NO_BUDGET_FOR_CHECKS = "no budget for checks"
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Enough to run any of the episodes again in the same way.
+
+    Attributes
+    ----------
+    width
+        The most episodes that ran at once in one process.
+    batched
+        Whether the policy was given many of them in one call.
+    given
+        The number of copies that the user gave.
+    reproducible
+        Whether the same seeds were seen, or are known, to give the same episodes.
+    carried_over
+        The episodes that came from a resume folder of version 1.
+    """
+
+    engine: Engine
+    supply: Supply = Supply.NONE
+    width: int = 1
+    batched: bool = False
+    given: int = 1
+    reproducible: bool = True
+    checks: tuple[Check, ...] = ()
+    reasons: tuple[Reason, ...] = ()
+    carried_over: int = 0
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self) | {
+            "engine": self.engine.value,
+            "supply": self.supply.value,
+            "checks": [item.value for item in self.checks],
+            "reasons": [item.value for item in self.reasons],
+        }
+
+    @classmethod
+    def from_plain(cls, data: dict[str, Any]) -> "Collection":
+        return cls(
+            Engine(data["engine"]),
+            Supply(data["supply"]),
+            check.integer("width", data["width"], most=check.MAX_COPIES),
+            bool(data["batched"]),
+            check.integer("given", data["given"]),
+            bool(data["reproducible"]),
+            tuple(map(Check, data["checks"])),
+            tuple(map(Reason, data["reasons"])),
+            check.integer("carried_over", data["carried_over"], 0),
+        )

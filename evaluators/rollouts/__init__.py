@@ -1,1 +1,0 @@
-"""The only code that steps an environment: one loop, with adapters for envs and policies."""

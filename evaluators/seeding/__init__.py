@@ -1,0 +1,1 @@
+"""Where each episode's randomness comes from."""

@@ -1,0 +1,99 @@
+"""Finding the random generators that an env, a policy or a cost function keeps for itself.
+
+Seeding them makes a run repeatable. Nothing else rests on the search: a generator that it misses
+shows up in the checks, as episodes that cannot be reproduced.
+"""
+
+import contextlib
+import inspect
+import random
+import sys
+import sysconfig
+import types
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType, types.ModuleType)
+_DEPTH, _BREADTH, _VISITS = 5, 64, 1000
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def held_generators(*roots: object, in_code: bool = True, lazy: bool = True) -> list[Any]:
+    """The generators within reach, in an order that is the same in any process.
+
+    With ``in_code``, also those that the user's classes and functions name. With ``lazy``, also
+    those that Gymnasium's spaces would make on first use.
+    """
+    found = []
+    level, seen = list(roots), {}
+    for _ in range(_DEPTH):
+        deeper: list[Any] = []
+        for item in level:
+            if isinstance(item, _LEAVES) or id(item) in seen:
+                continue
+            seen[id(item)] = item  # kept alive, so that its id is not used again
+            if _is_generator(item):
+                found.append(item)
+            else:
+                deeper += _contents(item, lazy)
+                deeper += _named_in_code(item) if in_code else ()
+        level = deeper[:_VISITS]
+    return found
+
+
+def _is_generator(item: object) -> bool:
+    if isinstance(item, _GENERATORS):
+        return not isinstance(item, random.SystemRandom)
+    return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Generator)
+
+
+def _contents(holder: object, lazy: bool) -> Iterable[Any]:
+    if isinstance(holder, type | types.FunctionType):
+        return ()
+    if isinstance(holder, types.MethodType | types.BuiltinMethodType):
+        return [holder.__self__, getattr(holder, "__func__", None)]
+    if isinstance(holder, partial):
+        return [holder.func, *holder.args, *holder.keywords.values()]
+    if isinstance(holder, dict):
+        return islice(holder.values(), _BREADTH)
+    if isinstance(holder, list | tuple):
+        return holder[:_BREADTH]
+    if isinstance(holder, gym.Space):
+        if lazy and holder._np_random is None:
+            holder._np_random = np.random.default_rng()
+        return [holder._np_random, *_attributes(holder)]
+    return _attributes(holder)
+
+
+def _attributes(holder: object) -> list[Any]:
+    """All but Gymnasium's own generator, which is seeded with the env, and its spec."""
+    with contextlib.suppress(Exception):  # a proxy may raise anything
+        members = vars(holder)
+        return [members[name] for name in sorted(members) if name not in ("_np_random", "spec")]
+    return []
+
+
+def _named_in_code(holder: object) -> list[Any]:
+    if isinstance(holder, types.FunctionType):
+        named = [*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values()]
+        with contextlib.suppress(ValueError):  # a cell that is not yet filled
+            variables = inspect.getclosurevars(holder)
+            named += [value for _, value in sorted(variables.nonlocals.items())]
+            if not holder.__code__.co_filename.startswith(_LIBRARIES):
+                named += [value for _, value in sorted(variables.globals.items())]
+        return named
+    kind = holder if isinstance(holder, type) else type(holder)
+    return [member for base in kind.__mro__ if _is_users(base) for member in _attributes(base)]
+
+
+def _is_users(kind: type) -> bool:
+    """Whether a class comes from the user, and not from Python or an installed library."""
+    module = getattr(kind, "__module__", "builtins")  # SWIG's types have none
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return not file.startswith(_LIBRARIES) if file else module not in sys.builtin_module_names

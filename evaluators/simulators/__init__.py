@@ -1,0 +1,1 @@
+"""Every form of env, behind one interface."""

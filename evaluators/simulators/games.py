@@ -1,0 +1,64 @@
+"""Whole games and raw scores, when SB3's ``Monitor`` sits inside wrappers that change episodes.
+
+``make_atari_env`` clips each reward and ends an episode at each lost life, for the learner's sake.
+What SB3 reports, and what users mean, is the episode that the ``Monitor`` sees.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from evaluators.simulators import known
+from mcp_gym.chain import layers
+
+#: Info key, present on a step after which the game goes on with a new life.
+NEW_LIFE = "new_life"
+_Info = dict[str, Any]
+
+
+def hidden_monitor(wrappers: Sequence[Any]) -> Any:
+    """The outermost ``Monitor``, if a wrapper outside it may change rewards or episodes."""
+    changed = False
+    for wrapper in wrappers:
+        if known.is_monitor(wrapper):
+            return wrapper if changed else None
+        changed = changed or not known.keeps_rewards(wrapper)
+    return None
+
+
+def splits_lives(wrapper: Any) -> bool:
+    """Whether this is SB3's ``EpisodicLifeEnv``, or one of its many copies."""
+    return "was_real_done" in vars(wrapper)
+
+
+class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
+    """Pays the rewards that ``monitor`` sees, and ends when its episode does."""
+
+    def __init__(self, env: gym.Env[Any, Any], monitor: Any) -> None:
+        super().__init__(env)
+        self._monitor = monitor
+        self._rewards: list[float] = []
+        self._paid = 0
+
+    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
+        for wrapper in filter(splits_lives, layers(self.env)):
+            wrapper.was_real_done = True
+        earlier = self._monitor.rewards
+        result = self.env.reset(seed=seed)
+        if self._monitor.rewards is earlier:  # some other wrapper went on with the old game
+            self._monitor.reset(seed=seed)
+            result = self.env.reset(seed=seed)
+        # The Monitor starts a new list for each game. What a reset scores, the first step pays.
+        self._rewards, self._paid = self._monitor.rewards, 0
+        return result
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, _Info]:
+        observation, _, terminated, truncated, info = self.env.step(action)
+        if terminated and not truncated and not self._monitor.needs_reset:
+            following, _ = self.env.reset()
+            if self._monitor.rewards is self._rewards:
+                observation, terminated, info = following, False, {**info, NEW_LIFE: True}
+        score = sum(self._rewards[self._paid :])
+        self._paid = len(self._rewards)
+        return observation, score, terminated, truncated, info

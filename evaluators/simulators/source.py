@@ -1,0 +1,123 @@
+"""`Source`: whatever the user passed as an env."""
+
+import importlib
+import importlib.util
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from evaluators.seeding.generators import isolated
+from evaluators.seeding.held import held_generators
+from evaluators.simulators.built import BuiltSimulator
+from evaluators.simulators.given import given_simulator, is_scalar
+from evaluators.simulators.local import OLD_API, Setup
+from evaluators.simulators.simulator import Simulator
+from evaluators.simulators.vectors import is_vec_env
+
+
+class Source:
+    """An id, a factory or a built env. Each evaluation opens it afresh, so sees it as it is then.
+
+    Attributes
+    ----------
+    built
+        The env that episodes run on, unless we build new ones.
+    """
+
+    def __init__(self, env: Any, kwargs: dict[str, Any] | None = None) -> None:
+        self.env_id = env if isinstance(env, str) else None
+        self.kwargs = dict(kwargs or {})
+        self.built: Any = None
+        self._factory, self._owns_built = env, False
+        if self.env_id is not None:
+            self._registered_id = _registered_id(self.env_id, self.kwargs)
+        elif _is_built(env):
+            if kwargs:
+                raise ValueError("env_kwargs applies to an id or a factory, but env is built")
+            self.built = env
+        elif callable(env):
+            self._try_factory()
+        else:
+            raise TypeError(_not_an_env("env is", env))
+
+    @contextmanager
+    def opened(self, setup: Setup) -> Iterator[Simulator]:
+        with closing(self._simulator(setup)) as simulator:
+            yield simulator
+
+    def close(self) -> None:
+        """Close a vector env that the factory built for us."""
+        if self._owns_built:
+            self.built.close()
+
+    def _try_factory(self) -> None:
+        """A factory that gives a vector env, or one object each time, stands for what it gave."""
+        make = partial(self._factory, **self.kwargs)
+        with isolated(held_generators(make)):
+            first = make()
+            if not _is_built(first):
+                raise TypeError(_not_an_env("env returned", first))
+            if not is_scalar(first):
+                self.built, self._owns_built = first, True
+                return
+            second = make()
+        if second.unwrapped is first.unwrapped:
+            self.built = second
+        else:
+            first.close()
+            second.close()
+
+    def _simulator(self, setup: Setup) -> Simulator:
+        if self.built is not None:
+            return given_simulator(self.built, setup)
+        if self.env_id is None:
+            return BuiltSimulator(
+                partial(self._factory, **self.kwargs), setup, None, is_factory=True
+            )
+        # A spec travels to workers, where an id that the user registered would be unknown.
+        spec, options = gym.spec(self._registered_id), {"disable_env_checker": True, **self.kwargs}
+        limit = options.get("max_episode_steps") or spec.max_episode_steps
+        # An agent's wrappers may read the time limit, as TimeFeatureWrapper does.
+        lifts = not setup.episodic and not setup.wrappers
+        if lifts:
+            options["max_episode_steps"] = -1
+        is_factory = not str(spec.entry_point).startswith(("mcp_gym.", "gymnasium."))
+        make = partial(gym.make, spec, **options)
+        simulator = BuiltSimulator(make, setup, self.env_id, is_factory=is_factory)
+        if lifts and limit != -1:
+            simulator.lifted_limit = limit
+        return simulator
+
+
+def _registered_id(env_id: str, kwargs: dict[str, Any]) -> str:
+    """The full id, once any module that it names has been imported."""
+    is_atari = env_id.startswith("ALE/") or "NoFrameskip" in env_id
+    if is_atari and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")  # which registers its games
+    try:
+        with isolated(held_generators(kwargs)):
+            env = gym.make(env_id, **kwargs)
+    except gym.error.Error as error:
+        raise ValueError(f"cannot make the env {env_id!r}: {error}") from None
+    env.close()
+    assert env.spec is not None
+    return env.spec.id
+
+
+def _is_built(env: object) -> bool:
+    return isinstance(env, gym.Env | gym.vector.VectorEnv) or is_vec_env(env)
+
+
+def _not_an_env(opening: str, value: object) -> str:
+    if hasattr(value, "reset") and hasattr(value, "step"):
+        return (
+            f"{opening} a {type(value).__name__}, which has reset() and step() but is not a "
+            f"gymnasium.Env; if {OLD_API}"
+        )
+    return (
+        "env must be an id, a Gymnasium env or vector env, an SB3 VecEnv, or a function that "
+        f"builds one, but {opening} {value!r}"
+    )

@@ -1,0 +1,66 @@
+"""Running until the intervals are narrow enough. A separate pilot chooses the size of each try."""
+
+import math
+import warnings
+from collections.abc import Iterator
+
+from evaluators.bounds.evidence import Evidence
+from evaluators.collect.runner import Runner
+from evaluators.inference import spending
+from evaluators.inference.forecast import doubt_of_width, episodes_for_width
+from evaluators.inference.request import Request, evidence_of
+from evaluators.inference.spending import FIRST_LOOK, Look
+from evaluators.seeding.seeds import Stream
+
+
+def until_width(runner: Runner, request: Request, width: float, most: int) -> Look:
+    """Run until every interval is at most ``width`` wide. Return the last look."""
+    for look in _tries(runner, request, width, most):
+        runner.extend(look.episodes)
+        sample = runner.sample()
+        widest = max(request.certificates(sample, look.error), key=lambda c: c.width(request.side))
+        if widest.width(request.side) <= width:
+            return look
+        parts = request.width_parts(widest, evidence_of(sample))
+        if parts.truncation > max(width, parts.sampling + parts.unseen):
+            raise ValueError(
+                f"width={width} is out of reach: unfinished episodes alone add "
+                f"{parts.truncation:.3g} to {widest.measure}; let episodes run longer, or set "
+                "horizon='episode' if the env ends them itself"
+            )
+    warnings.warn(f"width={width} was not reached within max_episodes={most}", stacklevel=5)
+    return look
+
+
+def _tries(runner: Runner, request: Request, width: float, most: int) -> Iterator[Look]:
+    """Looks whose sizes depend on the pilot alone. A second try is dear, so the first aims high."""
+    errors = spending.over_tries(1 - request.confidence)
+    error = next(errors)
+    pilot, needed, doubt = _piloted(runner, request, error, width, most)
+    size = min(math.ceil(needed * math.exp(1.15 * doubt + 0.02)), most)
+    yield Look(size, error)
+    while size < most:
+        error = next(errors)
+        needed = episodes_for_width(request, pilot, error, width) or 0
+        size = min(math.ceil(max(needed * math.exp(1.8 * doubt + 0.05), 1.35 * size)), most)
+        yield Look(size, error)
+
+
+def _piloted(
+    runner: Runner, request: Request, error: float, width: float, most: int
+) -> tuple[Evidence, int, float]:
+    """A pilot, the episodes that it forecasts, and the standard error of their logarithm.
+
+    The pilot grows until its share of the forecast is about that error, where the sum of its own
+    cost and that of the margin is least.
+    """
+    size = min(FIRST_LOOK, most)
+    while True:
+        runner.extend(size, Stream.PILOT, planned=100 * size)
+        pilot = evidence_of(runner.sample(stream=Stream.PILOT))
+        needed = min(episodes_for_width(request, pilot, error, width) or 10 * size, most)
+        doubt = doubt_of_width(request, pilot, error, needed)
+        best = needed * (max(doubt, 0.02) * math.sqrt(size / needed)) ** (2 / 3)
+        if best < 1.25 * size or needed == most:
+            return pilot, needed, doubt * math.sqrt(1 + min(size / needed, 1))
+        size = min(4 * size, math.ceil(best))

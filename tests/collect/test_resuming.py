@@ -1,0 +1,113 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gymnasium.envs.toy_text import BlackjackEnv
+
+from evaluators import RiskEvaluator
+from tests.collect.traits import says
+from tests.support import ROOT, Draw
+
+SCRIPT = """
+import os, signal
+calls = 0
+
+def policy(observation):
+    global calls
+    calls += 1
+    if calls == int(os.environ.get("STOP_AT", 0)):
+        os.kill(os.getpid(), signal.SIGKILL)
+    open("calls", "w").write(str(calls)) if calls % 50 == 0 else None
+    return [0.0]
+"""
+
+
+def test_a_killed_audit_resumes_to_the_identical_record(tmp_path):
+    (tmp_path / "agent.py").write_text(SCRIPT)
+
+    def run(name, *extra, stop_at=0):
+        command = [sys.executable, "-m", "evaluators.cli", "audit", "tests.support:Draw"]
+        command += ["--policy", "agent:policy", "--total-range", "0", "1", "--limit", "mean=0.508"]
+        env = {**os.environ, "STOP_AT": str(stop_at), "PYTHONPATH": str(ROOT)}
+        done = subprocess.run(
+            [*command, "--json", name, *extra], cwd=tmp_path, env=env, check=False
+        )
+        return done.returncode, int((tmp_path / "calls").read_text())
+
+    status, all_calls = run("whole.json", "--seed", "1")
+    assert run("cut.json", "--seed", "1", "--resume", "saved", stop_at=1500)[0] == -signal.SIGKILL
+    assert not (tmp_path / "cut.json").exists()
+    resumed, calls = run("cut.json", "--resume", "saved")  # the seed comes from the folder
+    assert resumed == status == 0 and calls < all_calls - 800
+    assert (tmp_path / "cut.json").read_bytes() == (tmp_path / "whole.json").read_bytes()
+    assert not (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_resuming_after_an_interruption_and_refusing_another_run(error, tmp_path):
+    state = {"left": 650, "push": 0.0}
+
+    def policy(observation):
+        state["left"] -= 1
+        if not state["left"]:
+            raise error
+        return [state["push"]]
+
+    evaluator = RiskEvaluator(Draw, gamma=1)
+    with pytest.raises(error):
+        evaluator.evaluate(policy, seed=0, resume=tmp_path)
+    assert len(list(tmp_path.glob("block-*"))) == 2
+    (tmp_path / "block-0-250-250.npz").write_bytes(b"torn")
+    assert evaluator.evaluate(policy, seed=0, resume=tmp_path) == evaluator.evaluate(policy, seed=0)
+    with pytest.raises(ValueError, match="another seed"):
+        evaluator.evaluate(policy, seed=1, resume=tmp_path)
+    state["push"] = 0.5
+    with pytest.raises(ValueError, match="cannot be reproduced"):
+        evaluator.evaluate(policy, seed=0, resume=tmp_path)
+
+
+def test_a_released_resume_folder_is_still_used(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/resume-v1", tmp_path / "saved")
+    before = {path: path.stat().st_ino for path in folder.iterdir()}
+    evaluator = RiskEvaluator("MCP-TwoState-v0", gamma=0.5)
+    assert evaluator.evaluate(episodes=128, resume=folder) == evaluator.evaluate(
+        episodes=128, seed=0
+    )
+    assert {path: path.stat().st_ino for path in folder.iterdir()} == before  # nothing was redone
+
+
+def test_a_folder_of_version_1_keeps_its_stepped_episodes(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/resume-v1-stepped", tmp_path / "saved")
+    kept = {first: np.load(folder / f"block-0-{first}-250.npz")["sums"] for first in (0, 500)}
+    evaluator = RiskEvaluator("Blackjack-v1", gamma=1)
+    report = evaluator.evaluate("random", 750, resume=folder)
+    new = evaluator.evaluate("random", 750, seed=0).sample.totals[250:500]
+    assert np.array_equal(report.sample.totals, np.concatenate([kept[0], new, kept[500]]))
+    assert "500 were kept from a resume folder of version 1" in says(report)
+    assert evaluator.evaluate("random", 750, resume=folder) == report  # now of both versions
+    with pytest.warns(UserWarning, match=r"episodes \[3\] came from a resume folder"):
+        (trace,) = evaluator.replay(report, "random", episodes=[3, 300])
+    assert trace.episode == 300 and trace.matches
+
+
+def test_a_folder_of_version_1_is_not_continued_on_another_env(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/data/resume-v1-stepped", tmp_path / "saved")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.setattr(BlackjackEnv, "step", lambda self, action: ((4, 1, 0), 1, True, False, {}))
+    with pytest.raises(ValueError, match="do not follow the law of new ones"):
+        RiskEvaluator("Blackjack-v1", gamma=1).evaluate("random", 750, resume=folder)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_folder_of_version_2_is_used(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/data/resume-v2", tmp_path / "saved")
+    before = {path: path.stat().st_ino for path in folder.iterdir()}
+    evaluator = RiskEvaluator("Blackjack-v1")
+    assert evaluator.evaluate("random", 60, resume=folder) == evaluator.evaluate(
+        "random", 60, seed=0
+    )
+    assert {path: path.stat().st_ino for path in folder.iterdir()} == before
