@@ -4,6 +4,7 @@
 What SB3 reports, and what users mean, is the episode that the ``Monitor`` sees.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,7 @@ class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
         self._monitor = monitor
         self._rewards: list[float] = []
         self._paid = 0
+        self._action = copy.deepcopy(env.action_space).sample()
 
     def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
         for wrapper in filter(splits_lives, layers(self.env)):
@@ -47,13 +49,14 @@ class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
         earlier = self._monitor.rewards
         result = self.env.reset(seed=seed)
         if self._monitor.rewards is earlier:  # some other wrapper went on with the old game
-            self._monitor.reset(seed=seed)
+            self._end_game()
             result = self.env.reset(seed=seed)
         # The Monitor starts a new list for each game. What a reset scores, the first step pays.
         self._rewards, self._paid = self._monitor.rewards, 0
         return result
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, _Info]:
+        self._action = action
         observation, _, terminated, truncated, info = self.env.step(action)
         if terminated and not truncated and not self._monitor.needs_reset:
             following, _ = self.env.reset()
@@ -62,3 +65,17 @@ class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
         score = sum(self._rewards[self._paid :])
         self._paid = len(self._rewards)
         return observation, score, terminated, truncated, info
+
+    def _end_game(self) -> None:
+        """Take one more step, in which the wrappers are told that the game is over."""
+        step = self._monitor.step
+
+        def last_step(action: Any) -> Any:
+            observation, reward, _, truncated, info = step(action)
+            return observation, reward, True, truncated, info
+
+        self._monitor.step = last_step
+        try:
+            self.env.step(self._action)
+        finally:
+            del self._monitor.step

@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 from evaluators import Mean, Report, RiskEvaluator, episode_seeds
 from evaluators.cli import main
 from evaluators.sb3 import RiskCallback, load_agent
-from tests.collect.traits import FORMS, Walk, evaluate, in_form, plain_totals, says
+from tests.collect.traits import FORMS, Walk, evaluate, in_form, plain_totals, says, steer
 from tests.support import Draw, Scripted
 
 gym.register_envs(ale_py)
@@ -62,8 +62,9 @@ class Lives(gym.Wrapper):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_lives_of_any_wrapper_are_joined_into_the_monitors_game(form):
-    report = evaluate(in_form(form, lambda: Lives(Monitor(Walk()))), lambda seen: np.zeros(1))
-    expected = plain_totals(form, Walk, lambda rng: lambda seen: np.zeros(1), 60)
+    # Episodes that are cut short leave a game unfinished, and the next must not go on with it.
+    report = evaluate(in_form(form, lambda: Lives(Monitor(Walk()))), steer, horizon=5, gamma=1)
+    expected = plain_totals(form, lambda: gym.wrappers.TimeLimit(Walk(), 5), lambda rng: steer, 60)
     assert list(report.sample.totals) == expected and "whole games and raw scores" in says(report)
 
 
@@ -94,10 +95,8 @@ def invader():
         **ON,
     )
     model.learn(64)
-    for parameter in model.policy.parameters():  # so that its actions depend on the screen
-        parameter.data += 0.05 * torch.randn(
-            parameter.shape, generator=torch.Generator().manual_seed(0)
-        )
+    model.policy.action_net.bias.data[[0, 2, 3]] -= 10  # so that it always fires
+    model.policy.action_net.weight.data *= 100
     return model, sb3_scores(model, atari, 3)
 
 
