@@ -8,6 +8,7 @@ nav:
   - audits.md
   - sb3.md
   - guarantees.md
+  - episodes.md
   - ranges.md
   - measures.md
   - environments.md
