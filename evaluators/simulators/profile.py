@@ -77,7 +77,7 @@ class Profile:
             ours=isinstance(core, ProcessEnv),
             monitored=any(map(known.is_monitor, wrappers)),
             whole_games=whole_games,
-            has_solver=any(type(value).__name__ == "b2World" for value in vars(core).values()),
+            has_solver=_keeps_box2d_world(core),
         )
         return bare.under(env, copies=1)
 
@@ -144,3 +144,8 @@ def chain_to_take_over(env: Any) -> Any:
         if not known.only_watches(layer):
             break
     return None
+
+
+def _keeps_box2d_world(core: gym.Env[Any, Any]) -> bool:
+    renews_it = any(kind.__name__ == "LunarLander" for kind in type(core).__mro__)
+    return not renews_it and any(type(value).__name__ == "b2World" for value in vars(core).values())

@@ -343,6 +343,27 @@ class TestEnvsThatRemember:
 
         assert assert_plain("factory", Lazy).collection.supply == "new"
 
+    def test_a_lander_whose_wind_rises_is_no_matter_of_rounding(self):
+        class Rising(gym.Wrapper):
+            def reset(self, **options):
+                self.unwrapped.turbulence_power += 0.01
+                result = super().reset(**options)
+                self.unwrapped.wind_idx = self.unwrapped.torque_idx = 1
+                return result
+
+            def step(self, action):
+                self.unwrapped.enable_wind = True
+                result = super().step(action)
+                self.unwrapped.enable_wind = False
+                return result
+
+        with pytest.raises(ValueError, match=WALKS):
+            evaluate(lambda: Rising(gym.make("LunarLander-v3")), "random")
+
+    @pytest.mark.parametrize("seed", range(3))
+    def test_a_walker_that_falls_at_random_is_not_refused(self, seed):
+        assert evaluate("BipedalWalker-v3", "random", 2, seed, horizon=200).collection.reproducible
+
     @pytest.mark.parametrize("form", ["id", "env"])
     def test_a_physics_world_that_is_reused_is_not_refused(self, form):
         def push(observation):

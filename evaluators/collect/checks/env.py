@@ -14,7 +14,6 @@ from evaluators.simulators.base import Copy, Lanes
 from evaluators.simulators.blame import blame
 
 _ROUNDING = 1e-6
-_SOLVER_ROUNDING = 1e-2  # in the reward of the step at which a used Box2D world first differs
 _OLDEST, _EVERY_AGE = 1024, 256
 _FEWEST_REPLAYS, _MOST_REPLAYS = 3, 320
 _FEWEST_ROUNDS, _MOST_ROUNDS, _STEPS_FOR_ROUNDS = 8, 256, 20_000
@@ -69,12 +68,12 @@ class EnvChecks:
         observes_alike = same(observation, moment.following)
         if ends_alike and observes_alike and cost == moment.cost:
             return None
-        if self._has_solver:
-            slight = not observes_alike and abs(reward - moment.reward) < _SOLVER_ROUNDING
-        else:
-            slight = close([observation, cost], [moment.following, moment.cost], _ROUNDING)
-        found = [observation, cost, terminated, truncated]
-        return Difference.at(age + 1, found, ends_alike and slight)
+        is_rounding = ends_alike and close(
+            [observation, cost], [moment.following, moment.cost], _ROUNDING
+        )
+        # A contact that is solved in another order can move a body far in one step.
+        slight = is_rounding or (self._has_solver and not observes_alike)
+        return Difference.at(age + 1, [observation, cost, terminated, truncated], slight)
 
     def while_ageing(
         self, trials: Sequence[Trial], env: Copy, steps: int, patience: float
