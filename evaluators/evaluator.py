@@ -14,6 +14,7 @@ from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.inference.request import Request
 from evaluators.inference.spending import confidence_of_each
 from evaluators.measures import CVaR, Measure
+from evaluators.policies.forms import shared_env_kwargs
 from evaluators.results.files import StrPath
 from evaluators.seeding.seeds import derived, resolved
 from evaluators.simulators.source import Source
@@ -167,7 +168,13 @@ class RiskEvaluator:
         resume
             A folder that keeps finished blocks, so that the same call can continue after a crash.
         """
-        sizes = {"episodes": episodes, "transitions": transitions, "width": width}
+        sizes: dict[str, Any] = {
+            "episodes": None if episodes is None else _episodes("episodes", episodes),
+            "transitions": None
+            if transitions is None
+            else check.integer("transitions", transitions),
+            "width": None if width is None else check.number("width", width, "(0, inf)"),
+        }
         if len(given := [name for name, value in sizes.items() if value is not None]) > 1:
             raise ValueError(
                 f"give one of episodes, transitions and width, not {' and '.join(given)}"
@@ -175,15 +182,13 @@ class RiskEvaluator:
         request = self.request
         if confidence is not None:
             request = replace(request, confidence=check.number("confidence", confidence, "(0, 1)"))
-        budget = None if transitions is None else check.integer("transitions", transitions)
+        width, budget = sizes["width"], sizes["transitions"]
         if width is not None:
-            width = check.number("width", width, "(0, inf)")
             study = partial(until_width, width=width, most=_episodes("max_episodes", max_episodes))
         elif budget is not None:
             study = partial(fixed.within_budget, budget=budget)
         else:
-            episodes = _episodes("episodes", 1000 if episodes is None else episodes)
-            study = partial(fixed.of_size, episodes=episodes)
+            study = partial(fixed.of_size, episodes=sizes["episodes"] or 1000)
         with self.bench.set_up(policy, deterministic) as sitting:
             if width is not None:
                 request.refuse_hopeless(sitting.task.target, width)
@@ -253,7 +258,7 @@ class RiskEvaluator:
         *,
         level: float = 0.95,
         prior: Any = None,
-        mixture: bool = False,
+        mixture: bool = True,
         seed: int | None = None,
         deterministic: bool = True,
     ) -> Selection:
@@ -327,12 +332,13 @@ class RiskEvaluator:
         self, named: dict[str, Any], request: Request, episodes: int, seed: Any, deterministic: bool
     ) -> dict[str, Report]:
         study = partial(fixed.of_size, episodes=_episodes("episodes", episodes))
+        kwargs = shared_env_kwargs(named.values(), self.bench.source.kwargs)
         for policy in named.values():  # so that a bad one is refused before any other is run
-            with self.bench.set_up(policy, deterministic):
+            with self.bench.set_up(policy, deterministic, kwargs):
                 pass
         seed, reports = resolved(seed), {}
         for index, (name, policy) in enumerate(named.items()):
-            with self.bench.set_up(policy, deterministic) as sitting:
+            with self.bench.set_up(policy, deterministic, kwargs) as sitting:
                 reports[name] = sitting.report(request, study, derived(seed, index))
         return reports
 

@@ -176,10 +176,13 @@ def test_an_env_with_no_known_range_leads_to_an_honest_answer(run):
     assert "of 120 episodes reached the cap" in said
 
 
-def test_a_limit_with_the_wrong_sign_is_questioned(run):
-    assert "Should its limit be -15?" in run(
-        "audit CartPole-v1 --policy random --limit cvar:0.95=15"
-    )
+def test_a_limit_with_the_wrong_sign_is_refused(run):
+    assert "the limit is -15" in run("audit CartPole-v1 --policy random --limit cvar:0.95=15", 2)
+
+
+def test_false_is_false(run):
+    lake = "FrozenLake-v1 --policy random --measure mean --seed 0 --env-kwargs is_slippery="
+    assert run(f"audit {lake}false") == run(f"audit {lake}False") != run(f"audit {lake}true")
 
 
 def test_a_plan_takes_an_episodic_target_from_its_pilot(run, tmp_path):

@@ -1,5 +1,6 @@
 """What each command does. Each returns its exit status."""
 
+import os
 import secrets
 import sys
 from collections.abc import Iterator
@@ -12,14 +13,16 @@ import gymnasium
 import platformdirs
 
 from evaluators.cli import arguments as read
-from evaluators.cli.arguments import Arguments, given, literal
+from evaluators.cli import modules
+from evaluators.cli.arguments import Arguments, given
+from evaluators.cli.literals import literal
 from evaluators.collect import provenance
 from evaluators.collect.journal import Journal
 from evaluators.evaluator import RiskEvaluator
 from evaluators.inference.certificates import Verdict
 from evaluators.logs import read_log
 from evaluators.policies.forms import is_agent
-from evaluators.results.files import sha256
+from evaluators.results.files import check_writable, sha256
 from evaluators.studies import plan as planning
 from evaluators.studies import report
 from evaluators.studies.replay import collection_of
@@ -112,11 +115,15 @@ def replay(arguments: Arguments) -> int:
         print(f"mcp-gym: no animation: {error}", file=sys.stderr)
         traces = evaluator.replay(recorded, policy, **which)
     for trace in traces:
-        print(trace, end="\n\n")
+        _show(f"{trace}\n")
         if trace.frames:
             animation = path.with_name(f"{path.stem}-episode-{trace.episode}.gif")
-            trace.save_animation(animation)
-            print(f"Saved {animation}", end="\n\n")
+            try:
+                trace.save_animation(animation)
+            except OSError as error:  # it was not asked for, so it must not cost the verdict
+                print(f"mcp-gym: no animation: {error}", file=sys.stderr)
+            else:
+                _show(f"Saved {animation}\n")
     return int(not all(trace.matches for trace in traces))
 
 
@@ -125,13 +132,13 @@ def _sampling(arguments: Arguments) -> Arguments:
 
 
 def _protect(arguments: Arguments, *inputs: Any) -> None:
-    """Refuse, before any work, outputs that would overwrite an input or each other."""
+    """Refuse, before any work, outputs that cannot be written or would overwrite another file."""
     taken = {Path(item).resolve() for item in inputs if item}
     for path in filter(None, (arguments["json_path"], arguments.get("html_path"))):
         if path.resolve() in taken:
             raise ValueError(f"{path} is already an input or an output; choose another name")
         taken.add(path.resolve())
-        path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(path)
 
 
 def _publish(result: Any, arguments: Arguments) -> int:
@@ -142,8 +149,16 @@ def _publish(result: Any, arguments: Arguments) -> int:
         if arguments.get("html_path"):
             result.to_html(arguments["html_path"])
     finally:
-        print(result)
+        _show(result)
     return _STATUS[getattr(result, "verdict", None)]
+
+
+def _show(result: object) -> None:
+    """Print. A reader that has had enough, as ``head`` does, changes no exit status."""
+    try:
+        print(result, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
@@ -165,8 +180,11 @@ def _journal(folder: str | None) -> Iterator[Journal]:
     try:
         yield journal
     except BaseException as error:
-        if not told and journal.folder.exists():
-            tell() if isinstance(error, KeyboardInterrupt) else journal.discard()
+        if not told and journal.has_written:
+            if isinstance(error, KeyboardInterrupt):
+                tell()
+            else:
+                journal.discard()
         raise
     journal.discard()
 
@@ -192,13 +210,13 @@ def _rebuilt(recorded: Report, trust: bool) -> RiskEvaluator:
     if env["id"] is None:
         raise ValueError("the record's env was built in Python; use RiskEvaluator.replay there")
     if isinstance(settings["cost"], dict):
-        settings["cost"] = read.imported(
+        settings["cost"] = modules.imported(
             "the cost", _trusted(settings["cost"][provenance.OPAQUE], trust)
         )
     if ":" in env["id"].removeprefix("mcp_gym:"):
         _trusted(env["id"], trust)
     kwargs, options = provenance.restored(env["kwargs"]), provenance.restored(settings)
-    return RiskEvaluator(read.env(env["id"]), env_kwargs=kwargs, **options)
+    return RiskEvaluator(modules.env(env["id"]), env_kwargs=kwargs, **options)
 
 
 def _recorded_policy(facts: dict[str, Any], arguments: Arguments) -> Any:
@@ -206,7 +224,7 @@ def _recorded_policy(facts: dict[str, Any], arguments: Arguments) -> Any:
     if spec is None and kind in ("none", "random", "table"):
         return {"random": "random"}.get(kind, facts.get("table"))
     if spec is None and kind == "function":
-        return read.imported("the policy", _trusted(facts["name"], arguments["trust"]))
+        return modules.imported("the policy", _trusted(facts["name"], arguments["trust"]))
     if spec is None and not Path(facts.get("path", "")).is_file():
         raise ValueError(f"the agent's file, {facts.get('path')}, is not there; pass --policy")
     normalizer = facts.get("normalizer")

@@ -1,20 +1,19 @@
 """From the text on a command line to the library's arguments."""
 
-import ast
-import importlib
 import importlib.util
 import json
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evaluators.cli.literals import assignments, literal
+from evaluators.cli.modules import env, imported
 from evaluators.data.tails import NoisyCosts, SubExponential, SubGaussian
 from evaluators.evaluator import RiskEvaluator
 from evaluators.measures.base import Measure, parse
-from evaluators.policies.forms import is_agent
+from evaluators.policies.forms import is_agent, shared_env_kwargs
 
 Arguments = dict[str, Any]
 _PASSED_ON = (
@@ -27,24 +26,8 @@ def given(arguments: Arguments, *names: str) -> Arguments:
     return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
 
-def literal(text: str | None) -> Any:
-    """A Python literal, or else the text itself."""
-    try:
-        return text and ast.literal_eval(text)
-    except (ValueError, SyntaxError, MemoryError, RecursionError):
-        return text
-
-
-def _assignments(option: str, form: str, texts: Sequence[str]) -> list[tuple[str, Any]]:
-    pairs = [text.partition("=") for text in texts]
-    for name, sign, _ in pairs:
-        if not (name and sign):
-            raise ValueError(f"{option} takes {form}, got {name + sign!r}")
-    return [(name.strip(), literal(value.strip())) for name, _, value in pairs]
-
-
 def limits(arguments: Arguments) -> dict[Measure, float] | None:
-    pairs = _assignments("--limit", "MEASURE=VALUE, such as cvar:0.95=12", arguments["limits"])
+    pairs = assignments("--limit", "MEASURE=VALUE, such as cvar:0.95=12", arguments["limits"])
     found = {parse(name): value for name, value in pairs}
     if len(found) < len(pairs):
         raise ValueError("--limit names one measure twice; keep one")
@@ -59,25 +42,6 @@ def tail(arguments: Arguments) -> SubExponential | NoisyCosts | None:
     if means and not noise:
         raise ValueError("--step-means needs --sub-gaussian or --sub-exponential for the noise")
     return NoisyCosts(means, noise) if means and noise else noise
-
-
-def _module(name: str) -> Any:
-    """A module by name, or by the path of its file. The current folder is searched first."""
-    path = Path(name)
-    folder = str(path.parent.resolve() if path.suffix == ".py" else Path.cwd())
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
-    return importlib.import_module(path.stem if path.suffix == ".py" else name)
-
-
-def imported(option: str, spec: str) -> Any:
-    module, _, name = spec.rpartition(":")
-    if not module:
-        raise ValueError(f"{option} is {spec!r}: no such file, and not of the form MODULE:FUNCTION")
-    try:
-        return getattr(_module(module), name)
-    except (ModuleNotFoundError, AttributeError) as error:
-        raise ValueError(f"cannot load {option} {spec!r}: {error}") from None
 
 
 def policy(spec: str | None, arguments: Arguments) -> Any:
@@ -105,21 +69,6 @@ def _table(data: Any) -> Any:
     return {int(state): row for state, row in data.items()} if isinstance(data, dict) else data
 
 
-def env(spec: str) -> Any:
-    """An id, with its module imported, or a function that builds the env."""
-    module, _, name = spec.rpartition(":")
-    if not module:
-        return spec
-    factory = getattr(_module(module), name, None)
-    return (
-        factory
-        if callable(factory)
-        else f"{Path(module).stem}:{name}"
-        if module.endswith(".py")
-        else spec
-    )
-
-
 def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
     agents = [item for item in policies if is_agent(item)]
     gamma, cost = literal(arguments["gamma"]), arguments["cost"] or "reward"
@@ -130,9 +79,7 @@ def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
         (gamma,) = gammas
     if ":" in cost and not cost.startswith("info:"):
         cost = imported("--cost", cost)
-    if any(agent.env_kwargs != agents[0].env_kwargs for agent in agents):
-        raise ValueError("the agents were trained with different env arguments; audit each alone")
-    stated = _assignments("--env-kwargs", "KEY=VALUE", arguments["env_kwargs"])
+    stated = assignments("--env-kwargs", "KEY=VALUE", arguments["env_kwargs"])
     options = given(arguments, *_PASSED_ON)
     if arguments.get("scheduler"):
         options["workers"] = _dask_client(arguments["scheduler"])
@@ -143,7 +90,7 @@ def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
         horizon=literal(arguments["horizon"]),
         cost=cost,
         tail=tail(arguments),
-        env_kwargs={**(agents[0].env_kwargs if agents else {}), **dict(stated)},
+        env_kwargs=shared_env_kwargs(agents, dict(stated)),
         **options,
     )
 

@@ -11,10 +11,20 @@ from evaluators.cli import options
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-def _run(name: str, arguments: dict[str, Any]) -> int:
-    from evaluators.cli import actions
+class Failure(Exception):
+    """Carries an error past click, which would take an ``EOFError`` for an interrupt."""
 
-    return int(getattr(actions, name)(arguments))
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+def _run(name: str, arguments: dict[str, Any]) -> int:
+    try:
+        from evaluators.cli import actions
+
+        return int(getattr(actions, name)(arguments))
+    except (Exception, SystemExit) as error:  # a user's env or policy may call sys.exit(0)
+        raise Failure(error) from error
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -44,7 +44,7 @@ env = _all(
         "--env-kwargs",
         multiple=True,
         metavar="KEY=VALUE",
-        help="Repeatable. Values are Python literals, or else strings.",
+        help="Repeatable. Values are Python or JSON literals, or else strings.",
     ),
     option("--model/--no-model", default=None, help="Vouch for the env's table P, or ignore it."),
 )

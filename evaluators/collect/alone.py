@@ -55,8 +55,8 @@ def run_episode(
                 before, chosen = single(space, observation), snapshot(action)
             observation, reward, terminated, truncated, info = env.step(action)
             # A cost function may do as it likes with its arguments.
-            given = (before, chosen) if watcher is None else snapshot((before, chosen))
-            cost = cost_of(*given, reward, observation, terminated, info)
+            seen, taken = (before, chosen) if watcher is None else snapshot((before, chosen))
+            cost = cost_of(seen, taken, reward, observation, terminated, info)
             if not least <= cost <= most:
                 cost = task.into_range(cost)
             total += discounts[age] * cost

@@ -1,19 +1,23 @@
 """Finished blocks on disk, so that an interrupted run can be resumed."""
 
 import json
+import re
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from evaluators.collect.blocks import Block, Episodes
-from evaluators.results.files import StrPath, atomic
+from evaluators.results.files import LOCK_NAME, StrPath, atomic, check_writable, write_text
 
 FORMAT_VERSION = 2
 _HEADER = "run.json"
+_BLOCK_NAME = re.compile(r"block-(\d+)-(\d+)-\d+\.npz")
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile)
 
 
@@ -26,19 +30,25 @@ class SavedBlock(NamedTuple):
 
 
 class Journal:
-    """A folder with one file for each finished block of one run.
+    """A folder with one file for each finished block of one run, which has it to itself.
 
-    Nothing is written for the first ``patience`` seconds, so short runs leave nothing behind.
-    ``announce`` is called when that time is up.
+    With ``patience``, nobody asked for it: nothing is written for that many seconds, so that short
+    runs leave nothing behind, and a folder that cannot be written is done without. ``announce`` is
+    called after the first write.
     """
 
     def __init__(
-        self, folder: StrPath, patience: float = 0.0, announce: Callable[[], None] | None = None
+        self,
+        folder: StrPath,
+        patience: float | None = None,
+        announce: Callable[[], None] | None = None,
     ) -> None:
         self.folder = Path(folder)
-        self._quiet_until = time.monotonic() + patience
+        self.has_written = False
+        self._is_optional = patience is not None
+        self._quiet_until = time.monotonic() + (patience or 0.0)
         self._header: dict[str, Any] = {}
-        self._header_is_written = False
+        self._made_folder = not self.folder.exists()
         self._waiting: list[tuple[Block, Episodes]] = []
         self._saved: dict[tuple[int, int], Path] = {}
         self._announce = announce
@@ -47,22 +57,51 @@ class Journal:
         seed: int | None = self._saved_header().get("seed")
         return seed
 
-    def open(self, run: dict[str, Any]) -> None:
-        """Begin, or check that the folder holds this very run."""
+    @contextmanager
+    def opened(self, run: dict[str, Any]) -> Iterator[None]:
+        """Begin, or check that the folder holds this very run. An error saves what waits."""
         self._header = json.loads(json.dumps({"format_version": FORMAT_VERSION, **run}))
-        saved = self._saved_header()
+        with self._locked():
+            self._take_over(self._saved_header())
+            try:
+                yield
+            except BaseException:
+                with suppress(OSError):  # which would hide the error itself
+                    self._write()
+                raise
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        if self._is_optional:  # its name is new, and it may never exist
+            yield
+            return
+        check_writable(self.folder / _HEADER)
+        lock = FileLock(self.folder / LOCK_NAME)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise ValueError(
+                f"resume={str(self.folder)!r} is in use by another run; wait for it to end, or "
+                "give this one a folder of its own"
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _take_over(self, saved: dict[str, Any]) -> None:
         if not saved:
             return
         for name, value in self._header.items():
             if saved.get(name) != value:
                 raise ValueError(
                     f"resume={str(self.folder)!r} holds a run with another {name}; repeat the same "
-                    "call to resume it, or delete the folder"
+                    "call to resume it, or choose another folder"
                 )
-        for path in self.folder.glob("block-*-*-*.npz"):
-            stream, first, _ = path.stem.split("-")[1:4]
-            if stream.isdigit() and first.isdigit():
-                self._saved[int(stream), int(first)] = path
+        self._made_folder = bool(saved.get("made_folder"))
+        for path in self.folder.iterdir():
+            if numbers := _BLOCK_NAME.fullmatch(path.name):
+                self._saved[int(numbers[1]), int(numbers[2])] = path
 
     def load(self, stream: int, first: int) -> SavedBlock | None:
         """The saved block that begins at this episode. A damaged one is simply run again."""
@@ -86,27 +125,33 @@ class Journal:
 
     def save(self, block: Block, episodes: Episodes) -> None:
         self._waiting.append((block, episodes))
-        if time.monotonic() >= self._quiet_until:
-            self.flush()
-            if self._announce:
-                self._announce()
-                self._announce = None
+        if time.monotonic() < self._quiet_until:
+            return
+        try:
+            self._write()
+        except OSError:
+            if not self._is_optional:
+                raise
+            self._waiting.clear()  # they are simply run again, should the run be resumed
+            return
+        if self._announce:
+            self._announce()
+            self._announce = None
 
-    def flush(self) -> None:
-        """Write every finished block now."""
-        if self._waiting and not self._header_is_written:
-            with atomic(self.folder / _HEADER) as draft:
-                draft.write_text(json.dumps(self._header), encoding="utf-8")
-            self._header_is_written = True
+    def _write(self) -> None:
+        if self._waiting and not self.has_written:
+            header = self._header | {"made_folder": self._made_folder}
+            write_text(self.folder / _HEADER, json.dumps(header))
+            self.has_written = True
         while self._waiting:
             block, episodes = self._waiting.pop()
-            name = f"block-{block.stream}-{block.first}-{block.size}.npz"
+            path = self.folder / f"block-{block.stream}-{block.first}-{block.size}.npz"
             arrays: dict[str, Any] = episodes._asdict()
-            with atomic(self.folder / name) as draft:
+            with atomic(path) as draft:
                 np.savez(draft, block=json.dumps(block), format_version=FORMAT_VERSION, **arrays)
-            damaged = self._saved.get((block.stream, block.first))
-            self._saved[block.stream, block.first] = self.folder / name
-            if damaged is not None and damaged.name != name:
+            damaged = self._saved.get((block.stream, block.first), path)
+            self._saved[block.stream, block.first] = path
+            if damaged != path:
                 damaged.unlink(missing_ok=True)
 
     def forget(self) -> None:
@@ -119,12 +164,16 @@ class Journal:
                 path.unlink()
 
     def discard(self) -> None:
-        """Remove the files of this run, and the folder if that empties it."""
-        for pattern in ("block-*.npz", ".draft-*", _HEADER):
-            for path in self.folder.glob(pattern):
-                path.unlink()
-        if self.folder.is_dir() and not any(self.folder.iterdir()):
-            self.folder.rmdir()
+        """Remove this run's own files, and the folder if it was made for them and is then empty."""
+        with suppress(OSError, ValueError), self._locked():
+            for path in self._saved.values():
+                path.unlink(missing_ok=True)
+            if self._header.items() <= self._saved_header().items():  # and not a record, say
+                (self.folder / _HEADER).unlink()
+        with suppress(OSError):
+            (self.folder / LOCK_NAME).unlink(missing_ok=True)
+            if self._made_folder:
+                self.folder.rmdir()
 
     def _saved_header(self) -> dict[str, Any]:
         if self.folder.is_file():
@@ -134,10 +183,13 @@ class Journal:
         try:
             header = dict(json.loads((self.folder / _HEADER).read_bytes()))
             if header.get("format_version") == 1:
-                header["policy"].pop("memory", None)  # a guess that version 1 recorded
+                # It recorded a guess at the policy's memory, and nothing of its noise.
+                header["policy"].pop("memory", None)
+                if period := self._header.get("policy", {}).get("noise_period"):
+                    header["policy"]["noise_period"] = period
                 header["format_version"] = FORMAT_VERSION
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ValueError(
-                f"{self.folder / _HEADER} is damaged ({error}); delete the folder"
+                f"{self.folder / _HEADER} is damaged ({error}); choose another folder"
             ) from None
         return header

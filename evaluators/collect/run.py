@@ -21,6 +21,10 @@ from evaluators.seeding.seeds import Stream
 _Result = TypeVar("_Result")
 
 
+class EndlessEpisodes(ValueError):
+    """Whole episodes were asked for, and the env does not end them."""
+
+
 @dataclass(frozen=True)
 class Run:
     """``budget`` is the most transitions that may be taken, checks included."""
@@ -50,10 +54,6 @@ class Run:
                     spent = runner.transitions + disagreement.transitions
                     if self.journal is not None:
                         self.journal.forget()
-                except BaseException:
-                    if self.journal is not None:
-                        self.journal.flush()
-                    raise
 
     def _runner(self, caution: Caution, spent: int) -> Runner:
         problem, task = self.problem, self.task
@@ -81,7 +81,7 @@ class Run:
         episode = job.run(Block(Stream.TRIAL, 0, 1, self.task.longest))
         runner.transitions += episode.transitions
         if not episode.ended[0] and episode.lengths[0] == self.task.longest:
-            raise ValueError(
+            raise EndlessEpisodes(
                 f"an episode of {problem.profile.name} had not ended after {self.task.longest:,} "
                 "steps, and the default cost is a whole episode's. Give a discount (gamma=0.99, "
                 "--gamma) or a number of steps (horizon=, --horizon); if episodes do end later, "

@@ -6,12 +6,14 @@ worst episode of each block that it runs is repeated here.
 """
 
 import hashlib
+import os
 import threading
 import time
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -33,6 +35,7 @@ _DIFFERENT = (
     "a worker sees another env or policy than this process does, as happens after a module is "
     "patched or edited, or when a built env pickles only its constructor's arguments"
 )
+_SAFE_PATH, _SET_BY_US = "PYTHONSAFEPATH", "mcp-gym"
 _in_worker = threading.local()
 _warm_until = 0.0
 
@@ -147,13 +150,16 @@ class Workers:
     def _attempt(self, blocks: list[Block]) -> Iterator[tuple[Block, Episodes]]:
         global _warm_until
         payload, executor = self._pickled_job(), self._workers
-        if not isinstance(executor, Executor):
-            self._pool = loky.get_reusable_executor(
-                executor, timeout=_IDLE_SECONDS, env=_ONE_THREAD
-            )
-            executor = self._pool
-        for block in blocks:
-            self._futures[executor.submit(_run_in_worker, payload, block)] = block
+        try:
+            with _safe_path():
+                if not isinstance(executor, Executor):
+                    executor = self._pool = loky.get_reusable_executor(
+                        executor, timeout=_IDLE_SECONDS, env=_ONE_THREAD
+                    )
+                for block in blocks:
+                    self._futures[executor.submit(_run_in_worker, payload, block)] = block
+        except OSError as error:  # they need shared memory, which may be read-only or full
+            raise _Unfit(f"workers cannot be started ({error})") from error
         for future in as_completed(self._futures):
             if self._pool is not None:
                 _warm_until = time.monotonic() + _IDLE_SECONDS
@@ -214,6 +220,18 @@ class Workers:
             self._pool, _warm_until = None, 0.0
 
 
+@contextmanager
+def _safe_path() -> Iterator[None]:
+    """Keep the current folder off the path of processes that start now, until they take ours."""
+    was_set = _SAFE_PATH in os.environ
+    os.environ.setdefault(_SAFE_PATH, _SET_BY_US)
+    try:
+        yield
+    finally:
+        if not was_set:
+            os.environ.pop(_SAFE_PATH, None)
+
+
 def _run_in_worker(payload: bytes, block: Block) -> _Reply:
     """A worker keeps the envs of its latest job, and proves itself once for each job."""
     digest = hashlib.sha256(payload).digest()
@@ -234,6 +252,8 @@ def _run_in_worker(payload: bytes, block: Block) -> _Reply:
 def _take_on(payload: bytes) -> str:
     """Load a job and repeat its trials. Return what is wrong, if anything is."""
     _in_worker.digest = None
+    if os.environ.get(_SAFE_PATH) == _SET_BY_US:  # the env's own subprocesses may need their folder
+        os.environ.pop(_SAFE_PATH, None)
     try:
         if earlier := vars(_in_worker).pop("job", None):
             earlier.close()

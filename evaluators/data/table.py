@@ -21,13 +21,6 @@ class Design(str, Enum):
     GROUPED = "grouped"
 
 
-class Stopping(str, Enum):
-    """Whether the number of rows was fixed without looking at them."""
-
-    FIXED = "fixed"
-    SEQUENTIAL = "sequential"
-
-
 class Intervals(NamedTuple):
     """One signal's observed totals, and for each an interval that holds the full total.
 
@@ -74,8 +67,9 @@ class EpisodeTable:
         Each episode's importance weight, if another policy ran the episodes.
     groups
         Each episode's group, if the groups are independent and the episodes are not.
-    stopping
-        How the number of episodes was chosen.
+    look_share
+        How it was stopped: the share of the error that a look at just these episodes may spend. It
+        is 1 if their number was fixed in advance, and less if the run could have stopped elsewhere.
     """
 
     ids: range
@@ -83,7 +77,7 @@ class EpisodeTable:
     signals: Mapping[str, Intervals]
     weights: Floats | None = None
     groups: Ints | None = None
-    stopping: Stopping = Stopping.FIXED
+    look_share: float = 1.0
 
     def __post_init__(self) -> None:
         columns = {"lengths": self.lengths, "weights": self.weights, "groups": self.groups}

@@ -38,7 +38,7 @@ def pac_bayes_cvar(
     posterior: ArrayLike | None = None,
     prior: ArrayLike | None = None,
     confidence: float = 0.95,
-    mixture: bool = False,
+    mixture: bool = True,
     side: str = "upper",
 ) -> PosteriorCertificate:
     """Certify the CVaR of a posterior over policies, which may be chosen after seeing the losses.
@@ -54,8 +54,8 @@ def pac_bayes_cvar(
     prior
         Weights fixed before the data. By default, uniform.
     mixture
-        False certifies the weighted average of the policies' CVaRs. True certifies the CVaR of
-        drawing a policy and then an episode, which is at least as large.
+        True certifies the CVaR of running the blend: drawing a policy, and then an episode. False
+        certifies the weighted average of the policies' CVaRs, which can be less than that.
     side
         ``"upper"``, ``"lower"`` or ``"both"``.
 

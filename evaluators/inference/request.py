@@ -14,6 +14,7 @@ from evaluators.data.tails import ESCAPE
 from evaluators.data.target import Target
 from evaluators.inference import spending
 from evaluators.inference.certificates import SIDES, Certificate, WidthParts
+from evaluators.inference.limits import refuse_low_level
 from evaluators.measures import CVaR, Exceedance, Mean, Measure, VaR
 from evaluators.measures.base import Method, parse
 from evaluators.measures.law import Law
@@ -34,7 +35,10 @@ def as_measure(value: Any) -> Measure:
 def checked_limits(limits: Any) -> dict[Measure, float]:
     if not isinstance(limits, Mapping) or not limits:
         raise TypeError(f"limits must be a dict like {{CVaR(0.95): 12.0}}, got {limits!r}")
-    return {as_measure(m): check.number(f"the limit on {m}", value) for m, value in limits.items()}
+    found = {as_measure(m): check.number(f"the limit on {m}", value) for m, value in limits.items()}
+    for measure in found:
+        refuse_low_level(measure)
+    return found
 
 
 def evidence_of(sample: CostSample) -> Evidence:

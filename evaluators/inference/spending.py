@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
+from evaluators.data.sample import CostSample
 from evaluators.measures import Measure
 
 FIRST_LOOK = 250
@@ -23,6 +24,11 @@ class Look(NamedTuple):
     episodes: int
     error: float
     skip: int = 0
+
+
+def at_its_look(confidence: float, sample: CostSample) -> float:
+    """The error for a sample. The shares of all the looks that its run had add up to 1."""
+    return (1 - confidence) * sample.table.look_share
 
 
 def over_measures(

@@ -1,6 +1,6 @@
 """From whatever the user passes as a policy, to a `Policy`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,27 @@ def is_agent(policy: object) -> bool:
 def wrappers_of(policy: Any) -> tuple[Wrapper, ...]:
     """The env wrappers that a saved agent brings with it."""
     return tuple(policy.wrappers) if is_agent(policy) else ()
+
+
+def env_kwargs_of(policy: Any) -> dict[str, Any]:
+    """The arguments of the env that a saved agent was trained on, but for how it was drawn."""
+    given = policy.env_kwargs if is_agent(policy) else {}
+    return {name: value for name, value in given.items() if name != "render_mode"}
+
+
+def shared_env_kwargs(policies: Iterable[Any], stated: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of the one env in which several policies are to run. ``stated`` ones win."""
+    brought = [
+        {name: value for name, value in env_kwargs_of(policy).items() if name not in stated}
+        for policy in policies
+        if is_agent(policy)
+    ]
+    if any(kwargs != brought[0] for kwargs in brought):
+        raise ValueError(
+            "the agents were trained with different env arguments; state the ones to compare them "
+            "on with env_kwargs (--env-kwargs)"
+        )
+    return {**(brought[0] if brought else {}), **stated}
 
 
 def _adapted(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic: bool) -> Policy:

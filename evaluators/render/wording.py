@@ -66,8 +66,16 @@ def subject(report: Findings) -> str:
     details = [policy["path"]] if "path" in policy else []
     if policy["kind"] == "agent":
         details.append("deterministic" if policy["deterministic"] else "stochastic")
+        if "noise_period" in policy:
+            details.append(f"gSDE noise drawn {_how_often(policy['noise_period'])}")
         details.append("observations " + "not " * (not policy["normalized"]) + "normalised")
     return f"{where} under {policy['name']}" + (f" ({', '.join(details)})" if details else "")
+
+
+def _how_often(period: int) -> str:
+    if period < 0:
+        return "once in each episode"
+    return "at every step" if period == 1 else f"at each start and every {period:,} steps"
 
 
 def effort(report: Findings) -> str:
@@ -111,13 +119,6 @@ def verdict(report: Findings) -> str:
     cap = report.sample.cap
     sentence = "" if cap is None else f"With costs capped at {cap:g}, "
     sentence += "; ".join(clauses) + "."
-    for measure, limit in report.request.limits.items():
-        most = measure.limit(*report.sample.total_range, True)
-        if report.sample.negated_reward and limit > 0 >= most:
-            sentence += (
-                f" But {measure} is never above {number(most)}, since a cost is a negated reward. "
-                f"Should its limit be {-limit:.10g}?"
-            )
     if report.more_episodes:
         more, total = report.more_episodes, report.episodes + report.more_episodes
         return f"{sentence} About {more:,} more episodes ({total:,} in all) should settle it."
@@ -181,6 +182,10 @@ def remarks(report: Findings) -> list[str]:
                 f"{measure} covers the worst {percent(measure.tail)} of episodes. For the worst "
                 f"{percent(measure.level)}, use level {measure.tail:g}."
             )
+    if sample.table.look_share < 1 and "env" not in report.run:
+        said.append(
+            "The run chose when to stop by looking at its episodes; the bounds pay for that."
+        )
     if sample.cap is not None:
         reached = np.count_nonzero(sample.totals >= sample.cap)
         said.append(

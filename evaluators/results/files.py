@@ -3,11 +3,14 @@
 import hashlib
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
+#: The file by which the writers to one folder take turns.
+LOCK_NAME = ".mcp-gym.lock"
 
 
 @contextmanager
@@ -26,6 +29,21 @@ def atomic(path: StrPath) -> Iterator[Path]:
         draft.replace(final)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(path: StrPath) -> None:
+    """Raise now, before any work, if `atomic` could not write this file. Its folder is made."""
+    final = Path(path).resolve()
+    if final.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; name a file")
+    if final.exists() and not final.is_file():  # a pipe or a device
+        return
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=final.parent) as probe:
+            probe.write(b"0")
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}; choose another place") from error
 
 
 def write_text(path: StrPath | None, text: str) -> str:

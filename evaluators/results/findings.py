@@ -11,6 +11,7 @@ from typing import Any
 from evaluators.data.sample import CostSample
 from evaluators.inference.certificates import Certificate, Verdict, WidthParts, overall
 from evaluators.inference.request import Request, as_measure, evidence_of
+from evaluators.inference.spending import at_its_look
 from evaluators.measures import Measure
 from evaluators.results.collection import Collection
 
@@ -37,6 +38,11 @@ class Findings:
     @property
     def confidence(self) -> float:
         return self.request.confidence
+
+    @property
+    def error(self) -> float:
+        """The error that the certificates share, once any early stopping is paid for."""
+        return at_its_look(self.confidence, self.sample)
 
     @property
     def seed(self) -> int | None:

@@ -12,7 +12,6 @@ import numpy as np
 
 from evaluators.data.assumptions import Assumption, Claim, Origin
 from evaluators.data.sample import CostSample
-from evaluators.data.table import Stopping
 from evaluators.data.tails import SubExponential
 from evaluators.inference.certificates import SIDES, Certificate, WidthParts
 from evaluators.inference.request import Request
@@ -21,6 +20,7 @@ from evaluators.measures.base import Method, parse
 from evaluators.measures.law import Law
 from evaluators.results.files import StrPath
 from evaluators.results.findings import Findings
+from evaluators.results.migration import from_version_1
 from mcp_gym import checks as check
 from mcp_gym.aliases import Floats, Range
 
@@ -28,7 +28,7 @@ FORMAT_VERSION = 2
 #: The version of the JSON of a comparison, a plan or an exact law.
 OUTPUT_VERSION = 1
 MAX_BYTES = 2**32
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, ArithmeticError)
 _Kind = TypeVar("_Kind", bound=Findings)
 
 
@@ -104,7 +104,7 @@ def to_plain(report: Findings) -> dict[str, Any]:
             "cap": sample.cap,
             "premises": [_plain_premise(premise) for premise in sample.premises],
             "first_id": sample.ids.start,
-            "stopping": sample.table.stopping.value,
+            "look_share": sample.table.look_share,
             **{
                 name: _column(getattr(sample, name))
                 for name in ("totals", "low", "high", "lengths")
@@ -166,7 +166,7 @@ def load(path: StrPath, kind: type[_Kind]) -> _Kind:
         data = json.loads(Path(path).read_bytes())
         version = data["format_version"]
         if version == 1:
-            return _from_plain(_from_version_1(data), kind)
+            return _from_plain(from_version_1(data), kind)
         if version == FORMAT_VERSION:
             return _from_plain(data, kind)
     raise ValueError(
@@ -182,21 +182,6 @@ def refusing_damage(path: StrPath) -> Iterator[None]:
     except _DAMAGE as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is not a valid mcp-gym record: {cause}") from None
-
-
-def _from_version_1(data: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 kept assumptions as sentences alone, and did not say how the sample was stopped."""
-    sides = len(SIDES[data["side"]])
-    spent = sides * sum(entry["error"] for entry in data["certificates"])
-    # A look that was one of several had only a part of the error.
-    is_sequential = spent < (1 - data["confidence"]) * (1 - 1e-9)
-    blocks = data["run"].get("blocks")
-    sample = data["sample"] | {
-        "premises": [_plain_premise(Assumption.stated(text)) for text in data["assumptions"]],
-        "first_id": blocks[0]["first"] if blocks else 0,
-        "stopping": Stopping.SEQUENTIAL if is_sequential else Stopping.FIXED,
-    }
-    return data | {"sample": sample}
 
 
 def _from_plain(data: dict[str, Any], kind: type[_Kind]) -> _Kind:
@@ -265,7 +250,8 @@ def _sample(data: dict[str, Any]) -> CostSample:
     )
     if list(loaded.assumptions) != data["assumptions"]:
         raise ValueError("its assumptions disagree with its sample's premises")
-    return replace(loaded, table=replace(loaded.table, stopping=Stopping(sample["stopping"])))
+    share = check.number("look_share", sample["look_share"], "(0, 1]")
+    return replace(loaded, table=replace(loaded.table, look_share=share))
 
 
 def _premise(entry: dict[str, Any]) -> Assumption:

@@ -9,26 +9,38 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from evaluators.policies import stages
 from evaluators.policies.sb3.agent import Agent
-from evaluators.results.files import atomic, sha256
+from evaluators.results.files import LOCK_NAME, atomic, sha256
 from evaluators.sb3.archive import STAGES_MEMBER, STAGES_VERSION
 from evaluators.studies.report import Report
 
 MODEL, NORMALIZER, REPORT = "best_model.zip", "vecnormalize.pkl", "best_report.json"
 
 
-def keep_earlier(folder: Path) -> None:
-    """Copy the best model of an earlier run aside, before this run replaces it."""
-    if (folder / MODEL).exists():
-        aside = next(path for i in count(1) if not (path := folder / f"earlier-{i}").exists())
-        aside.mkdir()
-        for name in (MODEL, NORMALIZER, REPORT):
-            if (folder / name).exists():
-                shutil.copy2(folder / name, aside)
+def replace_in(folder: Path, model: Any, agent: Agent, report: Report, own: str | None) -> str:
+    """Save a new best model, and return its hash. ``own`` is the hash of the caller's last one.
+
+    Any other that is there, from an earlier run or from another callback, is first copied aside.
+    """
+    with FileLock(folder / LOCK_NAME):
+        if (folder / MODEL).exists() and sha256(folder / MODEL) != own:
+            _copy_aside(folder)
+        _save(model, agent, report, folder)
+        return sha256(folder / MODEL)
 
 
-def save(model: Any, agent: Agent, report: Report, folder: Path) -> None:
+def _copy_aside(folder: Path) -> None:
+    aside = next(path for i in count(1) if not (path := folder / f"earlier-{i}").exists())
+    aside.mkdir()
+    for name in (MODEL, NORMALIZER, REPORT):
+        if (folder / name).exists():
+            shutil.copy2(folder / name, aside)
+
+
+def _save(model: Any, agent: Agent, report: Report, folder: Path) -> None:
     """Write every file as a draft, then move them into place.
 
     The zip also holds the stages and the report, so that one rename replaces all three. The files

@@ -9,23 +9,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from stable_baselines3.common.callbacks import BaseCallback, EventCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 
 from evaluators.bounds.binomial import episodes_to_see
 from evaluators.evaluator import RiskEvaluator
 from evaluators.inference.certificates import Verdict
+from evaluators.inference.limits import refuse_unfailing
 from evaluators.inference.request import as_measure, checked_limits
 from evaluators.inference.spending import OpenEndedLooks
 from evaluators.measures import CVaR, Mean, Measure
 from evaluators.render import wording
-from evaluators.results.files import StrPath
+from evaluators.results.files import StrPath, check_writable
 from evaluators.sb3 import best, history, training
+from evaluators.sb3.returns import Returns
 from evaluators.seeding.seeds import derived, resolved
 from evaluators.studies.report import Report
 from mcp_gym import checks as check
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_FOR_RETURNS = 100  # episodes, when the risk evaluation does not give the return
 
 
 class RiskCallback(EventCallback):
@@ -49,7 +53,7 @@ class RiskCallback(EventCallback):
     measure
         The best model has the lowest upper bound on this; by default the evaluator's first CVaR.
     limit
-        With it, the best model has the best mean among those certified at or under ``limit``.
+        With it, the best model has the best mean return among those certified under ``limit``.
     seed
         Fixes the evaluations. By default it follows from the model's seed.
 
@@ -59,6 +63,8 @@ class RiskCallback(EventCallback):
         One `Report` for each evaluation, in order.
     best_report, best_certified
         The best model's report, and whether a bound chose it or only an estimate.
+    best_mean_reward, last_mean_reward
+        The undiscounted mean return of the best model, and of the latest, whatever the cost.
     """
 
     def __init__(
@@ -91,7 +97,7 @@ class RiskCallback(EventCallback):
             )
         usual = min(request.measures, key=lambda candidate: not isinstance(candidate, CVaR))
         self.measure = usual if measure is None else as_measure(measure)
-        self.limit = None if limit is None else check.number("limit", limit)
+        self.limit = None if limit is None else self.checked({self.measure: limit})[self.measure]
         needed = [*request.measures, self.measure, *[Mean()] * (limit is not None)]
         self.evaluator.request = request.of(
             needed, request.confidence, request.side, request.method
@@ -102,15 +108,22 @@ class RiskCallback(EventCallback):
         self.best_model_save_path = best_model_save_path and Path(best_model_save_path)
         self.deterministic, self.warn, self.seed = deterministic, warn, seed
         self.callback_on_new_best = callback_on_new_best
-        if callback_on_new_best is not None:
-            callback_on_new_best.parent = self
+        for child in (callback_on_new_best, callback_after_eval):
+            self._adopt(child)
         self.reports: list[Report] = []
         self.best_report: Report | None = None
         self.best_certified = False
         self.best_mean_reward = self.last_mean_reward = -math.inf
         self._looks = OpenEndedLooks(1 - request.confidence)
         self._rows: list[dict[str, Any]] = []
-        self._earlier: list[Any] = []
+        self._run: int | None = None
+        self._best_rank: tuple[float, float] | None = None
+        self._best_hash: str | None = None
+        # Choosing a model by its return takes as many episodes as choosing it by its risk.
+        episodes = (
+            self.n_eval_episodes if limit is not None else min(self.n_eval_episodes, _FOR_RETURNS)
+        )
+        self._returns = Returns(self.evaluator.bench, episodes, deterministic)
         self._started = False
 
     @property
@@ -122,7 +135,25 @@ class RiskCallback(EventCallback):
         """Draw a measure over training, with its certified band."""
         return history.plot_history(self.history, measure or self.measure)
 
+    def checked(self, limits: Mapping[Any, float]) -> dict[Measure, float]:
+        """Limits on this callback's cost, unless one could never fail."""
+        found, target = checked_limits(limits), self.evaluator.bench.target
+        refuse_unfailing(found, target.capped_range, target.negated_reward)
+        return found
+
+    def _adopt(self, child: BaseCallback | None) -> None:
+        """A ``CallbackList`` passes its parent on only after it has set its members up."""
+        if child is not None:
+            child.parent = self
+        for member in child.callbacks if isinstance(child, CallbackList) else ():
+            self._adopt(member)
+
     def _init_callback(self) -> None:
+        if self.log_path:
+            check_writable(self.log_path / history.FILE_NAME)
+            history.load_earlier(self.log_path)  # so that a damaged one is refused now
+        if self.best_model_save_path:
+            check_writable(Path(self.best_model_save_path) / best.MODEL)
         training.check_env(self.training_env, self.evaluator.bench.source)
         if self.callback_on_new_best is not None:
             self.callback_on_new_best.init_callback(self.model)
@@ -135,8 +166,6 @@ class RiskCallback(EventCallback):
         if not self._started:
             self._started = True
             self.seed = resolved(self.model.seed if self.seed is None else self.seed)
-            if self.log_path and (self.log_path / history.FILE_NAME).exists():
-                self._earlier = history.load_history(self.log_path).to_dict("records")
             self._announce()
 
     def _announce(self) -> None:
@@ -163,15 +192,18 @@ class RiskCallback(EventCallback):
             return True
         agent = training.current_agent(self.model, self.evaluator.bench.source)
         report = self._evaluate(agent)
-        improved = self.best_report is None or self._rank(report) < self._rank(self.best_report)
+        self.last_mean_reward = self._returns.mean(agent, report)
+        rank = self._rank(report)
+        improved = self._best_rank is None or rank < self._best_rank
         self._keep(report, improved)
         if improved:
             if self.best_model_save_path:
-                if self.best_report is None:
-                    best.keep_earlier(Path(self.best_model_save_path))
-                best.save(self.model, agent, report, Path(self.best_model_save_path))
+                folder = Path(self.best_model_save_path)
+                self._best_hash = best.replace_in(
+                    folder, self.model, agent, report, self._best_hash
+                )
             self.best_report, self.best_certified = report, self._certified(report)
-            self.best_mean_reward = self.last_mean_reward
+            self.best_mean_reward, self._best_rank = self.last_mean_reward, rank
         self._log(report, improved)
         going = not improved or not self.callback_on_new_best or self.callback_on_new_best.on_step()
         return going and self._on_event()
@@ -202,31 +234,27 @@ class RiskCallback(EventCallback):
         worst = self.measure.limit(*self.evaluator.bench.target.capped_range, True)
         return not found.approximate and found.high < worst and not math.isclose(found.high, worst)
 
-    def _rank(self, report: Report) -> tuple[float, ...]:
+    def _rank(self, report: Report) -> tuple[float, float]:
+        """Of the latest evaluation. Lower is better."""
         found, certified = report[self.measure], self._certified(report)
         if certified and self.limit is not None:
-            return -math.inf, report[Mean()].estimate
+            return -math.inf, -self.last_mean_reward
         # Rounding, so that floating-point padding does not break a tie.
         return math.inf if found.approximate else float(f"{found.high:.9g}"), found.estimate
 
     def _keep(self, report: Report, improved: bool) -> None:
-        sample = report.sample
-        if sample.negated_reward and sample.sharp_share == 1:
-            self.last_mean_reward = -float(sample.totals.mean())
         self.reports.append(report)
-        self._rows.append(
-            {
-                "run": max((row["run"] for row in self._earlier), default=-1) + 1,
-                "timesteps": self.num_timesteps,
-                **history.values(report),
-                "new_best": improved,
-                "certified": self._certified(report),
-                **{name: getattr(report, name) for name in ("episodes", "transitions", "seed")},
-            }
-        )
+        row = {
+            "timesteps": self.num_timesteps,
+            **history.values(report),
+            "mean_return": self.last_mean_reward,
+            "new_best": improved,
+            "certified": self._certified(report),
+            **{name: getattr(report, name) for name in ("episodes", "transitions", "seed")},
+        }
         if self.log_path:
-            # From records, so that whole numbers, seeds above all, do not become floats.
-            history.save(pd.DataFrame([*self._earlier, *self._rows]), self.log_path)
+            self._run = history.append(self.log_path, self._run, row)
+        self._rows.append({"run": self._run or 0, **row})
 
     def _log(self, report: Report, improved: bool) -> None:
         if self.verbose:
@@ -238,7 +266,10 @@ class RiskCallback(EventCallback):
                 f"Risk at {self.num_timesteps:,} timesteps: "
                 f"{self.measure} is {estimate}, {bound} {high}.{note}"
             )
-        values = {**history.values(report), "certified": int(self._certified(report))}
+        values = history.values(report) | {
+            "mean_return": self.last_mean_reward,
+            "certified": int(self._certified(report)),
+        }
         training.dump(
             self.logger,
             {f"risk/{name}": value for name, value in values.items()},
@@ -264,8 +295,13 @@ class StopTrainingOnCertifiedRisk(BaseCallback):
             raise TypeError(
                 "give StopTrainingOnCertifiedRisk to RiskCallback as callback_after_eval"
             )
-        for measure in self.limits.keys() - set(self.parent.evaluator.measures):
-            raise ValueError(f"there is a limit on {measure}; add it to the evaluator's measures")
+        for measure in self.parent.checked(self.limits):
+            if measure not in self.parent.evaluator.measures:
+                raise ValueError(
+                    f"there is a limit on {measure}; add it to the evaluator's measures"
+                )
+        if type(self.model).__name__ == "ARS":
+            warnings.warn("ARS does not stop when a callback asks it to", stacklevel=1)
 
     def _on_step(self) -> bool:
         assert isinstance(self.parent, RiskCallback)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 
 from evaluators.inference.request import as_measure
 from evaluators.measures import Measure
-from evaluators.results.files import StrPath, atomic
+from evaluators.results.files import LOCK_NAME, StrPath, atomic
 from evaluators.studies.report import Report
 
 if TYPE_CHECKING:
@@ -40,16 +41,28 @@ def values(report: Report) -> dict[str, float]:
     }
 
 
-def save(history: pd.DataFrame, folder: Path) -> None:
-    with atomic(folder / FILE_NAME) as draft:
-        history.assign(format_version=FORMAT_VERSION).to_csv(draft, index=False)
+def load_earlier(folder: Path) -> list[Any]:
+    """The rows that a folder holds. As records, so that seeds do not become floats."""
+    return load_history(folder).to_dict("records") if (folder / FILE_NAME).exists() else []
+
+
+def append(folder: Path, run: int | None, row: dict[str, Any]) -> int:
+    """Add a row to whatever the file holds now, and return its run. None starts the next run."""
+    with FileLock(folder / LOCK_NAME):
+        rows = load_earlier(folder)
+        if run is None:
+            run = max((earlier["run"] for earlier in rows), default=-1) + 1
+        history = pd.DataFrame([*rows, {"run": run, **row}])
+        with atomic(folder / FILE_NAME) as draft:
+            history.assign(format_version=FORMAT_VERSION).to_csv(draft, index=False)
+    return run
 
 
 def load_history(path: StrPath) -> pd.DataFrame:
     """Read the history that a `RiskCallback` kept, given its ``log_path`` or the file itself."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     try:
-        history = pd.read_csv(file).dropna(how="all")
+        history = pd.read_csv(file, float_precision="round_trip").dropna(how="all")
         if set(history.get("format_version", [None])) != {FORMAT_VERSION}:
             raise ValueError(
                 f"it needs a comma-separated column format_version, all {FORMAT_VERSION}"

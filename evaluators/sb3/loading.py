@@ -7,6 +7,7 @@ from typing import Any, Literal
 from stable_baselines3.common.vec_env import VecNormalize
 
 from evaluators.policies.sb3.agent import Agent
+from evaluators.policies.sb3.models import noise_period
 from evaluators.policies.sb3.vec_wrappers import normalize_stage
 from evaluators.policies.stages import Normalize, Stack, Stage, Transpose
 from evaluators.policies.wrappers import Wrapper
@@ -17,6 +18,8 @@ from evaluators.sb3.networks import algorithm_of, load_policy
 from evaluators.sb3.normalizers import find_normalizer, models_in, read_normalizer
 from evaluators.sb3.preprocessing import Shapes, arrange, shapes_of, stack_stage
 from evaluators.sb3.reading import Refusal, brief, reading
+from evaluators.sb3.unpickling import Call
+from evaluators.sb3.values import Builder
 from evaluators.sb3.zoo import Run, read_run, settings_folder
 from evaluators.seeding.generators import isolated
 from mcp_gym import checks as check
@@ -160,8 +163,23 @@ def _hyperparameters(archive: Archive) -> dict[str, Any]:
         for key, within in ranges.items()
         if archive.is_set(key)
     }
-    frequency = archive.field("sde_sample_freq") or -1
-    return found | {"sde_sample_freq": check.integer("sde_sample_freq", max(frequency, -1), -1)}
+    if not archive.field("use_sde"):
+        return found
+    frequency = check.integer(
+        "sde_sample_freq", max(archive.field("sde_sample_freq") or -1, -1), -1
+    )
+    if "buffer_size" in archive:
+        rollout = archive.field("train_freq", _steps_between_updates)
+    else:
+        rollout = archive.field("n_steps")
+    return found | {"sde_sample_freq": noise_period(frequency, rollout)}
+
+
+def _steps_between_updates(builder: Builder, node: Any) -> int | None:
+    """From the description of a ``TrainFreq``. None if it counts episodes."""
+    frequency, unit = node.args if isinstance(node, Call) else node
+    word = unit.args[-1] if isinstance(unit, Call) else unit
+    return check.integer("train_freq", frequency, -1) if word.lower() == "step" else None
 
 
 def _stages(

@@ -1,10 +1,12 @@
 """Finding the ``VecNormalize`` file that belongs to a model zip, and reading it."""
 
+import pickle
 import re
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from evaluators.policies.sb3.models import shows_normalising
 from evaluators.policies.sb3.vec_wrappers import normalize_stage
 from evaluators.policies.stages import Normalize
 from evaluators.sb3.archive import Archive
@@ -16,6 +18,8 @@ from evaluators.sb3.zoo import Run
 
 _VEC_NORMALIZE = Name("stable_baselines3.common.vec_env.vec_normalize", "VecNormalize")
 _MARKER = re.compile(r"(vec[_-]?norm(ali[sz](e[rd]?|ation))?|normali[sz]er?)([_-]stats)?")
+_GENERAL_WORDS = {"vec", "env", "venv", "norm", "normalize", "normalizer", "vecnormalize", "stats"}
+_OPENING_BYTES = 128
 _REMEDY = (
     "pass normalizer=PATH (--normalizer), or normalizer=False if observations were not normalised"
 )
@@ -56,7 +60,11 @@ def find_normalizer(archive: Archive, run: Run | None) -> Path | None:
 def _was_normalized(archive: Archive) -> bool | None:
     """What the zip reveals. Off-policy models set the telling field with or without one."""
     if "buffer_size" in archive:
-        return None
+        fields = ("observation_space", "_last_obs", "_last_original_obs")
+        try:
+            return True if shows_normalising(*map(archive.field, fields)) else None
+        except Refusal:  # fields that the agent does not need must not stop it from loading
+            return None
     if archive.is_set("_last_original_obs"):
         return True
     return False if "_last_original_obs" in archive and archive.field("num_timesteps") else None
@@ -112,12 +120,25 @@ def models_in(folder: Path) -> list[Path]:
 
 
 def _normalizers_in(folder: Path) -> dict[Path, Words]:
-    """Each pickle named like a normaliser, with the other words of its name."""
-    return {
-        file: _words(_MARKER.sub("_", file.stem.lower(), count=1))
-        for file in _visible(folder, "*.pkl")
-        if _MARKER.search(file.stem.lower())
-    }
+    """Each file that is a normaliser, or a pickle named like one, with the rest of its name."""
+    found = {}
+    for file in _visible(folder, "*"):
+        stem = file.stem.lower()
+        if file.suffix == ".pkl" and _MARKER.search(stem):
+            found[file] = _words(_MARKER.sub("_", stem, count=1))
+        elif _is_normalizer(file):
+            found[file] = tuple(word for word in _words(stem) if word not in _GENERAL_WORDS)
+    return found
+
+
+def _is_normalizer(file: Path) -> bool:
+    """A pickle opens with its protocol, and soon names the class of what it holds."""
+    try:
+        with file.open("rb") as stream:
+            opening = stream.read(_OPENING_BYTES)
+    except OSError:
+        return False
+    return opening.startswith(pickle.PROTO) and b"VecNormalize" in opening
 
 
 def _visible(folder: Path, pattern: str) -> list[Path]:

@@ -43,6 +43,8 @@ class Profile:
         Whether it has a ``Monitor``, and whether that is inside wrappers that change episodes.
     has_solver
         Whether it keeps a Box2D world, which remembers the order of its contacts across a reset.
+    arguments
+        The names of those that ``gymnasium.make`` was given, if that built it.
     """
 
     name: str
@@ -56,6 +58,7 @@ class Profile:
     whole_games: bool = False
     normalises_rewards: bool = False
     has_solver: bool = False
+    arguments: frozenset[str] | None = None
 
     @classmethod
     def of(cls, env: gym.Env[Any, Any]) -> "Profile":
@@ -77,6 +80,7 @@ class Profile:
             ours=isinstance(core, ProcessEnv),
             monitored=any(map(known.is_monitor, wrappers)),
             whole_games=whole_games,
+            arguments=_arguments(core, timers),
             has_solver=_keeps_box2d_world(core),
         )
         return bare.under(env, copies=1)
@@ -115,6 +119,7 @@ class Profile:
             reset_policy=common("reset_policy"),
             step_range=common("step_range"),
             ours=bool(common("ours")),
+            arguments=common("arguments"),
             monitored=bool(common("monitored")),
             whole_games=any(profile.whole_games for profile in profiles),
             normalises_rewards=any(profile.normalises_rewards for profile in profiles),
@@ -144,6 +149,12 @@ def chain_to_take_over(env: Any) -> Any:
         if not known.only_watches(layer):
             break
     return None
+
+
+def _arguments(core: gym.Env[Any, Any], time_limits: list[int]) -> frozenset[str] | None:
+    if not isinstance(core.spec, gym.envs.registration.EnvSpec):
+        return None
+    return frozenset([*core.spec.kwargs, *(["max_episode_steps"] if time_limits else [])])
 
 
 def _keeps_box2d_world(core: gym.Env[Any, Any]) -> bool:

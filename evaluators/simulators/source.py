@@ -1,8 +1,10 @@
 """`Source`: whatever the user passed as an env."""
 
+import copy
 import importlib
 import importlib.util
-from collections.abc import Iterator
+import inspect
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -14,6 +16,7 @@ from evaluators.seeding.held import held_generators
 from evaluators.simulators.built import BuiltSimulator
 from evaluators.simulators.given import given_simulator, is_scalar
 from evaluators.simulators.local import OLD_API, Setup
+from evaluators.simulators.profile import Profile
 from evaluators.simulators.simulator import Simulator
 from evaluators.simulators.vectors import is_vec_env
 
@@ -47,6 +50,29 @@ class Source:
     def opened(self, setup: Setup) -> Iterator[Simulator]:
         with closing(self._simulator(setup)) as simulator:
             yield simulator
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Source":
+        """With these arguments too, where the user gave no other and the env can take them."""
+        if self.built is not None or not defaults:
+            return self
+        if self.env_id is None:
+            parameters = inspect.signature(self._factory).parameters
+            if all(item.kind is not item.VAR_KEYWORD for item in parameters.values()):
+                defaults = {name: value for name, value in defaults.items() if name in parameters}
+        source = copy.copy(self)
+        source.kwargs = {**defaults, **self.kwargs}
+        return source
+
+    def refuse_lacking(self, trained: Mapping[str, Any], profile: Profile) -> None:
+        """Refuse an env that is seen to lack an argument that an agent was trained with."""
+        if profile.arguments is None:
+            return
+        if lacking := sorted(trained.keys() - self.kwargs.keys() - profile.arguments):
+            name = lacking[0]
+            raise ValueError(
+                f"the agent was trained with {name}={trained[name]!r}, but the env was built "
+                f"without {name}; pass the env's id, or build it with the value that you mean"
+            )
 
     def close(self) -> None:
         """Close a vector env that the factory built for us."""

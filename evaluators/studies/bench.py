@@ -1,7 +1,8 @@
 """`Bench`: an env and a cost, on which any policy can be set up and studied."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,11 +18,11 @@ from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
 from evaluators.collect.workers import WorkersOption
 from evaluators.data.declarations import Declarations
-from evaluators.data.table import Stopping
+from evaluators.inference.limits import refuse_unfailing
 from evaluators.inference.request import Request
 from evaluators.inference.spending import Look
 from evaluators.measures import VaR
-from evaluators.policies.forms import adapt, wrappers_of
+from evaluators.policies.forms import adapt, env_kwargs_of, wrappers_of
 from evaluators.results.files import StrPath
 from evaluators.seeding.seeds import resolved
 from evaluators.simulators.local import Setup
@@ -64,20 +65,43 @@ class Bench:
         self.target, self.process = problem.target, problem.process
 
     @contextmanager
-    def set_up(self, policy: Any, deterministic: bool) -> Iterator["Sitting"]:
-        """The policy in the env as it is now, under any wrappers that the policy brings."""
-        setup = self.settings.setup._replace(wrappers=wrappers_of(policy))
-        with self.source.opened(setup) as simulator:
-            yield Sitting(
-                self, Problem(self.settings, simulator, self._solved), policy, deterministic
-            )
+    def set_up(
+        self, policy: Any, deterministic: bool, env_kwargs: Mapping[str, Any] | None = None
+    ) -> Iterator["Sitting"]:
+        """The policy in the env as it is now, with the wrappers and arguments that it brings.
+
+        ``env_kwargs`` replaces the policy's own.
+        """
+        trained = env_kwargs_of(policy) if env_kwargs is None else env_kwargs
+        source = self.source.with_defaults(trained)
+        with source.opened(self.settings.setup._replace(wrappers=wrappers_of(policy))) as simulator:
+            source.refuse_lacking(trained, simulator.profile)
+            problem = Problem(self.settings, simulator, self._solved)
+            yield Sitting(self, source, problem, policy, deterministic)
+
+    def for_returns(self, steps: int | None) -> "Bench":
+        """The same env, with the undiscounted reward of whole episodes, or of at most ``steps``."""
+        bench = copy.copy(self)
+        bench.settings = replace(
+            self.settings,
+            cost=Cost(),
+            declared=Declarations(),
+            gamma=1.0,
+            horizon=steps or "episode",
+            reset_policy=None,
+            truncation=None,
+            must_end=steps is None,
+        )
+        return bench
 
 
 class Sitting:
     """One policy on the bench."""
 
-    def __init__(self, bench: Bench, problem: Problem, policy: Any, deterministic: bool) -> None:
-        self._bench, self.problem = bench, problem
+    def __init__(
+        self, bench: Bench, source: Source, problem: Problem, policy: Any, deterministic: bool
+    ) -> None:
+        self._bench, self._source, self.problem = bench, source, problem
         self.policy = adapt(policy, problem.profile.spaces, problem.simulator.stages, deterministic)
 
     @cached_property
@@ -96,16 +120,17 @@ class Sitting:
     ) -> Report:
         """Run a study and certify its last look. ``size`` is what a resumed run must repeat."""
         request.refuse_beyond(self.task.target.cap)
+        any_policy = self.problem.target
+        refuse_unfailing(request.limits, any_policy.capped_range, any_policy.negated_reward)
         journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
         seed = resolved(journal.saved_seed() if journal and seed is None else seed)
-        facts = provenance.of_problem(self._bench.source, self.problem)
+        facts = provenance.of_problem(self._source, self.problem)
         facts |= {"policy": self.policy.facts, "seed": seed}
         tail = self._tail(request)
-        if journal is not None:
-            asked = provenance.of_request(request)
-            journal.open({**facts, **asked, "tail_resets": tail is not None, "size": size})
+        asked = provenance.of_request(request) | {"tail_resets": tail is not None, "size": size}
         run = Run(self.problem, self.task, seed, self._bench.workers, tail, journal, budget)
-        runner, look = run.serve(lambda runner: study(runner, request))
+        with nullcontext() if journal is None else journal.opened(facts | asked):
+            runner, look = run.serve(lambda runner: study(runner, request))
         return _reported(runner, request, look, facts)
 
     def _tail(self, request: Request) -> Tail | None:
@@ -119,8 +144,8 @@ class Sitting:
 
 def _reported(runner: Runner, request: Request, look: Look, facts: dict[str, Any]) -> Report:
     sample = runner.sample(look.skip)
-    if look.error < 1 - request.confidence:  # it was one of several looks
-        sample = replace(sample, table=replace(sample.table, stopping=Stopping.SEQUENTIAL))
+    share = look.error / (1 - request.confidence)
+    sample = replace(sample, table=replace(sample.table, look_share=share))
     blocks, carried_over = [], 0
     for block in runner.blocks(look.skip):
         blocks.append(block._asdict())
@@ -137,4 +162,4 @@ def _reported(runner: Runner, request: Request, look: Look, facts: dict[str, Any
     report = Report(
         certificates, sample, request, runner.transitions, run, used_workers=runner.used_workers
     )
-    return advised(report, look.error)
+    return advised(report)

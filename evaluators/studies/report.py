@@ -1,5 +1,6 @@
 """`Report`: certificates that hold together, with the sample and assumptions behind them."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,9 @@ from evaluators.data.sample import CostSample
 from evaluators.data.tails import SubExponential
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.forecast import episodes_for_verdict
+from evaluators.inference.limits import refuse_unfailing
 from evaluators.inference.request import Request, evidence_of
+from evaluators.inference.spending import at_its_look
 from evaluators.measures import Measure
 from evaluators.render import page, text, wording
 from evaluators.results import record
@@ -78,17 +81,23 @@ class Report(Findings):
         return report
 
     def recomputed(self, measures: Iterable[Measure] = ()) -> "Report":
-        """The report with its certificates computed afresh from its sample.
+        """The report with its certificates computed afresh from its sample and its confidence.
 
         A record cannot hold functions, so pass any ``measures`` that were built from one.
         """
         evidence, given = evidence_of(self.sample), {m.key: m for m in measures}
         limits = {given.get(m.key, m): limit for m, limit in self.request.limits.items()}
         request = replace(self.request, limits=limits)
-        fresh = [
-            request.certificate(given.get(c.measure.key, c.measure), evidence, c.error)
-            for c in self.certificates
-        ]
+        errors = self.request.errors(self.error)
+        fresh = []
+        for old in self.certificates:
+            # The recorded error may differ in its last bit, from another order of operations.
+            error = (
+                old.error if math.isclose(old.error, errors[old.measure]) else errors[old.measure]
+            )
+            fresh.append(
+                request.certificate(given.get(old.measure.key, old.measure), evidence, error)
+            )
         kept = (replace(new, measure=old.measure) for new, old in zip(fresh, self, strict=True))
         result = replace(self, certificates=tuple(kept))
         vars(result).update(widths=self.widths, versions=self.versions)
@@ -145,7 +154,8 @@ def certify(
     """Certify the risk of episodes that you already have.
 
     The episodes must be independent, from one fixed policy, and their number must not have been
-    chosen by looking at them.
+    chosen by looking at them. The sample of an audit, or of a run to a width, knows that it was,
+    and its bounds pay for that.
 
     Parameters
     ----------
@@ -170,15 +180,15 @@ def certify(
         totals if isinstance(totals, CostSample) else CostSample.of(floats("totals", totals) + 0)
     )
     sample = Declarations.of(None, total_range, tail, cap).apply(sample)
-    certificates = request.certificates(sample, 1 - request.confidence)
-    report = Report(certificates, sample, request, int(sample.lengths.sum()))
-    return advised(report, 1 - request.confidence)
+    certificates = request.certificates(sample, at_its_look(request.confidence, sample))
+    refuse_unfailing(request.limits, sample.total_range, sample.negated_reward)
+    return advised(Report(certificates, sample, request, int(sample.lengths.sum())))
 
 
-def advised(report: Report, error: float) -> Report:
-    """An inconclusive report, with how many more episodes a look at this error would need."""
+def advised(report: Report) -> Report:
+    """An inconclusive report, with how many more episodes such a look would need."""
     if report.verdict is not Verdict.INCONCLUSIVE:
         return report
-    needed = episodes_for_verdict(report.request, evidence_of(report.sample), error)
+    needed = episodes_for_verdict(report.request, evidence_of(report.sample), report.error)
     more = None if needed is None else max(needed - report.episodes, report.episodes // 10, 1)
     return replace(report, more_episodes=more)

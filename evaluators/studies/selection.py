@@ -12,6 +12,9 @@ from evaluators.inference.posterior import PosteriorCertificate, pac_bayes_cvar
 from evaluators.render import text, wording
 from evaluators.studies.report import Report
 
+_BLEND = "The blend draws a policy by these weights at the start of each episode."
+_AVERAGE = "The average of CVaRs is no bound on the CVaR of running the blend."
+
 
 @dataclass(frozen=True, repr=False)
 class Selection:
@@ -35,11 +38,13 @@ class Selection:
 
     def __repr__(self) -> str:
         found = [(name, report.certificates[0]) for name, report in self.reports.items()]
+        is_mixture = self.blend.method == "pac-bayes-mixture"
+        blend_name = "the blend" if is_mixture else "their weighted average"
         weights = [f"{weight:.3f}" for weight in self.blend.posterior]
         rows = [
             [name, *wording.interval(c.estimate, c.low, c.high)[::2], weight]
             for (name, c), weight in zip(
-                [*found, ("the blend", self.blend)], [*weights, ""], strict=True
+                [*found, (blend_name, self.blend)], [*weights, ""], strict=True
             )
         ]
         first = next(iter(self.reports.values()))
@@ -47,7 +52,7 @@ class Selection:
             f"{self.best.measure} of {first.sample.target}. "
             f"{wording.promise(first, self.confidence)}",
             text.table(["policy", "estimate", "at most", "weight"], rows),
-            f"The best single policy is {self.best_name}.",
+            f"The best single policy is {self.best_name}. " + (_BLEND if is_mixture else _AVERAGE),
         )
 
 

@@ -72,12 +72,14 @@ def test_resuming_after_an_interruption_and_refusing_another_run(error, tmp_path
 
 def test_a_released_resume_folder_is_still_used(tmp_path):
     folder = shutil.copytree(ROOT / "tests/data/resume-v1", tmp_path / "saved")
-    before = {path: path.stat().st_ino for path in folder.iterdir()}
+    before = {path: path.stat().st_ino for path in folder.glob("[!.]*")}
     evaluator = RiskEvaluator("MCP-TwoState-v0", gamma=0.5)
     assert evaluator.evaluate(episodes=128, resume=folder) == evaluator.evaluate(
         episodes=128, seed=0
     )
-    assert {path: path.stat().st_ino for path in folder.iterdir()} == before  # nothing was redone
+    assert {
+        path: path.stat().st_ino for path in folder.glob("[!.]*")
+    } == before  # nothing was redone
 
 
 def test_a_folder_of_version_1_keeps_its_stepped_episodes(tmp_path):
@@ -96,18 +98,18 @@ def test_a_folder_of_version_1_keeps_its_stepped_episodes(tmp_path):
 
 def test_a_folder_of_version_1_is_not_continued_on_another_env(tmp_path, monkeypatch):
     folder = shutil.copytree(ROOT / "tests/data/resume-v1-stepped", tmp_path / "saved")
-    before = {path: path.read_bytes() for path in folder.iterdir()}
+    before = {path: path.read_bytes() for path in folder.glob("[!.]*")}
     monkeypatch.setattr(BlackjackEnv, "step", lambda self, action: ((4, 1, 0), 1, True, False, {}))
     with pytest.raises(ValueError, match="do not follow the law of new ones"):
         RiskEvaluator("Blackjack-v1", gamma=1).evaluate("random", 750, resume=folder)
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert {path: path.read_bytes() for path in folder.glob("[!.]*")} == before
 
 
 def test_a_folder_of_version_2_is_used(tmp_path):
     folder = shutil.copytree(ROOT / "tests/data/resume-v2", tmp_path / "saved")
-    before = {path: path.stat().st_ino for path in folder.iterdir()}
+    before = {path: path.stat().st_ino for path in folder.glob("[!.]*")}
     evaluator = RiskEvaluator("Blackjack-v1")
     assert evaluator.evaluate("random", 60, resume=folder) == evaluator.evaluate(
         "random", 60, seed=0
     )
-    assert {path: path.stat().st_ino for path in folder.iterdir()} == before
+    assert {path: path.stat().st_ino for path in folder.glob("[!.]*")} == before

@@ -45,7 +45,7 @@ def test_a_record_is_strict_loads_back_and_recomputes(kind, tmp_path):
     assert (
         loaded.sample.premises == report.sample.premises and loaded.sample.ids == report.sample.ids
     )
-    assert loaded.sample.table.stopping == ("sequential" if kind == "audit" else "fixed")
+    assert (loaded.sample.table.look_share < 1) == (kind == "audit")
     assert list(report.to_frame()["low"]) == [c.low for c in report]
     assert report.to_html().count("data:image/png") == 2
 
@@ -63,7 +63,7 @@ def test_a_stored_record_opens_whole_and_recomputes(version):
     report = Report.from_json(path)
     assert (report.verdict, report.episodes, report.seed) == ("pass", 250, 0)
     assert holds(json.loads(report.to_json()), json.loads(path.read_text()) | {"format_version": 2})
-    assert report.sample.table.stopping == "sequential" and report.to_html()
+    assert report.sample.table.look_share < 0.01 and report.to_html()
     for fresh, stored in zip(report.recomputed(), report, strict=True):
         assert (fresh.low, fresh.high) == pytest.approx((stored.low, stored.high), rel=1e-6)
 

@@ -31,7 +31,7 @@ class Agent:
     exploration_rate
         The chance of a random action when a DQN agent acts stochastically.
     sde_sample_freq
-        The steps between draws of gSDE noise; −1 draws once per episode.
+        The steps between draws of gSDE noise, as in training; −1 draws once per episode.
     env_kwargs
         The arguments of the env that it was trained on, where its files give them.
     origin

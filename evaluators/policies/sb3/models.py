@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from evaluators.policies.sb3.agent import Agent
-from evaluators.policies.sb3.vec_wrappers import peel
+from evaluators.policies.sb3.vec_wrappers import by_key, peel
 from evaluators.policies.stages import Normalize, Stack, Stage, refuse_blank
+from mcp_gym.aliases import Array
 
 
 def as_agent(policy: Any, stages: Sequence[Stage]) -> Agent:
@@ -37,7 +41,10 @@ def as_agent(policy: Any, stages: Sequence[Stage]) -> Agent:
     if not lacking:
         refuse_blank(stages)
     agent = model_agent(policy, trained if lacking else stages)
-    revealed = isinstance(policy, OnPolicyAlgorithm) and policy._last_original_obs is not None
+    revealed = policy._last_original_obs is not None
+    if isinstance(policy, OffPolicyAlgorithm):  # which keeps that with or without a normaliser
+        last = policy._last_obs, policy._last_original_obs
+        revealed = shows_normalising(policy.observation_space, *last)
     if revealed and not agent.normalized and policy.get_vec_normalize_env() is None:
         raise ValueError(
             "the model was trained with VecNormalize, but no normaliser is given; open it with "
@@ -45,6 +52,39 @@ def as_agent(policy: Any, stages: Sequence[Stage]) -> Agent:
             "rewards were normalised"
         )
     return agent
+
+
+def shows_normalising(space: Any, seen: Any, original: Any) -> bool:
+    """Whether a model's last observation cannot be the env's own, though its original can."""
+    if seen is None or original is None:
+        return False
+    for key, part in by_key(space).items():
+        ours, raw = by_key(seen)[key], by_key(original)[key]
+        if not isinstance(part, Box) or not ours.shape[1:] == raw.shape[1:] == part.shape:
+            continue
+        was_cast = ours.dtype == np.float32 and raw.dtype != np.float32
+        if was_cast or (_within(part, raw) and not _within(part, ours)):
+            return True
+    return False
+
+
+def _within(space: Box, batch: Array) -> bool:
+    return bool(((space.low <= batch) & (batch <= space.high)).all())
+
+
+def noise_period(sde_sample_freq: int, rollout_steps: int | None) -> int:
+    """The steps between draws of gSDE noise in training, or −1 for once in each episode.
+
+    It is drawn at the start of each rollout too, and SAC's rollouts are one step by default.
+    """
+    return min((steps for steps in (sde_sample_freq, rollout_steps or 0) if steps > 0), default=-1)
+
+
+def _rollout_steps(model: Any) -> int | None:
+    if not isinstance(model, OffPolicyAlgorithm):
+        return getattr(model, "n_steps", None)
+    frequency, unit = model.train_freq  # type: ignore[misc]
+    return int(frequency) if unit == TrainFrequencyUnit.STEP else None
 
 
 def _has(stages: Sequence[Stage], kind: type) -> bool:
@@ -60,5 +100,5 @@ def model_agent(model: Any, stages: Sequence[Stage]) -> Agent:
         tuple(stages),
         getattr(model, "gamma", None),
         float(getattr(model, "exploration_rate", 0.0)) if standard else 0.0,
-        model.sde_sample_freq,
+        noise_period(model.sde_sample_freq, _rollout_steps(model)),
     )

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from evaluators.policies.base import ActTogether, Policy, Spaces
@@ -22,6 +23,9 @@ class AgentPolicy(Policy):
     def __init__(self, agent: Agent, spaces: Spaces, deterministic: bool) -> None:
         check_spaces(agent, spaces)
         facts = {"kind": "agent", "name": agent.algorithm, "normalized": agent.normalized}
+        law = getattr(action_law_owner(network_of(agent.policy)), "action_dist", None)
+        if not deterministic and isinstance(law, StateDependentNoiseDistribution):
+            facts["noise_period"] = agent.sde_sample_freq
         self.standard = _is_standard(agent.policy)
         super().__init__(spaces, facts | agent.origin, None if self.standard else agent.policy)
         self._agent, self._deterministic = agent, deterministic

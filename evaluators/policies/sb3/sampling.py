@@ -32,7 +32,7 @@ class EpisodeSampler:
         self._every = sde_sample_freq
         self._has_matrices = isinstance(self._law, StateDependentNoiseDistribution)
         if self._has_matrices:
-            self._spread = self._law.get_std(owner.log_std).detach()
+            self._spread = owner.action_dist.get_std(owner.log_std).detach()
             self._matrices = self._spread.new_zeros((width, *self._spread.shape))
         kind = type(self._law)
         is_standard = kind.__module__.startswith(("stable_baselines3.", "sb3_contrib."))

@@ -1,0 +1,115 @@
+"""A verdict answers the question that was meant, and pays for how its sample was stopped."""
+
+import json
+
+import numpy as np
+import pytest
+
+from evaluators import CVaR, Exceedance, Mean, Report, RiskEvaluator, VaR, certify, pac_bayes_cvar
+from evaluators.cli.literals import assignments
+from mcp_gym import DecisionProcess, ProcessEnv
+from tests.support import ROOT, UNIFORM, Draw, idle
+
+
+@pytest.mark.parametrize(
+    ("limits", "meaning"),
+    [
+        ({CVaR(0.95): 400}, "never fail.*for a return of at least 400, the limit is -400"),
+        ({Mean(): -1}, "never fail, since that is never above -1"),
+        ({Exceedance(400): 0.05}, "never fail, since that is never above 0"),
+        ({Exceedance(-15): 5}, "5% is 0.05"),
+        ({CVaR(0.05): -15}, "for the worst 5%, the level is 0.95"),
+        ({"var:0.1": -15}, r"\(var:0.9\)"),
+    ],
+)
+def test_a_limit_that_cannot_be_meant_is_refused(limits, meaning):
+    evaluator = RiskEvaluator("CartPole-v1")
+    with pytest.raises(ValueError, match=meaning):
+        evaluator.audit("random", limits)
+    with pytest.raises(ValueError, match=meaning):
+        certify(evaluator.evaluate("random", 20).sample, limits=limits)
+
+
+def test_a_limit_that_only_this_policy_is_sure_to_meet_passes():
+    assert RiskEvaluator("MCP-Commute-v0").audit([1] * 7, {CVaR(0.95): 6.0})
+
+
+def test_the_blend_that_is_bounded_is_the_one_that_would_be_run():
+    # One policy rarely costs 1 and is otherwise free; the other nearly always costs 0.4.
+    values, laws = [0, 0.4, 1], np.array([[0.975, 0, 0.025], [0, 0.9905, 0.0095]])
+    moves = np.zeros((4, 2, 4))
+    moves[:, :, 1:] = laws
+    costs = np.broadcast_to([0, *values], moves.shape)
+    env = ProcessEnv(DecisionProcess(moves, costs, 0, terminal=[False, True, True, True]))
+    evaluator, policies = RiskEvaluator(env, gamma=1, horizon=1), [[0] * 4, [1] * 4]
+
+    def misses(**options):
+        found = [evaluator.pac_bayes(policies, 100_000, seed=s, **options) for s in range(12)]
+        return sum(
+            CVaR(0.95)(values, s.blend.posterior @ laws) > s.blend.high for s in found
+        ), found[0]
+
+    (by_default, selection), (by_average, averaged) = misses(), misses(mixture=False)
+    assert by_default == 0 < by_average
+    assert "the blend " in str(selection) and "no bound on the CVaR of running" in " ".join(
+        str(averaged).split()
+    )
+    assert pac_bayes_cvar([[0.0, 1.0]], level=0.5, total_range=(0, 1)).method == "pac-bayes-mixture"
+
+
+@pytest.mark.parametrize("stopped_by", ["verdict", "width"])
+def test_certifying_a_stopped_sample_pays_for_the_stopping(stopped_by, tmp_path):
+    evaluator = RiskEvaluator(**UNIFORM, measures=Mean())
+    if stopped_by == "verdict":
+        report = evaluator.audit(limits={Mean(): 1.2}, seed=0).report
+    else:
+        report = evaluator.evaluate(width=0.1, seed=0)
+    report.to_json(tmp_path / "r.json")
+    for sample in (report.sample, Report.from_json(tmp_path / "r.json").sample):
+        again = certify(sample, Mean(), limits=report.request.limits or None)
+        assert again[Mean()].high == pytest.approx(report[Mean()].high, rel=1e-9)
+        assert "the bounds pay for that" in " ".join(str(again).split())
+        assert certify(sample, VaR(0.5))[VaR(0.5)].error == pytest.approx(report[Mean()].error)
+    unpaid = certify(report.sample.high, Mean(), total_range=(0, 2.001))
+    assert unpaid[Mean()].high < report[Mean()].high
+
+
+def test_a_fixed_sample_pays_nothing():
+    report = RiskEvaluator(Draw, total_range=(0, 1)).evaluate(idle, 100, seed=0)
+    assert certify(report.sample).certificates == report.certificates
+
+
+@pytest.mark.parametrize("record", ["record-v1.json", "record-v2.json", "fixed"])
+@pytest.mark.parametrize("confidence", [0.99, 0.999, 0.951])
+def test_recomputing_exposes_an_edited_confidence(record, confidence, tmp_path):
+    if record == "fixed":
+        text = certify([0.1, 0.7] * 50, total_range=(0, 1)).to_json()
+    else:
+        text = (ROOT / "tests/data" / record).read_text()
+    (tmp_path / "r.json").write_text(json.dumps(json.loads(text) | {"confidence": confidence}))
+    edited = Report.from_json(tmp_path / "r.json")
+    assert edited.recomputed()[Mean()].high > edited[Mean()].high + 1e-5
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("false", False),
+        ("FALSE", False),
+        ("True", True),
+        ("null", None),
+        ("-inf", -np.inf),
+        ('{"wind": false, "range": [1, null]}', {"wind": False, "range": [1, None]}),
+        ("8x8", "8x8"),
+        ("'no'", "no"),
+        ("falsetto", "falsetto"),
+    ],
+)
+def test_an_env_argument_means_what_it_says(text, value):
+    ((name, found),) = assignments("--env-kwargs", "KEY=VALUE", [f"key={text}"])
+    assert (name, found, type(found)) == ("key", value, type(value))
+
+
+def test_a_word_that_could_be_a_flag_is_refused():
+    with pytest.raises(ValueError, match="write true or false"):
+        assignments("--env-kwargs", "KEY=VALUE", ["is_slippery=no"])
