@@ -29,6 +29,7 @@ def run_episode(
     seeds: Seeds,
     steps: int,
     *,
+    lane: int = 0,
     threshold: float | None = None,
     resetter: Resetter | None = None,
     watcher: Watcher | None = None,
@@ -43,7 +44,7 @@ def run_episode(
     chosen: Any = None
     total, fresh, age = 0.0, True, None
     try:
-        env = copies.copy_for(seeds)
+        env = copies.copy_for(seeds, lane)
         observation = env.start(seeds)
         act = policy.for_episode(seeds)
         task.cost.begin(seeds)

@@ -50,6 +50,16 @@ class Episodes(NamedTuple):
         return np.array_equal(self.sums, other.sums) and np.array_equal(self.lengths, other.lengths)
 
 
+class Played(NamedTuple):
+    """An episode that has been run, with its ``actions`` if they were kept."""
+
+    seeds: Seeds
+    total: float
+    length: int
+    lane: int = 0
+    actions: list[Any] | None = None
+
+
 class Schedule(NamedTuple):
     """Each block is ``growth`` times the episodes before it, within two limits."""
 

@@ -67,6 +67,12 @@ def _many_at_once(problem: Problem, task: Task, inquiry: Inquiry) -> _Way | None
     on_model = problem.process is not None and not task.policy.needs_masks
     if not (on_model or simulator.builds or simulator.is_bare or simulator.given > 1):
         return None
+    if task.holds(simulator.users_layers):  # so nothing may stand in for that very object
+        inquiry.reasons.append(Reason.HOLDS_ENV)
+        return None
+    if simulator.wrappers_draw:
+        inquiry.reasons.append(Reason.WRAPPERS_DRAW)
+        return None
     if inquiry.cost_remembers():
         inquiry.reasons.append(Reason.COST_REMEMBERS)
         return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from evaluators.collect import alone
-from evaluators.collect.blocks import Advance, Block, Episodes, Schedule, Watcher
+from evaluators.collect.blocks import Advance, Block, Episodes, Played, Schedule, Watcher
 from evaluators.collect.checks.totals import CopyTests
 from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.costs import Cost
@@ -15,6 +15,7 @@ from evaluators.collect.task import Task
 from evaluators.collect.together import Rollout, SharedDraw
 from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import DrawWatch
+from evaluators.seeding.seeds import seeds_of
 from evaluators.simulators.base import Copies, Lanes
 from evaluators.simulators.blame import blame, is_blamed
 from evaluators.simulators.kernels import ProcessLanes
@@ -30,6 +31,8 @@ class BlockRunner(Protocol):
     schedule: Schedule
     #: Where its envs come from, if it steps any.
     copies: Copies | None
+    #: The costliest episode of the latest block, if an env of its own ran it.
+    worst: Played | None
 
     def run(
         self,
@@ -72,6 +75,7 @@ def lanes_for(problem: Problem, engine: Engine, supply: Supply, width: int) -> L
 class CompiledEngine:
     schedule = _COMPILED
     copies: Copies | None = None
+    worst: Played | None = None
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -90,6 +94,7 @@ class AloneEngine:
     def __init__(self, task: Task, copies: Copies) -> None:
         self._task = task
         self.copies: Copies | None = copies
+        self.worst: Played | None = None
 
     def run(
         self,
@@ -100,7 +105,11 @@ class AloneEngine:
         watched: Places[int] = (),
     ) -> Episodes:
         assert self.copies is not None
-        return alone.run_block(self._task, self.copies, seed, block, advance, watcher)
+        episodes = alone.run_block(self._task, self.copies, seed, block, advance, watcher)
+        place = int(episodes.sums.argmax())
+        (seeds,) = seeds_of(seed, block.stream, block.first + place, 1)
+        self.worst = Played(seeds, float(episodes.sums[place]), int(episodes.lengths[place]))
+        return episodes
 
 
 class TogetherEngine:
@@ -108,6 +117,7 @@ class TogetherEngine:
         self._task, self._lanes, self._collection = task, lanes, collection
         self.copies: Copies | None = lanes
         self.schedule = _COPIES if collection.engine is Engine.SIDE_BY_SIDE else _ARRAYS
+        self.worst: Played | None = None
         self._copy_tests = CopyTests()
 
     def run(
@@ -119,11 +129,15 @@ class TogetherEngine:
         watched: Places[int] = (),
     ) -> Episodes:
         task, lanes, way = self._task, self._lanes, self._collection
-        rollout = Rollout(task, lanes, seed, block, most=way.width, batched=way.batched)
+        may_remember = way.engine is Engine.SIDE_BY_SIDE and way.supply is not Supply.TWINS
+        rollout = Rollout(
+            task, lanes, seed, block, most=way.width, batched=way.batched, keeps_worst=may_remember
+        )
         # A native vector env may draw as it likes, since its episodes have no seeds of their own.
         is_watched = not lanes.lockstep and watcher is None
+        shared = [*task.generators, *lanes.generators]
         try:
-            with DrawWatch(task.generators) if is_watched else nullcontext() as watch:
+            with DrawWatch(shared) if is_watched else nullcontext() as watch:
                 episodes = rollout.run(advance, watch, watcher, watched)
         except SharedDraw:
             raise Disagreement(Caution.ONE_AT_A_TIME, rollout.taken) from None
@@ -131,6 +145,7 @@ class TogetherEngine:
             if not is_blamed(error):
                 self._find_culprit(rollout, error)
             raise
+        self.worst = rollout.worst
         if lanes.lockstep:
             self._compare_copies(block, episodes, rollout)
         return episodes

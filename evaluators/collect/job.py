@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluators.collect.blocks import Advance, Block, Episodes
+from evaluators.collect.checks import worst
 from evaluators.collect.checks.trials import Meter, Trial
 from evaluators.collect.checks.witness import Caution, Disagreement, Witness
 from evaluators.collect.engines import BlockRunner
@@ -15,6 +16,7 @@ from evaluators.collect.task import Task
 from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import isolated
 from evaluators.seeding.seeds import seeds_of
+from evaluators.simulators.base import Copies
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Job:
         Those that the env's builder keeps.
     proofs
         Episodes that a worker must repeat, besides the witness's trials.
+    held_layers
+        The user's env, if their policy or cost function holds it. In a worker it must hold it too.
     """
 
     task: Task
@@ -36,6 +40,7 @@ class Job:
     witness: Witness
     env_generators: list[Any] = field(default_factory=list)
     proofs: tuple[Trial, ...] = ()
+    held_layers: list[Any] = field(default_factory=list)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -43,7 +48,7 @@ class Job:
             yield
 
     def run(self, block: Block, advance: Advance = lambda finished: None) -> Episodes:
-        """Run a block, then replay a trial on the envs and the policy that ran it."""
+        """Run a block, then replay a trial and its worst episode on what ran it."""
         if self.engine.copies is None:
             return self.engine.run(self.seed, block, advance)
         turn, meter = block.first // self.engine.schedule.smallest, Meter(self.witness.step_cost)
@@ -56,6 +61,7 @@ class Job:
                 episodes = self.engine.run(self.seed, within, advance)
                 meter.limit = block.budget - episodes.transitions
             agrees = meter.limit < reserved or self.witness.confirm(self.engine.copies, turn, meter)
+            agrees = agrees and self._worst_repeats(self.engine.copies, meter)
         transitions = episodes.transitions + meter.spent
         if not agrees:
             raise Disagreement(self._next_caution, transitions)
@@ -74,6 +80,8 @@ class Job:
         """Whether trials come out the same in this process."""
         if self.engine.copies is None:
             return True
+        if self.held_layers and not self.task.holds(self.held_layers):
+            return False
         with self.running():
             return all(self.witness.agrees(self.engine.copies, trial) for trial in trials)
 
@@ -81,6 +89,16 @@ class Job:
         if self.engine.copies is not None:
             with isolated(self.env_generators):
                 self.engine.copies.close()
+
+    def _worst_repeats(self, copies: Copies, meter: Meter) -> bool:
+        played, witness = self.engine.worst, self.witness
+        if played is None or not (witness.of_env and witness.of_policy):
+            return True
+        if worst.repeats(self.task, copies, played, meter):
+            return True
+        if self.collection.supply is not Supply.REUSED and not witness.has_solver:
+            worst.refuse_memory(self.task, copies, played, meter)
+        return False
 
     @property
     def _next_caution(self) -> Caution:

@@ -14,6 +14,7 @@ from evaluators.data.ranges import WHOLE_LINE, outside
 from evaluators.data.tails import NoisyCosts, SubGaussian
 from evaluators.data.target import Target, describe
 from evaluators.policies.base import Policy
+from evaluators.seeding.held import holds_any
 from evaluators.simulators.models import NoModel, model_of
 from evaluators.simulators.simulator import Simulator
 from mcp_gym.aliases import Floats
@@ -143,6 +144,8 @@ class Problem:
             if not settings.cost.is_reward(ours):
                 raise NoModel("its costs are not finite in number")
             return process
+        if holds_any([settings.cost.spec], self.simulator.users_layers):
+            raise NoModel("the cost function holds the env, and may read it")
         costed = settings.cost.on_model(process, ours)
         if costed is None:
             raise NoModel("the cost reads info, or is not a fixed function of the transition")

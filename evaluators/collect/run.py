@@ -61,6 +61,8 @@ class Run:
         collection, witness, for_checks = choose(problem, task, self.seed, caution, left)
         engine = engine_for(problem, task, collection)
         job = Job(task, self.seed, collection, engine, witness, list(problem.simulator.generators))
+        if task.holds(problem.simulator.users_layers):
+            job.held_layers = problem.simulator.users_layers
         runner = Runner(
             job,
             1 if caution and self.workers is None else self.workers,

@@ -1,6 +1,7 @@
 """`Task`: what an episode is to be, whichever way it is run."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from evaluators.collect.costs import Cost
 from evaluators.data.declarations import first_bad_cost
 from evaluators.data.target import Target
 from evaluators.policies.base import Policy
+from evaluators.seeding.held import holds_any
 from evaluators.simulators.base import Info
 from mcp_gym.aliases import Range
 from mcp_gym.chain import CUT_SHORT
@@ -82,6 +84,11 @@ class Task:
     @property
     def generators(self) -> list[Any]:
         return [*self.policy.generators, *self.cost.generators]
+
+    def holds(self, layers: Iterable[object]) -> bool:
+        """Whether the user's policy or cost function can reach any of an env's layers."""
+        policy = None if self.policy.standard else self.policy.code
+        return holds_any([policy, self.cost.spec], layers)
 
     def outlook(self, steps: int) -> Outlook:
         if steps not in self._outlooks:

@@ -1,12 +1,14 @@
 """Running a block's episodes side by side, with one call to the policy for each step."""
 
+from collections import deque
 from collections.abc import Collection
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Watcher
+from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Played, Watcher
 from evaluators.collect.task import Task
 from evaluators.data.batches import singles, snapshot
 from evaluators.policies.base import Rows, round_size, row_by_row
@@ -15,7 +17,7 @@ from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Lanes, Step
 from evaluators.simulators.blame import blame
 from evaluators.simulators.games import NEW_LIFE
-from mcp_gym.aliases import Array, Bools, Floats
+from mcp_gym.aliases import Array, Bools, Floats, Ints
 from mcp_gym.resets import Resetter
 
 _FEWEST_STEPS_EACH = 8  # a small budget should finish some episodes, not start many
@@ -28,11 +30,20 @@ class SharedDraw(Exception):
 class Rollout:
     """One block in progress. Its arrays hold the running episodes only.
 
-    At most ``most`` run at once. Unless ``batched``, the policy is shown them one by one.
+    At most ``most`` run at once. Unless ``batched``, the policy is shown them one by one. With
+    ``keeps_worst``, `worst` is the costliest episode so far.
     """
 
     def __init__(
-        self, task: Task, lanes: Lanes, seed: int, block: Block, *, most: int, batched: bool
+        self,
+        task: Task,
+        lanes: Lanes,
+        seed: int,
+        block: Block,
+        *,
+        most: int,
+        batched: bool,
+        keeps_worst: bool,
     ) -> None:
         self.task, self.lanes, self.block = task, lanes, block
         self.seeds = block.seeds(seed)
@@ -47,6 +58,9 @@ class Rollout:
         if block.budget is not None:
             self._most = min(self._most, max(block.budget // _FEWEST_STEPS_EACH, 1))
         self._batched = batched
+        self.worst: Played | None = None
+        self._keeps_worst = keeps_worst
+        self._recent: deque[tuple[Ints, Any]] = deque(maxlen=block.steps)
         self._resetter = None
         if task.reset_policy is not None:
             self._resetter = Resetter(task.reset_policy, self._width, self.seeds[0].build)
@@ -118,7 +132,9 @@ class Rollout:
             fired = self._resetter.decide(self.lane, singles(rows.observations))
         actions = act(rows)
         # The env may change an action in place.
-        chosen = snapshot(actions) if task.cost.is_function or watcher else actions
+        chosen = snapshot(actions)
+        if self._keeps_worst:
+            self._recent.append((self.places, snapshot(actions)))
         step = self.lanes.step(self.lane, actions)
         self.taken += step.taken
         before = rows.observations.copy() if watcher else rows.observations
@@ -167,10 +183,20 @@ class Rollout:
         places, result, keep = self.places[done], self.result, ~done
         result.sums[places], result.lengths[places] = self.total[done], self.age[done]
         result.ended[places], result.states[places] = complete[done], self._states()[done]
+        if self._keeps_worst:
+            self._keep_if_worst(int(np.flatnonzero(done)[self.total[done].argmax()]))
         self.lanes.release(self.lane[done])
         self.places, self.lane, self.age = self.places[keep], self.lane[keep], self.age[keep]
         self.total, self.fresh = self.total[keep], self.fresh[keep]
         self.observations = self.observations[keep]
+
+    def _keep_if_worst(self, row: int) -> None:
+        total, length, place = float(self.total[row]), int(self.age[row]), int(self.places[row])
+        if not length or (self.worst is not None and total <= self.worst.total):
+            return
+        steps = reversed(list(islice(reversed(self._recent), length)))
+        actions = [singles(batch)[places.tolist().index(place)] for places, batch in steps]
+        self.worst = Played(self.seeds[place], total, length, int(self.lane[row]), actions)
 
     def _show(
         self,

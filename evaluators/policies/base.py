@@ -93,9 +93,11 @@ class Policy(ABC):
     needs_masks = False
     #: Whether it is given a generator.
     wants_rng = False
+    #: The user's ``reset()``, which is called before each episode.
+    reset: Callable[[], object] | None = None
 
     def __init__(self, spaces: Spaces, facts: dict[str, Any], code: object = None) -> None:
-        self.spaces, self.facts, self._code = spaces, facts, code
+        self.spaces, self.facts, self.code = spaces, facts, code
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker finds the generators of its own modules."""
@@ -104,7 +106,7 @@ class Policy(ABC):
     @cached_property
     def generators(self) -> list[Any]:
         """The random generators that it keeps for itself."""
-        return held_generators(self._code)
+        return held_generators(self.code)
 
     @abstractmethod
     def for_lanes(self, width: int) -> ActTogether:

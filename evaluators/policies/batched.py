@@ -75,11 +75,11 @@ class BatchedPolicy(Policy):
         function = marked.function
         super().__init__(spaces, {"kind": "function", "name": function_name(function)}, function)
         self._function, self._stages = function, stages
-        self._reset, self.wants_rng = reset_method(function), asks_for_rng(function)
+        self.reset, self.wants_rng = reset_method(function), asks_for_rng(function)
 
     def for_lanes(self, width: int) -> ActTogether:
-        if self._reset is not None:
-            self._reset()
+        if self.reset is not None:
+            self.reset()
         prepare = pipeline(self._stages, width)
         generators = np.empty(width, dtype=object)
 

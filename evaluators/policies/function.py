@@ -32,15 +32,15 @@ class FunctionPolicy(Policy):
     def __init__(self, function: Callable[..., Any], spaces: Spaces, stages: Sequence[Stage]):
         super().__init__(spaces, {"kind": "function", "name": function_name(function)}, function)
         self._function, self._stages = function, stages
-        self._reset, self.wants_rng = reset_method(function), asks_for_rng(function)
+        self.reset, self.wants_rng = reset_method(function), asks_for_rng(function)
 
     def for_lanes(self, width: int) -> ActTogether:
         return row_by_row(self)
 
     def for_episode(self, seeds: Seeds) -> ActAlone:
         seed_each(self.generators, seeds.policy, "policy")
-        if self._reset is not None:
-            self._reset()
+        if self.reset is not None:
+            self.reset()
         function, space = self._function, self.spaces.observation
         if self.wants_rng:
             function = partial(function, rng=np.random.default_rng(seeds.policy))

@@ -17,12 +17,12 @@ class PredictPolicy(Policy):
     ) -> None:
         super().__init__(spaces, {"kind": "function", "name": function_name(model)}, model)
         self._model, self._stages, self._deterministic = model, stages, deterministic
-        self._reset = reset_method(model)
+        self.reset = reset_method(model)
 
     def for_lanes(self, width: int) -> ActTogether:
         """Every call passes every lane, since ``state`` has a row for each, in its own form."""
-        if self._reset is not None:
-            self._reset()
+        if self.reset is not None:
+            self.reset()
         prepare, every_lane = pipeline(self._stages, width), np.arange(width)
         state = None
 

@@ -52,6 +52,8 @@ class Reason(str, Enum):
     POLICY_READS_ENV = "policy reads env"
     ROWS_INTERFERE = "rows interfere"
     POLICY_NOT_REPRODUCED = "policy not reproduced"
+    HOLDS_ENV = "holds env"
+    WRAPPERS_DRAW = "wrappers draw"
     COST_REMEMBERS = "cost remembers"
     LATE_DISAGREEMENT = "late disagreement"
     NO_BUDGET_FOR_CHECKS = "no budget for checks"

@@ -26,9 +26,9 @@ def from_version_1(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _look_share(data: dict[str, Any], first: int) -> float:
-    """Of the shares that such a run could have had, the nearest to what its certificates spent.
+    """What its certificates spent, if such a run could have; otherwise the least that it could.
 
-    Taking the spent share itself would hide an edit to the record's confidence.
+    Taking the spent share on trust would hide an edit to the record's confidence.
     """
     run, sides = data["run"], len(SIDES[data["side"]])
     spent = sides * sum(entry["error"] for entry in data["certificates"]) / (1 - data["confidence"])
@@ -37,7 +37,8 @@ def _look_share(data: dict[str, Any], first: int) -> float:
         possible = [_AIMED] if first else _audit_shares(data["episodes"])
     elif run.get("episodes_run", 0) > data["episodes"] and run["blocks"][0]["budget"] is None:
         possible = list(_TRIES)
-    return min(possible, key=lambda share: abs(math.log(share / spent)))
+    matching = [share for share in possible if math.isclose(share, spent, rel_tol=1e-9)]
+    return min(matching or possible)
 
 
 def _audit_shares(episodes: int) -> list[float]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+_SEED_BYTES = 32
 _GLOBAL_STATE = threading.RLock()  # the threads of one process share the global generators
 
 
@@ -58,6 +59,11 @@ class Saved:
     def moved(self) -> bool:
         """Whether any of them has been drawn from, or seeded, since."""
         return not all(_equal(_state(generator), state) for generator, state in self._states)
+
+    def same_as(self, other: "Saved") -> bool:
+        """Whether the generators of both, in order, were in the same states."""
+        ours, theirs = ([state for _, state in saved._states] for saved in (self, other))
+        return len(ours) == len(theirs) and all(map(_equal, ours, theirs))
 
     def restore(self) -> None:
         for generator, state in self._states:
@@ -137,10 +143,18 @@ class DrawWatch:
         # numpy, `secrets` and `SystemRandom` all ask through this one name.
         self._urandom = vars(random)["_urandom"]
         vars(random)["_urandom"] = self._noted
+        # An unseeded `random.Random` asks from C, so it is made to ask here.
+        seed = self._seed = random.Random.seed
+
+        def noted_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            seed(generator, self._noted(_SEED_BYTES) if a is None else a, version)
+
+        random.Random.seed = noted_seed  # type: ignore[method-assign, assignment]
         return self
 
     def __exit__(self, *details: object) -> None:
         vars(random)["_urandom"] = self._urandom
+        random.Random.seed = self._seed  # type: ignore[method-assign]
         _GLOBAL_STATE.release()
 
     def restart(self) -> None:

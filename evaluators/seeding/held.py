@@ -1,7 +1,7 @@
-"""Finding the random generators that an env, a policy or a cost function keeps for itself.
+"""Finding what an env, a policy or a cost function holds: random generators, or the user's env.
 
-Seeding them makes a run repeatable. Nothing else rests on the search: a generator that it misses
-shows up in the checks, as episodes that cannot be reproduced.
+Seeding the generators makes a run repeatable. One that the search misses shows up in the checks, as
+episodes that cannot be reproduced.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import random
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -19,8 +19,9 @@ import gymnasium as gym
 import numpy as np
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType, types.ModuleType)
+_LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType)
 _DEPTH, _BREADTH, _VISITS = 5, 64, 1000
+_SKIPPED = ("_np_random", "spec", "__builtins__", "__loader__", "__spec__")
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -30,6 +31,18 @@ def held_generators(*roots: object, in_code: bool = True, lazy: bool = True) -> 
     With ``in_code``, also those that the user's classes and functions name. With ``lazy``, also
     those that Gymnasium's spaces would make on first use.
     """
+    return _search(roots, _is_generator, in_code=in_code, lazy=lazy)
+
+
+def holds_any(roots: Iterable[object], things: Iterable[object]) -> bool:
+    """Whether any of the very objects is within reach."""
+    wanted = set(map(id, things))
+    return bool(wanted and _search(roots, lambda item: id(item) in wanted, lazy=False))
+
+
+def _search(
+    roots: Iterable[object], wanted: Callable[[object], bool], *, in_code: bool = True, lazy: bool
+) -> list[Any]:
     found = []
     level, seen = list(roots), {}
     for _ in range(_DEPTH):
@@ -38,7 +51,7 @@ def held_generators(*roots: object, in_code: bool = True, lazy: bool = True) -> 
             if isinstance(item, _LEAVES) or id(item) in seen:
                 continue
             seen[id(item)] = item  # kept alive, so that its id is not used again
-            if _is_generator(item):
+            if wanted(item):
                 found.append(item)
             else:
                 deeper += _contents(item, lazy)
@@ -56,14 +69,16 @@ def _is_generator(item: object) -> bool:
 def _contents(holder: object, lazy: bool) -> Iterable[Any]:
     if isinstance(holder, type | types.FunctionType):
         return ()
+    if isinstance(holder, types.ModuleType):
+        return _attributes(holder) if _is_users(holder) else ()
     if isinstance(holder, types.MethodType | types.BuiltinMethodType):
         return [holder.__self__, getattr(holder, "__func__", None)]
     if isinstance(holder, partial):
         return [holder.func, *holder.args, *holder.keywords.values()]
     if isinstance(holder, dict):
-        return islice(holder.values(), _BREADTH)
+        return _members(holder.values())
     if isinstance(holder, list | tuple):
-        return holder[:_BREADTH]
+        return _members(holder)
     if isinstance(holder, gym.Space):
         if lazy and holder._np_random is None:
             holder._np_random = np.random.default_rng()
@@ -71,11 +86,18 @@ def _contents(holder: object, lazy: bool) -> Iterable[Any]:
     return _attributes(holder)
 
 
+def _members(collection: Iterable[Any]) -> list[Any]:
+    """Only the first few, if those are plain data."""
+    first = list(islice(collection, _BREADTH))
+    is_data = all(isinstance(item, (*_LEAVES, dict, list, tuple)) for item in first)
+    return first if is_data else list(islice(collection, _VISITS))
+
+
 def _attributes(holder: object) -> list[Any]:
     """All but Gymnasium's own generator, which is seeded with the env, and its spec."""
     with contextlib.suppress(Exception):  # a proxy may raise anything
         members = vars(holder)
-        return [members[name] for name in sorted(members) if name not in ("_np_random", "spec")]
+        return [members[name] for name in sorted(members) if name not in _SKIPPED]
     return []
 
 
@@ -92,8 +114,11 @@ def _named_in_code(holder: object) -> list[Any]:
     return [member for base in kind.__mro__ if _is_users(base) for member in _attributes(base)]
 
 
-def _is_users(kind: type) -> bool:
-    """Whether a class comes from the user, and not from Python or an installed library."""
-    module = getattr(kind, "__module__", "builtins")  # SWIG's types have none
+def _is_users(code: type | types.ModuleType) -> bool:
+    """Whether a class or module comes from the user, and not from Python or a library."""
+    if isinstance(code, types.ModuleType):
+        module = code.__name__
+    else:
+        module = getattr(code, "__module__", "builtins")  # SWIG's types have none
     file = getattr(sys.modules.get(module), "__file__", None)
     return not file.startswith(_LIBRARIES) if file else module not in sys.builtin_module_names

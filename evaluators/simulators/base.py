@@ -82,6 +82,10 @@ class Lanes(ABC):
 
     def __init__(self, size: int, *, distinct: bool = False) -> None:
         self.size, self.distinct = size, distinct
+        #: Whether ``reset`` is given the seed. Only a check does without.
+        self.seeded = True
+        #: The generators that all the lanes share.
+        self.generators: list[Any] = []
         self._episodes: Sequence[Seeds] = ()
         self._queues: list[deque[int]] = []
         self._idle = np.ones(size, dtype=bool)
@@ -137,6 +141,8 @@ class Lanes(ABC):
         """Close the envs that were built for these lanes."""
 
     def _available(self) -> Ints:
+        if self.in_rounds and not self._idle.all():
+            return np.arange(0)
         return np.flatnonzero(self._idle[: self._width])
 
     @abstractmethod
@@ -155,7 +161,11 @@ class _OneLane:
 
     def start(self, seeds: Seeds, *, seeded: bool = True) -> Any:
         self._lanes.load([seeds])
-        started = self._lanes.start(1)
+        self._lanes.seeded = seeded
+        try:
+            started = self._lanes.start(1)
+        finally:
+            self._lanes.seeded = True
         self._lane = started.lanes
         return singles(started.observations)[0]
 

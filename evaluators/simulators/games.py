@@ -4,12 +4,14 @@
 What SB3 reports, and what users mean, is the episode that the ``Monitor`` sees.
 """
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 
+from evaluators.data.batches import snapshot
 from evaluators.simulators import known
 from mcp_gym.chain import layers
 
@@ -31,6 +33,10 @@ def hidden_monitor(wrappers: Sequence[Any]) -> Any:
 def splits_lives(wrapper: Any) -> bool:
     """Whether this is SB3's ``EpisodicLifeEnv``, or one of its many copies."""
     return "was_real_done" in vars(wrapper)
+
+
+class _GameOver(Exception):
+    pass
 
 
 class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
@@ -59,12 +65,25 @@ class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
         self._action = action
         observation, _, terminated, truncated, info = self.env.step(action)
         if terminated and not truncated and not self._monitor.needs_reset:
-            following, _ = self.env.reset()
-            if self._monitor.rewards is self._rewards:
-                observation, terminated, info = following, False, {**info, NEW_LIFE: True}
+            observation, info = snapshot(observation), dict(info)
+            with contextlib.suppress(_GameOver):
+                observation, terminated = self._next_life(), False
+                info[NEW_LIFE] = True
         score = sum(self._rewards[self._paid :])
         self._paid = len(self._rewards)
         return observation, score, terminated, truncated, info
+
+    def _next_life(self) -> Any:
+        """Let the wrappers go on with this game. If they ask for a new one, leave it as it is."""
+
+        def refuse(**options: Any) -> None:
+            raise _GameOver
+
+        self._monitor.reset = refuse
+        try:
+            return self.env.reset()[0]
+        finally:
+            del self._monitor.reset
 
     def _end_game(self) -> None:
         """Take one more step, in which the wrappers are told that the game is over."""

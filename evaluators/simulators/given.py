@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from evaluators.seeding.held import held_generators
 from evaluators.simulators import stacks
 from evaluators.simulators.base import Copies, Lanes
 from evaluators.simulators.copies import CopyLanes, GivenCopies
@@ -92,7 +93,9 @@ class WrappedSimulator(GivenSimulator):
             vector, profile = _wrapped_vector(stack, gated_core(gates, stack.core), inner, setup)
             on_error.pop_all()
         raw = inner.monitored and not profile.whole_games
-        self._lanes = GatedLanes(vector, gates, raw=raw)
+        self.generators = held_generators(*map(stacks.detached, stack.wrappers))
+        self._lanes = GatedLanes(vector, gates, self.generators, raw=raw)
+        self.wrappers_draw = self._lanes.wrappers_draw()
         self.profile = replace(profile, whole_games=profile.whole_games or inner.monitored)
         self.originals = ()
 

@@ -8,11 +8,11 @@ import gymnasium as gym
 import numpy as np
 
 from evaluators.policies.wrappers import Wrapper, wrapped
-from evaluators.seeding.generators import Saved, seed_each, seed_globals
+from evaluators.seeding.generators import DrawWatch, Saved, seed_each, seed_globals
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import games, known
-from evaluators.simulators.base import NO_MASKS, Transition
+from evaluators.simulators.base import NO_MASKS, Info, Transition
 from evaluators.simulators.cloning import clone
 from evaluators.simulators.profile import OBSERVATION_NORMALISERS, Profile, chain_to_take_over
 from mcp_gym.aliases import Array
@@ -68,8 +68,10 @@ class Overrides:
         setattr(holder, name, value)
 
     def prepare(self, env: Any, setup: Setup) -> None:
-        """Freeze an env's running statistics, and suspend the resets that are set aside."""
+        """Freeze running statistics, allow early resets, and suspend those that are set aside."""
         for layer in layers(env):
+            if known.is_monitor(layer):
+                self.set(layer, "allow_early_resets", True)
             if isinstance(layer, OBSERVATION_NORMALISERS):
                 self.set(layer, "update_running_mean", False)
         for chain in chains_in(env):
@@ -106,19 +108,42 @@ class LocalCopy:
         return Profile.of(self.dressed)
 
     def start(self, seeds: Seeds, *, seeded: bool = True) -> Any:
+        return self.reset(seeds, seeded, None)[0]
+
+    def reset(self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None) -> tuple[Any, Info]:
         seed_globals(seeds.shared)
+        if not seeded:  # a seeded reset may have made new generators
+            seed_each(held_generators(*layers(self.dressed)), seeds.shared, "unseeded")
         if self._generators:
             seed_each(self._generators, seeds.shared, "env")
             self._core._np_random = self._own_generator  # in case reset() ignores its seed
+        extra = {} if options is None else {"options": options}
         try:
-            result = self._env.reset(seed=seeds.env if seeded else None)
+            result = self._env.reset(seed=seeds.env if seeded else None, **extra)
         except TypeError:
             if not _takes_a_seed(self._core):
                 raise TypeError(f"the env's reset() must take a seed; {OLD_API}") from None
             raise
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(f"the env's reset() must return (observation, info); {OLD_API}")
-        return result[0]
+        return result
+
+    def draws_at_first_reset(self, seeds: Seeds) -> bool:
+        """Whether this new env's first reset draws numbers that its second does not."""
+
+        def after_a_reset() -> tuple[Saved, bool]:
+            with DrawWatch() as watch:
+                self.start(seeds)
+            held = [vars(self._core).get("_np_random"), *held_generators(*layers(self.dressed))]
+            generators = [*self._generators, *filter(None, held)]
+            return Saved.with_globals(generators), watch.used_entropy(generators)
+
+        (first, first_is_unseeded), (second, second_is_unseeded) = after_a_reset(), after_a_reset()
+        return not first.same_as(second) or (first_is_unseeded and not second_is_unseeded)
+
+    def attribute(self, name: str) -> Any:
+        """An attribute of the outermost layer that has it."""
+        return self.dressed.get_wrapper_attr(name)
 
     def step(self, action: Any) -> Transition:
         result: Any = self._env.step(action)

@@ -1,7 +1,9 @@
 """Lanes over a vector env that cannot be taken apart.
 
-Such an env steps every copy, and restarts them by itself. A lane is used only when it has just been
-restarted, so which episodes count never depends on how they end.
+Such an env steps every copy, and restarts them by itself. But its ``reset`` may draw what a restart
+keeps, such as each copy's physics, so only the first episode after a reset is used. EnvPool's
+restarts are resets, so there a lane is used whenever it has just been restarted. Either way, which
+episodes count never depends on how they end.
 """
 
 from collections.abc import Sequence
@@ -19,14 +21,14 @@ from mcp_gym.aliases import Array, Ints
 
 
 class LockstepLanes(Lanes):
-    """A full reset takes the seeds of its first episode, and the copies then go on from there."""
+    """A full reset takes the seeds of its first episode."""
 
     lockstep = True
 
     def __init__(self, vector: Vector) -> None:
         # EnvPool builds every copy from one configuration, so any will do.
         super().__init__(vector.size, distinct=not pool_config(vector.env))
-        self._vector = vector
+        self._vector, self.in_rounds = vector, self.distinct
         self._fresh = np.zeros(self.size, dtype=bool)
         self._needs_reset = True
         self.generators = held_generators(vector.env)
@@ -54,7 +56,7 @@ class LockstepLanes(Lanes):
 
     def step(self, lanes: Ints, actions: Any) -> Step:
         step = self._vector.step(*self._for_every_copy(lanes, actions))
-        self._fresh = step.fresh
+        self._fresh = np.zeros(self.size, dtype=bool) if self.in_rounds else step.fresh
         return Step(
             step.observations[lanes],
             step.rewards[lanes],

@@ -18,7 +18,7 @@ from gymnasium.vector import AsyncVectorEnv
 from evaluators.data.batches import singles
 from evaluators.seeding.generators import seed_globals
 from evaluators.seeding.seeds import Seeds
-from evaluators.simulators.base import Transition
+from evaluators.simulators.base import Info, Transition
 from evaluators.simulators.copies import CopyLanes
 from evaluators.simulators.local import LocalCopy, Setup
 from evaluators.simulators.profile import Profile
@@ -53,8 +53,13 @@ class _Resident:
     def call(self, slot: int, method: str, *arguments: Any) -> Any:
         return getattr(self._copies[slot], method)(*arguments)
 
-    def start(self, slot: int, seeds: Seeds, seeded: bool) -> Any:
-        return self._copies[slot].start(seeds, seeded=seeded)
+    def attribute(self, slot: int, name: str) -> tuple[bool, Any]:
+        """Whether it is a method, which must be called here, and otherwise its value."""
+        value = self._copies[slot].attribute(name)
+        return (True, None) if callable(value) else (False, value)
+
+    def invoke(self, slot: int, name: str, arguments: Any, options: Any) -> Any:
+        return self._copies[slot].attribute(name)(*arguments, **options)
 
     def double(self, slot: int) -> int | None:
         delattr(self._env, _ATTRIBUTE)  # so that it is not copied too
@@ -119,8 +124,18 @@ class RemoteCopy:
         return profile
 
     def start(self, seeds: Seeds, *, seeded: bool = True) -> Any:
+        return self.reset(seeds, seeded, None)[0]
+
+    def reset(self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None) -> tuple[Any, Info]:
         seed_globals(seeds.policy)  # this process's, which only the policy draws from
-        return self._ask("start", seeds, seeded)
+        result: tuple[Any, Info] = self._ask("call", "reset", seeds, seeded, options)
+        return result
+
+    def attribute(self, name: str) -> Any:
+        is_method, value = self._ask("attribute", name)
+        if is_method:
+            return lambda *arguments, **options: self._ask("invoke", name, arguments, options)
+        return value
 
     def step(self, action: Any) -> Transition:
         transition: Transition = self._ask("call", "step", action)

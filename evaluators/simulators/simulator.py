@@ -1,7 +1,8 @@
 """`Simulator`: an env as it is during one evaluation, and the ways in which it can be run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from evaluators.simulators.copies import BuiltCopies, CopyLanes
 from evaluators.simulators.kernels import CartPoleLanes, cartpole_constants
 from evaluators.simulators.local import Setup
 from evaluators.simulators.profile import Profile
+from mcp_gym.chain import layers
 
 
 class Simulator(ABC):
@@ -42,6 +44,10 @@ class Simulator(ABC):
     ignores_seeds = False
     #: The time limit of an id, if that was lifted.
     lifted_limit: int | None = None
+    #: Opens another like it, if it is a vector env that came from a factory.
+    built_again: Callable[[], AbstractContextManager["Simulator"]] | None = None
+    #: Whether wrappers around all the copies draw random numbers, which the copies would share.
+    wrappers_draw = False
 
     def __init__(
         self,
@@ -63,6 +69,11 @@ class Simulator(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Leave the user's objects as they were."""
+
+    @property
+    def users_layers(self) -> list[Any]:
+        """The envs and wrappers that the user built, which their other code may read."""
+        return [] if self.builds else [layer for env in self.originals for layer in layers(env)]
 
     @property
     def is_bare(self) -> bool:

@@ -6,10 +6,12 @@ import importlib.util
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
 from evaluators.seeding.generators import isolated
 from evaluators.seeding.held import held_generators
@@ -96,9 +98,20 @@ class Source:
             first.close()
             second.close()
 
+    @contextmanager
+    def _built_again(self, setup: Setup) -> Iterator[Simulator]:
+        with (
+            closing(self._factory(**self.kwargs)) as env,
+            closing(given_simulator(env, setup)) as simulator,
+        ):
+            yield simulator
+
     def _simulator(self, setup: Setup) -> Simulator:
         if self.built is not None:
-            return given_simulator(self.built, setup)
+            simulator = given_simulator(self.built, setup)
+            if self._owns_built:
+                simulator.built_again = partial(self._built_again, setup)
+            return simulator
         if self.env_id is None:
             return BuiltSimulator(
                 partial(self._factory, **self.kwargs), setup, None, is_factory=True
@@ -111,6 +124,9 @@ class Source:
         if lifts:
             options["max_episode_steps"] = -1
         is_factory = not str(spec.entry_point).startswith(("mcp_gym.", "gymnasium."))
+        if isinstance(spec.entry_point, str):  # so that the generators that it names are found
+            creator: Any = load_env_creator(spec.entry_point)
+            spec = replace(spec, entry_point=creator)
         make = partial(gym.make, spec, **options)
         simulator = BuiltSimulator(make, setup, self.env_id, is_factory=is_factory)
         if lifts and limit != -1:

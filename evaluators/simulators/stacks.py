@@ -70,6 +70,11 @@ def rewrapped(wrappers: Sequence[Any], core: Any) -> Any:
     return env
 
 
+def detached(wrapper: Any) -> Any:
+    """A shallow copy of a wrapper, around nothing."""
+    return rewrapped([wrapper], None)
+
+
 def split_at_monitor(wrappers: Sequence[Any]) -> tuple[list[Any], list[Any]] | None:
     """The wrappers outside the outermost ``VecMonitor`` and those inside it, if there is one."""
     module = sys.modules.get("stable_baselines3.common.vec_env")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evaluators.collect.checks.repeats import Round, repeated, shows_memory
-from evaluators.collect.checks.trials import Difference, Meter, Trial, close, numbers, same
+from evaluators.collect.checks.trials import Difference, Meter, Trial, close, same
 from evaluators.collect.task import Task
 from evaluators.data.batches import singles, snapshot, stacked
 from evaluators.simulators.base import Copy, Lanes
@@ -17,30 +17,30 @@ _ROUNDING = 1e-6
 _OLDEST, _EVERY_AGE = 1024, 256
 _FEWEST_REPLAYS, _MOST_REPLAYS = 3, 320
 _FEWEST_ROUNDS, _MOST_ROUNDS, _STEPS_FOR_ROUNDS = 8, 256, 20_000
-_UNSEEDED_STARTS = 8
 
 
 class EnvChecks:
-    """``has_solver`` says that the env keeps a physics world, whose rounding outlasts a reset."""
+    """``has_solver`` says that the env keeps a physics world, whose rounding outlasts a reset.
 
-    def __init__(self, task: Task, meter: Meter, *, has_solver: bool = False) -> None:
-        self.task, self.meter, self._has_solver = task, meter, has_solver
+    ``with_policy`` says that the policy acts in each replay, and must choose the same actions.
+    """
 
-    def difference(
-        self, trial: Trial, env: Copy, steps: int | None = None, act: Any = None
-    ) -> Difference | None:
-        """Replay a trial's actions, and stop at the first step that differs.
+    def __init__(
+        self, task: Task, meter: Meter, *, has_solver: bool = False, with_policy: bool = False
+    ) -> None:
+        self.task, self.meter = task, meter
+        self._has_solver, self._with_policy = has_solver, with_policy
 
-        With ``act``, a policy's `for_episode`, the policy must choose those actions too.
-        """
+    def difference(self, trial: Trial, env: Copy, steps: int | None = None) -> Difference | None:
+        """Replay a trial's actions, and stop at the first step that differs."""
         age = None
         try:
             observation = env.start(trial.seeds)
             if not same(observation, trial.moments[0].observation):
                 slight = close(observation, trial.moments[0].observation, _ROUNDING)
                 return Difference.at(0, observation, slight)
+            choose = self.task.policy.for_episode(trial.seeds) if self._with_policy else None
             self.task.cost.begin(trial.seeds)
-            choose = act and act(trial.seeds)
             for age, moment in enumerate(trial.moments[:steps]):
                 if choose:
                     action = choose(observation, moment.fresh, moment.mask)
@@ -145,36 +145,6 @@ class EnvChecks:
         if self.task.cost.is_function:
             message += ". If the memory is in the cost function, give that a reset() method"
         return message
-
-    def refuse_fixed_seed(self, trials: Sequence[Trial], env: Copy) -> None:
-        """Refuse an env that varies when it is given no seed, but not from seed to seed."""
-        action = trials[0].moments[0].action
-
-        def opening(seeded: bool, shift: int) -> bytes:
-            seeds = trials[0].seeds
-            seeds = seeds._replace(env=seeds.env ^ shift, shared=seeds.shared ^ shift)
-            observation = snapshot(env.start(seeds, seeded=seeded))
-            if self.task.policy.needs_masks or not same(observation, first.observation):
-                return numbers(observation).tobytes()
-            self.meter.add(1)
-            return numbers([observation, *env.step(snapshot(action))[:2]]).tobytes()
-
-        first = trials[0].moments[0]
-        openings = [(m.observation, m.following, m.reward) for m in (t.moments[0] for t in trials)]
-        if not all(same(openings[0], other) for other in openings):
-            return
-        if not self.meter.affords(2 * _UNSEEDED_STARTS):
-            return
-        left_alone: set[bytes] = set()
-        for shift in range(1, _UNSEEDED_STARTS + 1):
-            left_alone.add(opening(False, shift))
-            if len(left_alone) < shift:
-                return
-        if len({opening(True, shift) for shift in range(_UNSEEDED_STARTS)}) == 1:
-            raise ValueError(
-                "the env gives one and the same episode for every seed, though it varies when it "
-                "is given none; make reset() pass its seed on, with super().reset(seed=seed)"
-            )
 
     def agree_side_by_side(self, trials: Sequence[Trial], lanes: Lanes) -> bool:
         """Whether the trials come out the same when each starts while others are running."""

@@ -7,14 +7,17 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import count
 
+from evaluators.collect.checks import unseeded
 from evaluators.collect.checks.env import EnvChecks
 from evaluators.collect.checks.policy import Insulated, PolicyChecks
-from evaluators.collect.checks.trials import Meter, Trial, record
+from evaluators.collect.checks.trials import Difference, Meter, Trial, record
+from evaluators.collect.checks.wiping import refuse_wiping
 from evaluators.collect.checks.witness import Witness, doubles
 from evaluators.collect.task import Task
 from evaluators.results.collection import Check, Reason
 from evaluators.seeding.seeds import Seeds, Stream, seeds_of
 from evaluators.simulators.base import Copies, Copy, Lanes
+from evaluators.simulators.local import LocalCopy
 from evaluators.simulators.simulator import Simulator
 
 _FEWEST_TRIALS, _MOST_TRIALS = 3, 8
@@ -22,6 +25,7 @@ _ENOUGH_STEPS = 300  # of trials, after which only the fewest are run, and only 
 _LONGEST_TRIAL, _SHORT_TRIAL, _BRIEF_TRIAL = 1000, 100, 32
 _STEPS_FOR_AGEING = 1000
 _AGEING_SECONDS, _AGEING_EPISODES = 0.03, 1  # resets get the time of whichever is longer
+_LEAST_SHARE = 1 / 3  # of those steps and seconds, for each of many copies
 _PARTS_OF_A_BUDGET = 100  # trials get one part, ageing four, and finding a cause up to forty
 
 
@@ -68,6 +72,8 @@ class Inquiry:
     def examine(self, *, may_reuse: bool) -> None:
         """Find whether the env and the policy repeat themselves, and refuse any that remembers."""
         with closing(self.simulator.copies(reuse=True)) as used:
+            if self.task.policy.reset is not None:
+                refuse_wiping(self.task, lambda task: self._first_trial(task, used))
             self.trials = self._recorded(used)
             policy = PolicyChecks(self.task.policy)
             policy_agrees = not any(policy.in_another_order(self.trials))
@@ -81,6 +87,7 @@ class Inquiry:
             self._examine_policy(policy, policy_agrees, used)
         if self.simulator.builds:
             self._examine_builds(may_reuse)
+        self._refuse_random_vector()
 
     def copies_stay_apart(self, lanes: Lanes) -> bool:
         with closing(lanes):
@@ -107,7 +114,10 @@ class Inquiry:
 
     @property
     def _env(self) -> EnvChecks:
-        return EnvChecks(self.task, self.meter, has_solver=self.simulator.profile.has_solver)
+        has_solver = self.simulator.profile.has_solver
+        return EnvChecks(
+            self.task, self.meter, has_solver=has_solver, with_policy=self.policy_reads_env
+        )
 
     @property
     def _keeps_infos(self) -> bool:
@@ -119,6 +129,7 @@ class Inquiry:
         brief = is_known and self.task.policy.standard and not self.task.cost.is_function
         steps = min(_BRIEF_TRIAL if brief else _LONGEST_TRIAL, self._part // _FEWEST_TRIALS)
         enough = 0 if brief else min(_ENOUGH_STEPS, self._part)
+        each_copy = 0 if is_known or simulator.lockstep else simulator.given
         trials: list[Trial] = []
         started = time.perf_counter()
         for seeds in self._trial_seeds():
@@ -126,12 +137,18 @@ class Inquiry:
             trials.append(trial)
             self.meter.add(len(trial))
             is_enough = sum(map(len, trials)) >= enough
-            if len(trials) >= (_FEWEST_TRIALS if is_enough else _MOST_TRIALS):
+            every_copy_ran = len(trials) >= each_copy or self.meter.spent >= 2 * self._part
+            if len(trials) >= (_FEWEST_TRIALS if is_enough else _MOST_TRIALS) and every_copy_ran:
                 break
             if is_enough:
                 steps = min(steps, _SHORT_TRIAL)
         self._seconds = (time.perf_counter() - started) / len(trials)
         return trials
+
+    def _first_trial(self, task: Task, copies: Copies) -> Trial:
+        trial = record(task, copies, next(self._trial_seeds()), int(min(_SHORT_TRIAL, self._part)))
+        self.meter.add(len(trial))
+        return trial
 
     def _trial_seeds(self) -> Iterator[Seeds]:
         """Seeds that draw the user's copies in turn, so that trials can run side by side."""
@@ -151,22 +168,45 @@ class Inquiry:
         if simulator.is_bare and not self.task.cost.is_function:  # its code is known to forget
             self.env_repeats = True
             return
-        own = [trial for trial in self.trials if trial.seeds.copy_among(simulator.given) == 0]
-        copy = used.copy_for(own[0].seeds)
-        steps = int(min(_STEPS_FOR_AGEING, 4 * self._part))
-        patience = max(_AGEING_SECONDS, _AGEING_EPISODES * self._seconds)
-        differed = self._env.while_ageing(own, copy, steps, patience)
+        by_copy: dict[int, list[Trial]] = {}
+        for trial in self.trials:
+            by_copy.setdefault(trial.seeds.copy_among(simulator.given), []).append(trial)
+        # The copies of a native env age together.
+        groups = list(by_copy.values())[: 1 if simulator.lockstep else None]
+        share = max(1 / len(groups), _LEAST_SHARE if math.isinf(self._part) else 0)
+        for own in groups:
+            if reason := self._examine_copy(own, used.copy_for(own[0].seeds), share):
+                self.reasons.append(reason)
+                return
+        self.env_repeats = True
+        self.passed.append(Check.ENV_FORGETS)
+
+    def _examine_copy(self, own: list[Trial], copy: Copy, share: float) -> Reason | None:
+        """Why a copy does not repeat its own trials, if it does not. ``share`` is of the effort."""
+        steps = int(share * min(_STEPS_FOR_AGEING, 4 * self._part))
+        patience = share * max(_AGEING_SECONDS, _AGEING_EPISODES * self._seconds)
+
+        def aged() -> tuple[int, Difference] | None:
+            return self._env.while_ageing(own, copy, steps, patience)
+
+        differed = aged()
+        if differed and not self.task.policy.standard and not self.policy_reads_env:
+            # The cost may read the policy's state, or the policy draw from the env's generator.
+            self.policy_reads_env = True
+            if aged():
+                self.policy_reads_env = False
+            else:
+                differed = None
         if differed is None:
-            self._env.refuse_fixed_seed(self.trials, copy)
-            self.env_repeats = True
-            self.passed.append(Check.ENV_FORGETS)
-            return
+            if not self.simulator.lockstep:
+                unseeded.refuse_fixed_seed(self.trials, copy, self.meter)
+                unseeded.refuse_rewinding(own, copy, self.meter, steps)
+            return None
         index, difference = differed
         if difference.slight:
-            self.reasons.append(Reason.ROUNDING_CARRIES_OVER)
-            return
+            return Reason.ROUNDING_CARRIES_OVER
         self._env.refuse_memory([own[index - 1], own[index]], copy, lambda: self._pairs(copy))
-        self.reasons.append(Reason.ENV_NOT_REPRODUCED)
+        return Reason.ENV_NOT_REPRODUCED
 
     def _pairs(self, copy: Copy) -> Iterator[Sequence[Copy]]:
         yield from doubles(copy)
@@ -176,7 +216,7 @@ class Inquiry:
                 yield new.copy_for(seeds, lane=0), new.copy_for(seeds, lane=1)
 
     def _examine_policy(self, checks: PolicyChecks, agrees: bool, used: Copies) -> None:
-        if not agrees and self.env_repeats and self._agrees_with_env(used):
+        if (not agrees or self.policy_reads_env) and self.env_repeats and self._with_env(used):
             agrees = self.policy_reads_env = True
         if not agrees:
             checks.refuse_memory(self.trials)
@@ -186,12 +226,12 @@ class Inquiry:
         else:
             self.reasons.append(Reason.POLICY_NOT_REPRODUCED)
 
-    def _agrees_with_env(self, used: Copies) -> bool:
+    def _with_env(self, used: Copies) -> bool:
         """A scripted expert may read the env's state, and so can only be replayed with it."""
-        act = self.task.policy.for_episode
+        env = EnvChecks(self.task, self.meter, with_policy=True)
         half = self.trials[0].first(max(len(self.trials[0]) // 2, 1))
         return not any(
-            self._env.difference(trial, used.copy_for(trial.seeds), act=act)
+            env.difference(trial, used.copy_for(trial.seeds))
             for trial in (half, *reversed(self.trials))
         )
 
@@ -202,8 +242,9 @@ class Inquiry:
         with closing(self.simulator.copies(reuse=False)) as new:
             if self.env_repeats and self._replay_on(new):
                 self.passed.append(Check.BUILDS_AGREE)
-                self.reusable = may_reuse and not self.simulator.draws_when_built
-                if self.simulator.draws_when_built:
+                draws = self.simulator.draws_when_built or self._draws_at_first_reset(new)
+                self.reusable = may_reuse and not draws
+                if draws:
                     self.reasons.append(Reason.DRAWS_WHEN_BUILT)
                 return
             if self.env_repeats:
@@ -212,6 +253,24 @@ class Inquiry:
             self.env_repeats = self._replay_on(new)
         if self.env_repeats:
             self.passed.append(Check.BUILDS_AGREE)
+
+    def _draws_at_first_reset(self, new: Copies) -> bool:
+        seeds = self.trials[0].seeds
+        copy = new.copy_for(seeds)
+        return isinstance(copy, LocalCopy) and copy.draws_at_first_reset(seeds)
+
+    def _refuse_random_vector(self) -> None:
+        """A factory's vector env is built once, so a few draws would stand for all."""
+        if self.simulator.built_again is None or not self.env_repeats or self.policy_reads_env:
+            return
+        with self.simulator.built_again() as other:
+            if self._replay_on(other.copies(reuse=True)):
+                return
+        raise ValueError(
+            "the factory returns a vector env whose copies differ each time it is called, and a "
+            "few of them cannot stand for all. Return a single env, so that each episode gets its "
+            "own; or pass the vector env built, to certify just those copies"
+        )
 
     def _replay_on(self, copies: Copies) -> bool:
         return not any(

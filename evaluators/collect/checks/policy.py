@@ -97,8 +97,9 @@ class PolicyChecks:
             raise ValueError(
                 "the policy carries something from one episode to the next: the same observations "
                 "and seeds give other actions after other episodes. Pass an object with a reset() "
-                "method that clears its memory, which is called before each episode. If it learns "
-                "as it acts, freeze it; if it only draws noise, take that from a parameter rng"
+                "method that clears its memory, which is called before each episode (the object "
+                "itself, with a __call__, and not one of its methods). If it learns as it acts, "
+                "freeze it; if it only draws noise, take that from a parameter rng"
             )
 
     def _first_actions_drift(self, trial: Trial) -> bool:

@@ -41,7 +41,8 @@ class Witness:
     of_env, of_policy
         Which of the two replayed them.
     together
-        Whether the policy reads the env, so that it can only be replayed with it.
+        Whether the policy shares something with the env or the cost, so that they replay only
+        together.
     rebuilds
         Whether each episode gets a new env, which can have nothing to remember.
     step_cost
@@ -75,8 +76,7 @@ class Witness:
         if not self.of_env:
             return True
         copy = copies.copy_for(trial.seeds)
-        act = self.task.policy.for_episode if self.together else None
-        found = env.difference(trial, copy, act=act)
+        found = env.difference(trial, copy)
         if found and not found.slight and not self.rebuilds:
             env.refuse_memory([trial], copy, lambda: doubles(copy))
         return found is None
@@ -86,8 +86,7 @@ class Witness:
         env, policy = self._checks(Meter())
         if self.of_policy and not self.together and policy.difference(trial):
             return False
-        act = self.task.policy.for_episode if self.together else None
-        return not (self.of_env and env.difference(trial, copies.copy_for(trial.seeds), act=act))
+        return not (self.of_env and env.difference(trial, copies.copy_for(trial.seeds)))
 
     def recorded(self, copies: Copies, seeds: Seeds, steps: int) -> Trial:
         return record(self.task, copies, seeds, steps)
@@ -96,7 +95,7 @@ class Witness:
         return replace(self, of_env=False)
 
     def _checks(self, meter: Meter) -> tuple[EnvChecks, PolicyChecks]:
-        env = EnvChecks(self.task, meter, has_solver=self.has_solver)
+        env = EnvChecks(self.task, meter, has_solver=self.has_solver, with_policy=self.together)
         return env, PolicyChecks(self.task.policy)
 
 

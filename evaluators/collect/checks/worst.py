@@ -1,0 +1,77 @@
+"""Running a block's costliest episode again, on the env that ran it.
+
+Trials are ordinary episodes. They miss what only a rare failure leaves behind, such as a flag that
+``reset`` forgets to clear, after which the env never charges for that failure again.
+"""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+from evaluators.collect.alone import run_episode
+from evaluators.collect.blocks import Played
+from evaluators.collect.checks.trials import Meter
+from evaluators.collect.task import Task
+from evaluators.data.batches import snapshot
+from evaluators.policies.base import ActAlone, ActTogether, Policy, row_by_row
+from evaluators.seeding.generators import DrawWatch
+from evaluators.seeding.seeds import Seeds
+from evaluators.simulators.base import Copies
+
+_ROUNDING = 1e-9
+_PATIENCE = 5.0  # seconds
+_RERUNS_FOR_EACH_EPISODE = 20
+
+
+def repeats(task: Task, copies: Copies, worst: Played, meter: Meter) -> bool:
+    """Whether it comes out as it did. True if the budget cannot pay for finding out."""
+    if not worst.length or not meter.affords(worst.length):
+        return True
+    return math.isclose(_rerun(task, copies, worst, meter), worst.total, rel_tol=_ROUNDING)
+
+
+def refuse_memory(task: Task, copies: Copies, worst: Played, meter: Meter) -> None:
+    """Given that it did not repeat, raise unless the cause is seen to be noise.
+
+    Noise that showed once in the episodes so far shows again in many times as many.
+    """
+    deadline = time.perf_counter() + _PATIENCE
+    with DrawWatch() as watch:
+        settled = _rerun(task, copies, worst, meter)
+    if watch.used_entropy():
+        return
+    for _ in range(_RERUNS_FOR_EACH_EPISODE * max(worst.seeds.episode, 100)):
+        if time.perf_counter() > deadline or not meter.affords(worst.length):
+            break
+        if _rerun(task, copies, worst, meter) != settled:
+            return
+    raise ValueError(
+        f"{worst.seeds}, cost {worst.total:g}, but costs {settled:g} whenever it is run again. So "
+        "the env, the policy or the cost function keeps something from it, such as a flag that "
+        "reset() does not clear. Clear it, or pass a function that builds the env; if the cause is "
+        "rare noise, draw that from a seeded generator"
+    )
+
+
+def _rerun(task: Task, copies: Copies, worst: Played, meter: Meter) -> float:
+    if worst.actions is not None:
+        task = replace(task, policy=_Playback(task.policy, worst.actions))
+    outcome = run_episode(task, copies, worst.seeds, worst.length, lane=worst.lane)
+    meter.add(outcome.length)
+    return outcome.total
+
+
+class _Playback(Policy):
+    """Takes the actions that another policy took."""
+
+    def __init__(self, policy: Policy, actions: list[Any]) -> None:
+        super().__init__(policy.spaces, policy.facts)
+        self._actions = actions
+
+    def for_lanes(self, width: int) -> ActTogether:
+        return row_by_row(self)
+
+    def for_episode(self, seeds: Seeds) -> ActAlone:
+        actions = map(snapshot, self._actions)
+        return lambda observation, fresh, mask: next(actions)
