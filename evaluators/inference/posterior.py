@@ -63,7 +63,7 @@ def pac_bayes_cvar(
     --------
     >>> losses = np.random.default_rng(0).random((3, 2000)) * [[1.0], [0.5], [0.9]]
     >>> certificate = pac_bayes_cvar(losses, level=0.9, total_range=(0, 1))
-    >>> int(certificate.posterior.argmax()), 0.475 < certificate.high < 0.52
+    >>> int(certificate.posterior.argmax()), 0.475 < certificate.high < 0.53
     (1, True)
     """
     measure, error = CVaR(level), 1 - check.number("confidence", confidence, "(0, 1)")

@@ -49,14 +49,16 @@ class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
         self._paid = 0
         self._action = copy.deepcopy(env.action_space).sample()
 
-    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
+    def abandon_game(self) -> None:
+        """Make the next reset start a new game. This may step the env, so seed it afterwards."""
         for wrapper in filter(splits_lives, layers(self.env)):
             wrapper.was_real_done = True
-        earlier = self._monitor.rewards
-        result = self.env.reset(seed=seed)
-        if self._monitor.rewards is earlier:  # some other wrapper went on with the old game
-            self._end_game()
-            result = self.env.reset(seed=seed)
+        with contextlib.suppress(_GameOver):
+            self._next_life()
+            self._end_game()  # some other wrapper went on with the old one
+
+    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
+        result = self.env.reset(seed=seed, options=options)
         # The Monitor starts a new list for each game. What a reset scores, the first step pays.
         self._rewards, self._paid = self._monitor.rewards, 0
         return result

@@ -111,6 +111,8 @@ class LocalCopy:
         return self.reset(seeds, seeded, None)[0]
 
     def reset(self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None) -> tuple[Any, Info]:
+        if isinstance(self._env, games.WholeGames):
+            self._env.abandon_game()
         seed_globals(seeds.shared)
         if not seeded:  # a seeded reset may have made new generators
             seed_each(held_generators(*layers(self.dressed)), seeds.shared, "unseeded")

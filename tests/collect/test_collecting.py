@@ -324,7 +324,8 @@ def test_a_cost_is_tabulated_only_if_the_transition_is_seen_to_fix_it():
     assert not model_used(lambda *step: np.random.default_rng().random() < 1e-9)
     assert not model_used(lambda *step: torch.rand(()).item() < 1e-9)
     assert not model_used(lambda *step: step[5]["prob"])
-    assert not model_used(lambda *step: next(calls) % 7)
+    with pytest.raises(ValueError, match="If the memory is in the cost function"):
+        model_used(lambda *step: next(calls) % 7)
     lake.reset()
     assert not model_used(lambda *step: lake.unwrapped.s, lake)
 

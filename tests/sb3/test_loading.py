@@ -416,8 +416,9 @@ class TestNormalizers:
         assert load_agent(normalized).origin["normalizer"]["path"].endswith("vecnormalize.pkl")
 
     def test_missing_unless_given_or_waived(self, normalized, normalized_model, statistics):
-        file = statistics("elsewhere.pkl")
         refusal(normalized, "trained with VecNormalize.*normalizer=False")
+        file = statistics("elsewhere.pkl")
+        refusal(normalized, "elsewhere.pkl may be another model's.*normalizer=False")
         refusal(normalized, "not a file", FileNotFoundError, normalizer=file.with_name("absent"))
         for given in (file, str(file), normalized_model.get_vec_normalize_env()):
             assert_acts_as_deployed(load_agent(normalized, normalizer=given), normalized_model)

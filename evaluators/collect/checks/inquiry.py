@@ -25,7 +25,6 @@ _ENOUGH_STEPS = 300  # of trials, after which only the fewest are run, and only 
 _LONGEST_TRIAL, _SHORT_TRIAL, _BRIEF_TRIAL = 1000, 100, 32
 _STEPS_FOR_AGEING = 1000
 _AGEING_SECONDS, _AGEING_EPISODES = 0.03, 1  # resets get the time of whichever is longer
-_LEAST_SHARE = 1 / 3  # of those steps and seconds, for each of many copies
 _PARTS_OF_A_BUDGET = 100  # trials get one part, ageing four, and finding a cause up to forty
 
 
@@ -96,6 +95,8 @@ class Inquiry:
     def policy_interleaves(self) -> bool:
         """Whether the policy can follow several episodes at once, if shown one row at a time."""
         if not self.policy_repeats or self.policy_reads_env:
+            return False
+        if self.task.policy.reset is not None:  # it says itself that it has memory
             return False
         if self.task.policy.standard:
             return True
@@ -173,8 +174,8 @@ class Inquiry:
             by_copy.setdefault(trial.seeds.copy_among(simulator.given), []).append(trial)
         # The copies of a native env age together.
         groups = list(by_copy.values())[: 1 if simulator.lockstep else None]
-        share = max(1 / len(groups), _LEAST_SHARE if math.isinf(self._part) else 0)
-        for own in groups:
+        for index, own in enumerate(groups):
+            share = 1 / len(groups) if index else 1
             if reason := self._examine_copy(own, used.copy_for(own[0].seeds), share):
                 self.reasons.append(reason)
                 return
@@ -200,7 +201,7 @@ class Inquiry:
         if differed is None:
             if not self.simulator.lockstep:
                 unseeded.refuse_fixed_seed(self.trials, copy, self.meter)
-                unseeded.refuse_rewinding(own, copy, self.meter, steps)
+                unseeded.refuse_rewinding(own, copy, self.meter, steps // 4)
             return None
         index, difference = differed
         if difference.slight:

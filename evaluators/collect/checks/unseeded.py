@@ -4,8 +4,8 @@ Certified episodes are all seeded. So they misrepresent an env that throws its s
 goes back to the top of a list whenever it gets one.
 """
 
-import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from evaluators.collect.checks.trials import Meter, Trial, numbers, same
 from evaluators.data.batches import snapshot
@@ -14,8 +14,7 @@ from evaluators.simulators.base import Copy
 
 _STARTS = 8
 _STEPS = 100  # of each episode that is compared
-_FEWEST_RESETS, _MOST_RESETS = 3, 256
-_PATIENCE = 0.01  # seconds
+_FEWEST_RESETS, _MOST_RESETS = 3, 32
 
 
 def refuse_fixed_seed(trials: Sequence[Trial], env: Copy, meter: Meter) -> None:
@@ -44,26 +43,19 @@ def refuse_rewinding(trials: Sequence[Trial], env: Copy, meter: Meter, steps: in
     that comes from a count, or from a hidden generator; and only a generator varies with the seed.
     """
     trial = min(trials, key=len).first(_STEPS)
-    most = min(steps // len(trial), _MOST_RESETS)
-    if most < _FEWEST_RESETS or not meter.affords(most * len(trial)):
+    resets = min(max(steps // len(trial), _FEWEST_RESETS), _MOST_RESETS)
+    if not meter.affords(resets * len(trial)):
         return
 
-    def after_seed(shift: int, resets: int, deadline: float = float("inf")) -> list[bytes]:
+    def after_seed(shift: int) -> list[bytes]:
         env.start(_shifted(trial.seeds, shift))
-        outcomes: list[bytes] = []
-        while len(outcomes) < resets:
-            outcomes.append(_outcome(trial, env, trial.seeds, False, meter))
-            if len(outcomes) >= _FEWEST_RESETS and time.perf_counter() > deadline:
-                break
-        return outcomes
+        return [_outcome(trial, env, trial.seeds, False, meter) for _ in range(resets)]
 
-    outcomes = after_seed(0, most, time.perf_counter() + _PATIENCE)
+    outcomes = after_seed(0)
     if len(set(outcomes)) == 1:
         return
     for shift in range(1, 3 * _STARTS):
-        if not meter.affords(len(outcomes) * len(trial)):
-            return
-        if after_seed(shift, len(outcomes)) != outcomes:
+        if not meter.affords(resets * len(trial)) or after_seed(shift) != outcomes:
             return
     raise ValueError(
         "the env walks through scenarios or follows a curriculum, and goes back to the first "
@@ -78,16 +70,15 @@ def _shifted(seeds: Seeds, shift: int) -> Seeds:
 
 def _outcome(trial: Trial, env: Copy, seeds: Seeds, seeded: bool, meter: Meter) -> bytes:
     """What the trial's actions give from another start, for as long as they are legal there."""
-    seen = [snapshot(env.start(seeds, seeded=seeded))]
-    for moment in trial.moments:
-        if moment.mask is not None and not same(env.masks(), moment.mask):
-            break
-        meter.add(1)
-        try:
+    seen = []
+    with suppress(Exception):  # the env may need a seed, or reject an action in this other state
+        seen.append(snapshot(env.start(seeds, seeded=seeded)))
+        for moment in trial.moments:
+            if moment.mask is not None and not same(env.masks(), moment.mask):
+                break
+            meter.add(1)
             observation, reward, terminated, truncated, _ = env.step(snapshot(moment.action))
-        except Exception:  # the policy would not have taken this action here
-            break
-        seen += [snapshot(observation), reward]
-        if terminated or truncated:
-            break
+            seen += [snapshot(observation), reward]
+            if terminated or truncated:
+                break
     return numbers(seen).tobytes()
