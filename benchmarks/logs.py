@@ -1,6 +1,10 @@
-"""Time to certify a ten-million-row step table, against the time pandas takes to read it."""
+"""Time to certify a ten-million-row step table, against the time pandas takes to read it.
+
+Run it with ``python -m benchmarks logs``.
+"""
 
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +18,7 @@ from evaluators import CVaR, certify, read_log
 
 ROWS = 10_000_000
 LENGTH = 200
+REPEATS = 5
 
 
 def step_table(rows: int, workers: int) -> pd.DataFrame:
@@ -36,6 +41,15 @@ def certify_log(source: Path | pd.DataFrame) -> None:
     certify(read_log(source, gamma=0.99, cost_range=(0, 1)), [CVaR(0.95)])
 
 
+def compare(read: Callable[[Path], object], path: Path) -> tuple[float, float]:
+    """The least times of pandas and of ours, in turns, so that a busy machine slows both."""
+    theirs, ours = [], []
+    for _ in range(REPEATS):
+        theirs.append(timed(partial(read, path))[0])
+        ours.append(timed(partial(certify_log, path))[0])
+    return min(theirs), min(ours)
+
+
 def main(rows: int = ROWS) -> None:
     with tempfile.TemporaryDirectory() as folder:
         text, parquet = Path(folder, "steps.csv"), Path(folder, "steps.parquet")
@@ -45,10 +59,6 @@ def main(rows: int = ROWS) -> None:
             table.to_parquet(parquet)
             del table
             for path, read in ((text, pd.read_csv), (parquet, pd.read_parquet)):
-                theirs, ours = (timed(partial(work, path), 3)[0] for work in (read, certify_log))
-                show(
-                    f"{path.suffix[1:]}, episodes {order}",
-                    ours / theirs,
-                    at_most=3,
-                    note=f"{ours:.2f} s",
-                )
+                theirs, ours = compare(read, path)
+                name = f"{path.suffix[1:]}, episodes {order}"
+                show(name, ours / theirs, at_most=3, note=f"{ours:.2f} s")

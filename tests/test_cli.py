@@ -112,6 +112,18 @@ def test_certify(run):
     assert "declared-tail" in run("certify log.csv --sub-gaussian 50")
 
 
+def test_certify_selects_and_pools(run, tmp_path):
+    rows = ["version,seed,step,cost", "1.1,0,9,50", "1.10,0,9,1", "1.10,1,9,3"]
+    (tmp_path / "runs.csv").write_text("\n".join(rows))
+    command = "certify runs.csv --total-range 0 100 --measure mean --rows episodes"
+    assert "--select" in run(command, 2)
+    assert "COLUMN=VALUE" in run(f"{command} --select version", 2)
+    assert "twice" in run(f"{command} --select seed=0 --select seed=1", 2)
+    assert ".xlsx" in run(f"{command} --sheet eval", 2)
+    run(f"{command} --select version=1.10 --pool seed --json r.json")
+    assert Report.from_json("r.json")["mean"].estimate == (1 + 3) / 2
+
+
 def test_compare_exact_and_plan(run, tmp_path):
     said = run("compare MCP-Commute-v0 fast.json --policy slow.json --seed 0 --json c.json")
     differences = json.loads((tmp_path / "c.json").read_text())["differences"]

@@ -58,7 +58,9 @@ def certify(arguments: Arguments) -> int:
     sample = read_log(
         arguments["file"],
         tail=read.tail(arguments),
-        **{name: literal(arguments[name]) for name in ("gamma", "horizon", "checkpoint")},
+        select=read.selection(arguments),
+        **{name: literal(arguments[name]) for name in ("gamma", "horizon")},
+        **given(arguments, "checkpoint", "rows", "pool", "sheet"),
         **given(arguments, "cost", "cost_range", "total_range", "cap", "fixed_policy", "decimal"),
     )
     options = given(arguments, "confidence", "side", "method")

@@ -26,6 +26,19 @@ def given(arguments: Arguments, *names: str) -> Arguments:
     return {name: arguments[name] for name in names if arguments.get(name) is not None}
 
 
+def selection(arguments: Arguments) -> dict[str, str]:
+    """The values stay text, since the label 1.10 is not the label 1.1."""
+    selected = {}
+    for text in arguments["select"]:
+        column, sign, value = (part.strip() for part in text.partition("="))
+        if not sign:
+            raise ValueError(f"--select takes COLUMN=VALUE, such as algorithm=ppo, got {text!r}")
+        if column in selected:
+            raise ValueError(f"--select names the column {column!r} twice; keep one")
+        selected[column] = value
+    return selected
+
+
 def limits(arguments: Arguments) -> dict[Measure, float] | None:
     pairs = assignments("--limit", "MEASURE=VALUE, such as cvar:0.95=12", arguments["limits"])
     found = {parse(name): value for name, value in pairs}

@@ -68,12 +68,16 @@ def audit(**arguments: Any) -> int:
 @options.verdict
 @option("--fixed-policy", is_flag=True, help="State that one unchanging policy made a Monitor log.")
 @option("--checkpoint", metavar="TIMESTEP|last", help="Which evaluation of a training run.")
+@option("--rows", metavar="episodes|steps", help="What each row is, where the table does not say.")
+@option("--select", multiple=True, metavar="COLUMN=VALUE", help="Repeatable. Keep only these rows.")
+@option("--pool", multiple=True, metavar="COLUMN", help="Repeatable. Read its runs as one policy.")
+@option("--sheet", metavar="NAME", help="The sheet to read, where a workbook has several.")
 @option("--decimal", metavar=".|,", help="The decimal mark, where the file is ambiguous.")
 def certify(**arguments: Any) -> int:
     """Certify logged episodes.
 
-    FILE is a CSV or Parquet table of totals or steps, an SB3 Monitor file or evaluations.npz, or a
-    Minari dataset.
+    FILE is a table of totals or steps (CSV, JSON Lines, xlsx, Parquet or .npy), an SB3 Monitor
+    file, a folder of them or evaluations.npz, or a Minari dataset.
     """
     return _run("certify", arguments)
 

@@ -1,6 +1,7 @@
 """Minari datasets, read from this machine only."""
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,11 +14,16 @@ from evaluators.logs.loops import tally
 from evaluators.logs.options import MAX_ROWS, Options, check_size
 from evaluators.logs.steps import Steps, sample_of_steps
 from mcp_gym import checks as check
-from mcp_gym.aliases import Floats
+from mcp_gym.aliases import Bools, Floats
 
 _SUBSET = (
     "Only {:,} of the dataset's {:,} episodes were given, chosen without regard to what happened "
     "in them (taken on trust)."
+)
+_INTERRUPTED = (
+    "{:,} episodes are marked as truncated {}. Minari marks an interrupted episode so, and they "
+    "are not taken to be whole. If the environment ended them after N steps, pass horizon=N "
+    "(--horizon)."
 )
 
 
@@ -41,19 +47,36 @@ def read_dataset(dataset: Any, options: Options) -> CostSample:
     source, cost = f"the dataset {dataset.id}", options.cost or "reward"
     if cost not in ("reward", "termination") and not cost.startswith("info:"):
         raise ValueError(
-            f"cost must be 'reward', 'termination' or 'info:KEY' for {source}, got {cost!r}"
+            f"cost must be 'reward', 'termination' or 'info:KEY' for {source}, "
+            f"got {cost!r} (--cost)"
         )
     options.require_no_checkpoint(source)
+    options.require_no_table_options(source, rows="steps")
     if dataset.storage.metadata.get("combined_datasets"):
         options.require_fixed_policy(f"{source} combines others, perhaps of different policies")
     if not len(dataset):
         raise ValueError(f"{source} has no episodes; log at least one")
     check_size(source, dataset.total_steps, MAX_ROWS, "steps")
     stored = dataset.storage.total_episodes
-    trusted = (_SUBSET.format(len(dataset), stored),) * (len(dataset) < stored)
+    trusted = []
+    if len(dataset) < stored:
+        trusted.append(_SUBSET.format(len(dataset), stored))
+    steps, values, terminated, truncated = _steps(source, dataset, cost)
+    limit = _time_limit(dataset)
+    interrupted = truncated & ~terminated & (steps.lengths < limit)
+    if interrupted.any() and options.horizon == "episode":
+        when = f"before the time limit of {limit} steps"
+        if limit == math.inf:
+            when = "though the dataset records no time limit"
+        trusted.append(_INTERRUPTED.format(np.count_nonzero(interrupted), when))
+    steps = steps.flagged(terminated=terminated, truncated=truncated & ~interrupted)
     noun = {"reward": "negated reward", "termination": "termination"}.get(cost)
     noun = noun or f"value of info[{cost.removeprefix('info:')!r}]"
-    return sample_of_steps(_steps(source, dataset, cost), options, noun, cost == "reward", trusted)
+    return sample_of_steps(steps, values, options, noun, cost == "reward", trusted)
+
+
+def _time_limit(dataset: Any) -> float:
+    return getattr(dataset.env_spec, "max_episode_steps", None) or math.inf
 
 
 def _minari(path: Path) -> Any:
@@ -81,7 +104,8 @@ def _data_folder(path: Path) -> Path:
         if (folder / "metadata.json").is_file():
             return folder
     raise ValueError(
-        f"{path} is a folder but not a Minari dataset, having no data/metadata.json; name one file"
+        f"{path} is a folder with no *monitor.csv files, and not a Minari dataset, having no "
+        "data/metadata.json; name one file"
     )
 
 
@@ -99,12 +123,15 @@ def _episodes(source: str, dataset: Any) -> Iterator[Any]:
         yield from dataset.iterate_episodes()
 
 
-def _steps(source: str, dataset: Any, cost: str) -> Steps:
+def _steps(source: str, dataset: Any, cost: str) -> tuple[Steps, Floats, Bools, Bools]:
+    """The steps, what each paid, and which episodes are marked as terminated and as truncated."""
     values, ends = [], []
     for episode in _episodes(source, dataset):
         name = f"{source}, episode {episode.id}"
         flags = np.array([episode.terminations, episode.truncations], dtype=bool)
-        for step in np.flatnonzero(flags[:, :-1].any(axis=0))[:1]:
+        early = flags[:, :-1].any(axis=0)
+        if early.any():
+            step = early.argmax()
             raise ValueError(f"{name} goes on after it ended at step {step}; split it there")
         if not flags.size:
             raise ValueError(f"{name} has no steps; log it again")
@@ -118,8 +145,7 @@ def _steps(source: str, dataset: Any, cost: str) -> Steps:
         return f"{source}, episode {dataset.episode_indices[codes[row]]}, step {ages[row]}"
 
     terminated, truncated = np.transpose(ends)
-    steps = Steps(np.concatenate(values), codes, ages, lengths, where)
-    return steps.flagged(terminated=terminated, truncated=truncated)
+    return Steps(codes, ages, lengths, where), np.concatenate(values), terminated, truncated
 
 
 def _values(name: str, episode: Any, cost: str) -> Floats:

@@ -1,14 +1,13 @@
 """The ``evaluations.npz`` of Stable-Baselines3: one row of returns for each checkpoint."""
 
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from evaluators.data.sample import CostSample
 from evaluators.data.target import describe
-from evaluators.logs.options import MAX_NPZ_BYTES, Options, check_size
+from evaluators.logs.files import check_archive, readable
+from evaluators.logs.options import MAX_UNPACKED_BYTES, Options
 from evaluators.logs.totals import require_whole_episodes, sample_of_totals
 from mcp_gym.aliases import Array
 
@@ -17,15 +16,22 @@ _ARRAYS = ("timesteps", "results", "ep_lengths")
 
 def read_evaluations(path: Path, options: Options) -> CostSample:
     if options.cost not in (None, "reward"):
-        raise ValueError(f"cost={options.cost!r} is not in {path}, which has only returns; omit it")
+        raise ValueError(
+            f"cost={options.cost!r} (--cost) is not in {path}, which has only returns; omit it"
+        )
+    options.require_no_table_options(str(path), rows="episodes")
     require_whole_episodes(str(path), options)
     timesteps, results, lengths = _checked(path, _arrays(path))
-    row, trusted = options.pick_checkpoint(str(path), [str(step) for step in timesteps])
+    labels = [str(step) for step in timesteps]
+    # Training may restart its count of timesteps, so the last is not always the largest.
+    row, trusted = options.pick_checkpoint(str(path), labels, last=len(labels) - 1)
 
     def where(episode: int) -> str:
         return f"{path}, checkpoint {timesteps[row]}, episode {episode}"
 
-    for episode in np.flatnonzero(~np.isfinite(results[row]))[:1]:
+    finite = np.isfinite(results[row])
+    if not finite.all():
+        episode = int(finite.argmin())
         raise ValueError(f"{where(episode)}: the return is {results[row, episode]}, not finite")
     return sample_of_totals(
         results[row].astype(np.float64),
@@ -39,20 +45,10 @@ def read_evaluations(path: Path, options: Options) -> CostSample:
 
 
 def _arrays(path: Path) -> dict[str, Array]:
-    damaged = (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, ValueError)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        if size <= MAX_NPZ_BYTES:
-            with np.load(path, allow_pickle=False) as saved:
-                arrays = {name: np.asarray(saved[name]) for name in _ARRAYS if name in saved}
-    except damaged as error:
-        raise ValueError(
-            f"{path} is not an archive of plain arrays ({error}); pickles can run code and are "
-            "never loaded, so give the file as EvalCallback saved it"
-        ) from None
-    check_size(str(path), size, MAX_NPZ_BYTES, "bytes unpacked")
-    return arrays
+    check_archive(path, MAX_UNPACKED_BYTES)
+    kind = "plain arrays, and pickles are never loaded"
+    with readable(path, kind), np.load(path, allow_pickle=False) as saved:
+        return {name: np.asarray(saved[name]) for name in _ARRAYS if name in saved}
 
 
 def _checked(path: Path, arrays: dict[str, Array]) -> tuple[Array, Array, Array | None]:

@@ -1,102 +1,132 @@
-"""Where the table starts in a text file, and what separates its cells."""
+"""Where the episodes are in a text file or a sheet, among titles, comments and empty rows."""
 
-import csv
 import re
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 
-from evaluators.logs.columns import is_known
+import numpy as np
+import pandas as pd
+
+from evaluators.logs import names
+from evaluators.logs.column import as_text
 from evaluators.logs.numerals import is_number
-from evaluators.logs.options import Options
+from mcp_gym.aliases import Bools
 
-_DELIMITERS = ",;\t|"
-_NO_DELIMITER = "\x1f"  # keeps a lone column whole, decimal commas and all
+HEAD_ROWS = 100
 # What spreadsheets and pandas write for a missing number: never a header, a title or a comment.
-_MISSING = re.compile(r'#[A-Z/0]+[!?]|#?N/?A|[-+]?(nan|inf)|null|none|""', re.IGNORECASE)
-_HEAD_LINES = 100
-_LONGEST_LINE = 1 << 20
+_MISSING = re.compile(r"#[A-Z/0]+[!?]|#?N/?A|[-+]?(nan|inf)|null|none", re.IGNORECASE)
+_PANDAS_SERIES = ["", "0"]
+
+Row = list[str]
 
 
 @dataclass(frozen=True)
-class Layout:
-    """``skipped`` lines, the header among them, come before the first row of data."""
+class Heading:
+    """A row that may be the header.
 
-    names: list[str]
-    delimiter: str
-    skipped: int
+    Attributes
+    ----------
+    heads_values
+        Whether it names a column of values, and the next row has a number there.
+    known
+        How many of its cells are names that mean something in a log.
+    """
+
+    position: int
+    cells: Row
+    heads_values: bool
+    known: int
+
+    @property
+    def is_data(self) -> bool:
+        """Whether this is already the first episode, in a table with no header."""
+        return _is_data(self.cells) and self.cells != _PANDAS_SERIES
 
 
-def find_layout(path: Path, options: Options) -> Layout:
-    """Find the header among the first lines, or else a lone column of numbers without one."""
-    lines = _head(path)
-    splits = [_split(line, options.cost) for line in lines]
-    filled = [i for i, (_, layout) in enumerate(splits) if any(map(str.strip, layout.names))]
-    filled = [i for i in filled if splits[i][0] or not _is_comment(lines[i])]
-    if not filled:
-        raise ValueError(f"{path} has no table in its first {_HEAD_LINES} lines; give a log")
-    known = [splits[i][0] for i in filled]
-    at = known.index(max(known))
-    while known[at] and known[at : at + 2] == [known[at]] * 2:  # a title such as "Costs"
-        at += 1
-    for above in filled[:at]:
-        if _is_data(splits[above][1].names) and lines[above].strip() != '""':
+def find_heading(rows: list[Row], cost: str | None) -> Heading | None:
+    """The first row that heads a column of values, or else the one with most known names."""
+    filled = {at: row for at, row in enumerate(rows) if not _is_remark(row)}
+    below = [*filled.values(), []][1:]
+    headings = [
+        _heading(*pair, under, cost) for pair, under in zip(filled.items(), below, strict=True)
+    ]
+    for heading in headings:
+        if heading.heads_values:
+            return heading
+    return max(headings, key=lambda heading: heading.known, default=None)
+
+
+def checked_heading(source: str, rows: list[Row], heading: Heading | None) -> Heading:
+    """Refuse a header that would leave out episodes above it."""
+    if heading is None:
+        raise ValueError(f"{source} has no table in its first {HEAD_ROWS} rows; give a log")
+    for position, row in enumerate(rows[: heading.position]):
+        if _is_data(row):
             raise ValueError(
-                f"{path}, row {above + 1}: numbers come before the header in row {filled[at] + 1}; "
-                "put the header first, or remove the stray row"
+                f"{source}, row {position + 1}: numbers come before the header in row "
+                f"{heading.position + 1}; put the header first, or remove the stray row"
             )
-    row, header = filled[at], splits[filled[at]][1]
-    if known[at] or header.names == ["", "0"] or not _is_data(header.names):
-        return Layout(header.names, header.delimiter, row + 1)
-    _check_headless(f"{path}, row {row + 1}", [lines[i].strip() for i in filled], options.decimal)
-    return Layout([""], _NO_DELIMITER, row)
+    return heading
 
 
-def _head(path: Path) -> list[str]:
-    with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD_LINES))
-    if any(len(line) >= _LONGEST_LINE or "\0" in line for line in lines):
-        raise ValueError(
-            f"{path} is not a table in UTF-8 text with lines under {_LONGEST_LINE:,} characters; "
-            "save it as CSV UTF-8"
-        )
-    return lines
+def without_empty_rows(source: str, body: pd.DataFrame) -> pd.DataFrame:
+    """``body`` is indexed by the numbers that a spreadsheet gives its rows."""
+    empty = _empty_rows(body)
+    if not empty.any():
+        return body
+    filled = body[~empty]
+    if filled.notna().any().sum() == 1:
+        _refuse_holes(source, empty, first_row=body.index[0])
+    return filled
 
 
-def _split(line: str, cost: str | None) -> tuple[int, Layout]:
-    """The most column names that any delimiter finds in a line, and the line split by it."""
-    if _MISSING.fullmatch(line.strip()):
-        return 0, Layout([line], _NO_DELIMITER, 0)
-    splits = []
-    for delimiter in (_NO_DELIMITER, *_DELIMITERS):
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        if len(cells) > 1 or delimiter == _NO_DELIMITER:
-            known = sum(is_known(cell, cost) for cell in cells)
-            if known == 1 and any(map(is_number, cells)):  # a note such as "seed,3"
-                known = 0
-            splits.append((known, Layout(cells, delimiter, 0)))
-    return max(splits, key=lambda split: (split[0], len(split[1].names)))
+def _heading(position: int, row: Row, below: Row, cost: str | None) -> Heading:
+    is_value = [names.is_value(cell, cost) and not _is_data([cell]) for cell in row]
+    known = sum(1 for cell, value in zip(row, is_value, strict=True) if value or names.role(cell))
+    if known == 1 and any(map(is_number, row)):  # a note such as "Episodes,3", or a summary
+        return Heading(position, row, heads_values=False, known=0)
+    under = [cell for cell, value in zip(below, is_value, strict=False) if value]
+    heads_values = len(below) == len(row) and any(_is_data([cell]) for cell in under)
+    return Heading(position, row, heads_values, known)
 
 
-def _is_comment(line: str) -> bool:
-    return line.startswith("#") and not _is_data([line])
-
-
-def _is_data(cells: list[str]) -> bool:
-    filled = [cell.strip() for cell in cells if cell.strip()]
+def _is_data(row: Row) -> bool:
+    filled = [cell.strip() for cell in row if cell.strip()]
     return bool(filled) and all(is_number(cell) or _MISSING.fullmatch(cell) for cell in filled)
 
 
-def _check_headless(where: str, lines: list[str], decimal: str | None) -> None:
-    first = lines[0]
-    unquoted_commas = decimal is None and all("," in line and '"' not in line for line in lines)
-    if unquoted_commas or not _is_data([first.strip('"') or first]):
+def _is_remark(row: Row) -> bool:
+    """Whether a row is empty or a comment. ``np.savetxt`` writes bare names after a "#"."""
+    if not "".join(row).strip():
+        return True
+    if not row[0].startswith("#") or _is_data(row):
+        return False
+    if row[0] == "#":  # heads a column that counts the rows
+        return len(row) == 1
+    is_prose = any(" " in cell.strip("# ") for cell in row)
+    return is_prose or not any(names.role(cell) or names.kind(cell) for cell in row)
+
+
+def _empty_rows(body: pd.DataFrame) -> Bools:
+    empty = np.ones(len(body), bool)
+    for _, cells in body.items():
+        is_empty = cells.isna().to_numpy()
+        if cells.dtype.kind not in "iufb":
+            is_blank = as_text(cells) == ""
+            if body.shape[1] == 1:  # where "" is how pandas writes a missing value
+                is_blank &= cells.astype("string") != ""
+            is_empty = is_empty | is_blank.to_numpy(bool, na_value=True)
+        empty &= is_empty
+        if not empty.any():
+            break
+    return empty
+
+
+def _refuse_holes(source: str, empty: Bools, first_row: int) -> None:
+    """In a lone column, a spreadsheet saves an empty cost and an empty row alike."""
+    inner = empty[: np.flatnonzero(~empty)[-1] + 1]
+    is_double_spaced = len(inner) > 2 and bool((inner[1:] != inner[:-1]).all() and inner[0])
+    if inner.any() and not is_double_spaced:
         raise ValueError(
-            f"{where}: {first[:40]!r} looks like several columns with no header; add a header, or "
-            "pass decimal=',' (--decimal) if it is one number"
-        )
-    if first == "0" and len(lines) > 1 and all("." in line for line in lines[1:]):
-        raise ValueError(
-            f"{where}: '0' may be a cost, or the header that pandas gives an unnamed column; "
-            "start the file with the header 'cost'"
+            f"{source}, row {first_row + inner.argmax()} is empty, which in a lone column may be "
+            "a missing cost; fill it in, or delete the row if it is no episode"
         )

@@ -4,15 +4,30 @@ Arrays with an entry for each row are allocated by numpy, whose huge pages fill 
 """
 
 import numpy as np
+import pandas as pd
 
 from mcp_gym.aliases import Floats, Ints
 from mcp_gym.compilation import compiled
 
 
-def renumbered(ids: Ints, most: int) -> tuple[Ints, Ints]:
-    """Ids from 0 to ``most``, numbered by first appearance, and the id of each number."""
-    codes = np.empty(len(ids), np.int32)
+def factorized(ids: Ints) -> tuple[Ints, Ints]:
+    """Ids numbered by first appearance, and the id behind each number."""
+    most = ceiling(ids)
+    if not 0 <= most <= 2 * len(ids):
+        return pd.factorize(ids)
+    codes = np.empty(len(ids), np.int32)  # small ids, as nearly all are, need no hashing
     return codes, _renumber(ids, most, codes)
+
+
+def paired(first: Ints, second: Ints) -> Ints:
+    """A number for each different pair of codes, by first appearance."""
+    codes, _ = factorized(first.astype(np.int64) * (int(second.max()) + 1) + second)
+    return codes
+
+
+def ceiling(values: Ints) -> int:
+    """In one pass: negative if any value is, and otherwise between the largest and its double."""
+    return int(np.bitwise_or.reduce(values))
 
 
 def tally(codes: Ints, episodes: int) -> tuple[Ints, Ints]:

@@ -1,9 +1,8 @@
 """The options of `read_log`, validated before any file is opened, and the limits on a log."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,9 @@ from mcp_gym import checks as check
 
 MAX_ROWS = check.MAX_EPISODES
 MAX_TEXT_BYTES = 8 << 30
-MAX_NPZ_BYTES = 1 << 30
+MAX_UNPACKED_BYTES = 1 << 30
+MAX_WORKBOOK_BYTES = 1 << 28
+_MOST_LISTED = 6
 
 ONE_POLICY = (
     "The logged episodes are independent runs of one fixed policy, and none was left out or "
@@ -31,18 +32,26 @@ class Options:
     fixed_policy: bool
     checkpoint: str | None
     decimal: str | None
+    rows: str | None
+    select: dict[str, str]
+    pool: tuple[str, ...]
+    sheet: str | None
 
     @classmethod
     def of(
         cls,
         *,
-        gamma: Any,
-        horizon: Any,
-        cost: Any,
-        declared: tuple[Any, Any, Any, Any],
-        fixed_policy: Any,
-        checkpoint: Any,
-        decimal: Any,
+        gamma: float | None = None,
+        horizon: int | str | None = None,
+        cost: str | None = None,
+        declared: Declarations | None = None,
+        fixed_policy: bool = False,
+        checkpoint: int | str | None = None,
+        decimal: str | None = None,
+        rows: str | None = None,
+        select: Mapping[str, object] | None = None,
+        pool: str | Sequence[str] | None = None,
+        sheet: str | None = None,
     ) -> "Options":
         gamma = 1.0 if gamma is None else check.number("gamma", gamma, "[0, 1]")
         if not isinstance(cost, str | None):
@@ -54,14 +63,26 @@ class Options:
             raise TypeError(f"fixed_policy must be True or False, got {reprlib.repr(fixed_policy)}")
         if not isinstance(checkpoint, str | None):
             checkpoint = str(check.integer("checkpoint", checkpoint, least=0))
+        if not isinstance(select, Mapping | None):
+            raise TypeError(f"select must map columns to values, got {reprlib.repr(select)}")
+        if not isinstance(sheet, str | None):
+            raise TypeError(f"sheet must be a sheet's name, got {reprlib.repr(sheet)}")
+        if not isinstance(pool, Sequence | None):
+            raise TypeError(f"pool must be one or more columns' names, got {reprlib.repr(pool)}")
+        if isinstance(pool, str):
+            pool = [pool]
         return cls(
             gamma,
             checked_horizon(horizon, gamma),
             cost,
-            Declarations.of(*declared),
+            declared or Declarations(),
             bool(fixed_policy),
             checkpoint,
             None if decimal is None else check.choice("decimal", decimal, [".", ","]),
+            None if rows is None else check.choice("rows", rows, ["episodes", "steps"]),
+            {str(name): str(value) for name, value in (select or {}).items()},
+            tuple(map(str, pool or ())),
+            sheet,
         )
 
     def require_fixed_policy(self, reason: str) -> None:
@@ -78,20 +99,34 @@ class Options:
                 "checkpoints; leave it out"
             )
 
-    def pick_checkpoint(self, source: str, labels: Sequence[str]) -> tuple[int, str]:
-        """The index of the checkpoint to read, and a sentence for what choosing it assumes."""
-        listed = ", ".join(labels if len(labels) <= 6 else [*labels[:3], "...", *labels[-2:]])
+    def require_no_table_options(self, source: str, rows: str) -> None:
+        """Refuse what applies only to a table, for a source that is known to hold ``rows``."""
+        given = {"select": self.select, "pool": self.pool, "rows": self.rows not in (None, rows)}
+        for name, is_given in given.items():
+            if is_given:
+                raise ValueError(
+                    f"{name}= (--{name}) is for tables, and {source} is not one; leave it out"
+                )
+
+    def pick_checkpoint(self, source: str, labels: Sequence[str], last: int) -> tuple[int, str]:
+        """The index of the checkpoint to read, and a sentence for what choosing it assumes.
+
+        ``last`` is the index of the one that was written last.
+        """
         if self.checkpoint is None and len(labels) > 1:
             raise ValueError(
-                f"{source} holds {len(labels):,} checkpoints ({listed}), which are different "
-                "policies and cannot be pooled; choose one with checkpoint= (--checkpoint), or "
-                "pass 'last'"
+                f"{source} holds {len(labels):,} checkpoints ({listed(labels)}), which are "
+                "different policies and cannot be pooled; choose one with checkpoint= "
+                "(--checkpoint), or pass 'last'"
             )
-        found = _matching(self.checkpoint or "last", labels)
+        wanted = self.checkpoint or "last"
+        found = matching(wanted, labels)
+        if wanted == "last" and not found:
+            found = [last]
         if len(found) != 1:
             raise ValueError(
                 f"checkpoint={self.checkpoint} (--checkpoint) matches {len(found)} of the "
-                f"checkpoints in {source} ({listed}); name exactly one"
+                f"checkpoints in {source} ({listed(labels)}); name exactly one"
             )
         return found[0], (
             f"Checkpoint {labels[found[0]]} was chosen without looking at the logged results "
@@ -99,16 +134,20 @@ class Options:
         )
 
 
-def _matching(wanted: str, labels: Sequence[str]) -> list[int]:
+def matching(wanted: str, labels: Sequence[str]) -> list[int]:
+    """The labels that are spelled as ``wanted`` is, or else that are the same number."""
     if wanted in labels:
         return [index for index, label in enumerate(labels) if label == wanted]
     try:
-        steps = np.array(labels, dtype=float)
-        return np.flatnonzero(
-            steps == (steps.max() if wanted == "last" else float(wanted))
-        ).tolist()
-    except ValueError:  # labels that are not numbers have no order but the log's
-        return [len(labels) - 1] if wanted == "last" else []
+        return [index for index, label in enumerate(labels) if float(label) == float(wanted)]
+    except ValueError:  # a flag may be written True or true
+        return [index for index, label in enumerate(labels) if label.lower() == wanted.lower()]
+
+
+def listed(labels: Sequence[str]) -> str:
+    if len(labels) > _MOST_LISTED:
+        labels = [*labels[:3], "...", *labels[-2:]]
+    return ", ".join(" ".join(label[:40].split()) for label in labels)
 
 
 def check_size(source: str, size: int, most: int, unit: str) -> None:

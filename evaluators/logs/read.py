@@ -4,15 +4,19 @@ import os
 import re
 import reprlib
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evaluators.data.declarations import Declarations
 from evaluators.data.sample import CostSample
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.logs.options import Options
 from mcp_gym.aliases import Range
 
 _MINARI_ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 
 
 def read_log(
@@ -28,15 +32,19 @@ def read_log(
     fixed_policy: bool = False,
     checkpoint: int | str | None = None,
     decimal: str | None = None,
+    rows: str | None = None,
+    select: Mapping[str, object] | None = None,
+    pool: str | Sequence[str] | None = None,
+    sheet: str | None = None,
 ) -> CostSample:
     """Read logged episodes into a sample that `certify` accepts.
 
     Parameters
     ----------
     source
-        A table of totals or of steps (a CSV, TSV or Parquet file, a DataFrame or a Series), a
-        Stable-Baselines3 Monitor file or ``evaluations.npz``, or a Minari dataset (the object,
-        its folder or its local id).
+        A table of totals or of steps (CSV or JSON Lines, perhaps compressed, xlsx, Parquet,
+        ``.npy``, a DataFrame or a Series), a Stable-Baselines3 Monitor file, a folder of them or
+        ``evaluations.npz``, or a Minari dataset (the object, its folder or its local id).
     gamma
         The discount, 1 by default. Only steps can be discounted.
     horizon
@@ -45,6 +53,7 @@ def read_log(
     cost
         A column of costs, ``"reward"``, ``"reward:COLUMN"`` to negate another column,
         ``"termination"``, or ``"info:KEY"`` for Minari. By default the names of the columns decide.
+        For a column with no name, ``"cost"`` or ``"reward"`` gives its sign.
     cost_range, total_range
         Bounds on one step's cost and on an episode's total. They never come from the log.
     tail
@@ -54,10 +63,19 @@ def read_log(
     fixed_policy
         State that one unchanging policy wrote a Monitor file or a combined Minari dataset.
     checkpoint
-        Which checkpoint to read, where the log has several: its timestep or label, or ``"last"``.
-        Choose it before looking at the results.
+        Which checkpoint to read, where the log has several: its timestep or label, or ``"last"``
+        for the last one written. Choose it before looking at the results.
     decimal
         ``"."`` or ``","``, for text in which a number such as 1,234 could be read either way.
+    rows
+        ``"episodes"`` or ``"steps"``: what each row is, where the table does not say.
+    select
+        The value to keep in each of some columns, such as ``{"algorithm": "ppo"}``. Choose it
+        before looking at the results.
+    pool
+        One or more columns, such as ``"seed"``, whose values are to be read as one policy.
+    sheet
+        The sheet to read, where a workbook has numbers on several.
 
     Returns
     -------
@@ -76,25 +94,37 @@ def read_log(
     --------
     >>> import pandas as pd
     >>> steps = pd.DataFrame({"episode": [0, 0, 1], "reward": [-1.0, -2.0, -5.0]})
-    >>> read_log(steps).totals
+    >>> read_log(steps, rows="steps").totals
     array([3., 5.])
     """
     options = Options.of(
         gamma=gamma,
         horizon=horizon,
         cost=cost,
-        declared=(cost_range, total_range, tail, cap),
+        declared=Declarations.of(cost_range, total_range, tail, cap),
         fixed_policy=fixed_policy,
         checkpoint=checkpoint,
         decimal=decimal,
+        rows=rows,
+        select=select,
+        pool=pool,
+        sheet=sheet,
     )
-    if isinstance(source, str | os.PathLike):
+    is_path = isinstance(source, str | os.PathLike)
+    if sheet is not None and not (is_path and Path(source).suffix.lower() in _WORKBOOKS):
+        raise ValueError(f"sheet={sheet!r} (--sheet) is for an .xlsx file; leave it out")
+    if is_path:
         return _read_path(Path(source).expanduser(), options)
     return _read_object(source, options)
 
 
 # Each reader is imported on use, since pandas, pyarrow, numba and minari are slow to load.
 def _read_path(path: Path, options: Options) -> CostSample:
+    if monitors := sorted(path.glob("*monitor.csv")):
+        from evaluators.logs.monitors import load_monitors
+        from evaluators.logs.tabular import read_table
+
+        return read_table(load_monitors(path, monitors, options), options)
     if path.is_dir() or (not path.exists() and _MINARI_ID.fullmatch(path.as_posix())):
         from evaluators.logs.datasets import load_dataset, read_dataset
 
@@ -105,12 +135,21 @@ def _read_path(path: Path, options: Options) -> CostSample:
         from evaluators.logs.evaluations import read_evaluations
 
         return read_evaluations(path, options)
-    from evaluators.logs.frames import load_parquet
-    from evaluators.logs.tabular import read_table
-    from evaluators.logs.text import load_text
+    return _read_table_file(path, options)
 
-    load = load_parquet if path.suffix.lower() in (".parquet", ".pq") else load_text
-    return read_table(load(path, options), options)
+
+def _read_table_file(path: Path, options: Options) -> CostSample:
+    from evaluators.logs import frames, tabular, text
+
+    loaders = {
+        **dict.fromkeys((".parquet", ".pq"), frames.load_parquet),
+        **dict.fromkeys((".jsonl", ".ndjson", ".json"), frames.load_json_lines),
+        **dict.fromkeys(_WORKBOOKS, frames.load_workbook),
+        ".npy": frames.load_array,
+    }
+    unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
+    load = loaders.get(unpacked.suffix.lower(), text.load_text)
+    return tabular.read_table(load(path, options), options)
 
 
 def _read_object(source: Any, options: Options) -> CostSample:

@@ -1,7 +1,7 @@
 """Logged steps, summed into one interval per episode."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,8 +29,8 @@ class Steps:
 
     Attributes
     ----------
-    values, codes, ages
-        For each step: its cost or reward, its episode from 0, and the steps before it there.
+    codes, ages
+        For each step: its episode from 0, and the steps before it there.
     lengths
         The number of steps in each episode.
     where
@@ -40,7 +40,6 @@ class Steps:
         log has no flags.
     """
 
-    values: Floats
     codes: Ints
     ages: Ints
     lengths: Ints
@@ -59,14 +58,15 @@ class Steps:
 
 
 def sample_of_steps(
-    steps: Steps, options: Options, noun: str, negated: bool, trusted: tuple[str, ...]
+    steps: Steps, values: Floats, options: Options, noun: str, negated: bool, trusted: Sequence[str]
 ) -> CostSample:
-    """``noun`` says what a step costs, and ``trusted`` what else the reader assumed."""
+    """``values`` are what each step paid, which ``noun`` names. ``trusted`` is assumed too."""
     declared, horizon = options.declared, options.horizon
     ended, known = steps.over if horizon == "episode" else steps.terminated, None
     if ended is None:
         ended = np.full(len(steps.lengths), horizon == "episode")
-        trusted += (_WHOLE,) * (horizon == "episode")
+        if horizon == "episode":
+            trusted = (*trusted, _WHOLE)
     if options.cost == "termination":
         known, trusted = _TERMINATION, (*trusted, _ANY_ENDING)
     most = horizon if isinstance(horizon, int) else math.inf
@@ -75,20 +75,20 @@ def sample_of_steps(
     premises = map(Assumption.stated, (ONE_POLICY, *trusted))
     target = declared.target(remainder, words, premises, negated=negated)
     lengths = np.minimum(steps.lengths, most).astype(np.int32)
-    return target.sample(_sums(steps, options, negated, int(lengths.max())), lengths, ended)
+    return target.sample(_sums(steps, values, options, negated, int(lengths.max())), lengths, ended)
 
 
-def _sums(steps: Steps, options: Options, negated: bool, counted: int) -> Floats:
+def _sums(steps: Steps, values: Floats, options: Options, negated: bool, counted: int) -> Floats:
     """Each episode's discounted cost over its first ``counted`` steps."""
     cost_range, sign = options.declared.cost_range, -1.0 if negated else 1.0
-    extremes = np.array([steps.values.min(), steps.values.max()])  # spares a search of good logs
+    extremes = np.array([values.min(), values.max()])  # spares a search of good logs
     if first_bad_cost(sign * extremes, cost_range) and (
-        bad := first_bad_cost(sign * steps.values, cost_range)
+        bad := first_bad_cost(sign * values, cost_range)
     ):
         raise ValueError(f"{steps.where(bad[0])}: {bad[1]}")
     # Single precision can round a cost past an end of its range, so clip it back.
     low, high = sorted(sign * end for end in cost_range)
     weights = sign * options.gamma ** np.arange(counted, dtype=np.float64)
     sums = np.zeros(len(steps.lengths))
-    add_weighted(steps.values, low, high, steps.codes, steps.ages, weights, sums)
+    add_weighted(values, low, high, steps.codes, steps.ages, weights, sums)
     return sums

@@ -1,115 +1,85 @@
-"""What a table holds: Monitor rows, totals or steps."""
+"""One column of a table's episodes, as a sample."""
 
 import numpy as np
 
 from evaluators.data.sample import CostSample
 from evaluators.data.target import describe
-from evaluators.logs.columns import FLAGS
-from evaluators.logs.episodes import group_steps
+from evaluators.logs import names, summaries
+from evaluators.logs.column import Column
+from evaluators.logs.episodes import Episodes, find_episodes
+from evaluators.logs.loops import tally
 from evaluators.logs.options import Options
-from evaluators.logs.steps import sample_of_steps
+from evaluators.logs.rows import IF_EPISODES
+from evaluators.logs.signals import choose_signal
+from evaluators.logs.steps import Steps, sample_of_steps
 from evaluators.logs.table import Table
 from evaluators.logs.totals import require_whole_episodes, sample_of_totals
-from mcp_gym.aliases import Array, Ints
 
 _MONITOR_ROUNDING = 5e-7  # it writes round(total, 6)
-_MONITOR = (
-    "The policy did not change while the Monitor file was written (declared), and the end of the "
-    "run cut off no episode, which the file would not show (taken on trust)."
-)
-_SUMMARIES = {"total", "totals", "sum", "mean", "average", "grand total"}
 
 
 def read_table(table: Table, options: Options) -> CostSample:
-    if not len(table):
-        raise ValueError(f"{table.source} has a header but no episodes; log at least one")
-    table, trusted = _one_checkpoint(table, options)
-    if table.columns.monitor:
-        return _read_monitor(table, options)
-    stepwise = [role for role in ("step", *FLAGS) if role in table]
-    if "episode" in table:
-        codes, labels = table.labels("episode")
-        _refuse_summary(table, codes, labels)
-        if stepwise or len(labels) < len(table):
-            _check_not_totals(table, codes, options)
-            noun = _noun(table)
-            steps = group_steps(table, codes, labels)
-            return sample_of_steps(steps, options, noun, table.columns.negated, trusted)
-    elif stepwise:
+    choose_signal(table.header, options.cost)  # a table that is no log fails best here
+    return sample_of(find_episodes(table, options), options)
+
+
+def sample_of(episodes: Episodes, options: Options) -> CostSample:
+    """The totals that ``options.cost`` asks for, one for each of the episodes."""
+    signal = choose_signal(episodes.table.header, options.cost)
+    column = episodes.table.columns[signal.index]
+    if episodes.steps is None:
+        require_whole_episodes(episodes.table.source, options)
+    if options.cost == "termination":
+        steps = episodes.steps or _single_steps(episodes, column)
+        paid = column.flags().astype(np.float64)
+        return sample_of_steps(steps, paid, options, "termination", False, episodes.trusted)
+    if episodes.steps is None:
+        return _sample_of_rows(episodes, column, signal.negated, options)
+    if options.rows is None and names.is_summed(column.name):
         raise ValueError(
-            f"{table.source} has the column {table.columns.name(stepwise[0])!r}, as a step table "
-            "does, but no episode column; add one, or remove that column if each row is a total"
+            f"{episodes.table.source} looks like a step table, yet {column.name!r} is named like "
+            f"an episode's total; pass rows='steps' (--rows) to add it up, or {IF_EPISODES}"
         )
-    return _read_totals(table, options, f"the {_noun(table)} of an episode, as logged", trusted)
+    noun = _noun(column, signal.negated)
+    values = column.numbers()
+    return sample_of_steps(episodes.steps, values, options, noun, signal.negated, episodes.trusted)
 
 
-def _one_checkpoint(table: Table, options: Options) -> tuple[Table, tuple[str, ...]]:
-    if "checkpoint" not in table:
-        options.require_no_checkpoint(table.source)
-        return table, ()
-    codes, labels = table.labels("checkpoint")
-    source = f"the column {table.columns.name('checkpoint')!r} of {table.source}"
-    index, trusted = options.pick_checkpoint(source, [str(label) for label in labels])
-    return table if len(labels) == 1 else table.take(np.flatnonzero(codes == index)), (trusted,)
+def _single_steps(episodes: Episodes, terminated: Column) -> Steps:
+    """Each row as an episode that pays all of its cost at once."""
+    codes = np.arange(len(episodes.table), dtype=np.int32)
+    ages, lengths = tally(codes, len(codes))
+    over = np.ones(len(codes), bool) if episodes.ended is None else episodes.ended
+    return Steps(codes, ages, lengths, episodes.table.where, terminated.flags(), over)
 
 
-def _read_monitor(table: Table, options: Options) -> CostSample:
-    options.require_fixed_policy(
-        f"{table.source} is a Monitor file, and one written during training comes from a changing "
-        "policy and certifies nothing"
-    )
-    if table.columns.name("cost").lower() != "r":
-        words = f"the {_noun(table)} at the last step of an episode"
-        return _read_totals(table, options, words, (_MONITOR,))
-    words = describe("negated reward", 1, "episode")
-    return _read_totals(table, options, words, (_MONITOR,), _MONITOR_ROUNDING)
-
-
-def _read_totals(
-    table: Table, options: Options, words: str, trusted: tuple[str, ...], rounding: float = 0.0
+def _sample_of_rows(
+    episodes: Episodes, column: Column, negated: bool, options: Options
 ) -> CostSample:
-    require_whole_episodes(table.source, options)
+    table, values = episodes.table, column.numbers()
+    summaries.refuse_averaged_runs(table, column)
+    if "episode" not in table and not table.header.is_monitor and options.rows is None:
+        summaries.refuse_unlabelled_summary(column, values)
+    words, rounding = f"the {_noun(column, negated)} of an episode, as logged", 0.0
+    if table.header.is_monitor and column.name.lower() == "r":
+        words, rounding = describe("negated reward", 1, "episode"), _MONITOR_ROUNDING
+    elif table.header.is_monitor:
+        words = f"the {_noun(column, negated)} at the last step of an episode"
     return sample_of_totals(
-        table.numbers("cost"),
-        table.counts("length") if "length" in table else None,
+        values,
+        table["length"].counts() if "length" in table else None,
         options,
-        negated=table.columns.negated,
+        negated=negated,
         words=words,
-        trusted=trusted,
+        trusted=episodes.trusted,
         where=table.where,
         rounding=rounding,
+        ended=episodes.ended,
     )
 
 
-def _noun(table: Table) -> str:
-    if "cost" not in table:
-        return "termination"
-    name, negated = table.columns.name("cost"), table.columns.negated
-    noun = "reward" if negated else "cost"
-    column = "" if name.lower() in (noun, "") else f" (column {name!r})"
-    return f"{'negated ' * negated}{noun}{column}"
-
-
-def _refuse_summary(table: Table, codes: Ints, labels: Array) -> None:
-    """A spreadsheet's closing row of totals would otherwise count as one more episode."""
-    label = labels[codes[-1]]
-    if str(label).lower().rstrip(":") in _SUMMARIES:
-        raise ValueError(
-            f"{table.where(len(table) - 1)}: {label!r} looks like a summary, not an episode; "
-            "remove the row"
-        )
-
-
-def _check_not_totals(table: Table, codes: Ints, options: Options) -> None:
-    """A column named like a total must be neither summed nor discounted as if it held steps."""
-    if not table.columns.summed:
-        return
-    repeats = np.flatnonzero(codes != np.arange(len(codes)))
-    if repeats.size:
-        name = table.columns.name("cost")
-        raise ValueError(
-            f"{table.where(repeats[0])}: the episode appears again, yet {name!r} is named like an "
-            "episode's total; give each episode its own id, or pass "
-            f"cost='{'reward:' * table.columns.negated}{name}' (--cost) if each row is one step"
-        )
-    require_whole_episodes(table.source, options)
+def _noun(column: Column, negated: bool) -> str:
+    noun = "negated reward" if negated else "cost"
+    if column.name.lower() in (noun.removeprefix("negated "), "", "0"):
+        return noun
+    return f"{noun} (column {column.name!r})"

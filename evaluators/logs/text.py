@@ -1,182 +1,210 @@
-"""CSV and TSV files, read so that every row keeps its number."""
+"""Delimited text. Arrow parses it, from the header that names a log's columns."""
 
 import csv
-from collections import deque
-from collections.abc import Iterable
+import io
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from evaluators.logs.columns import FLAGS, Columns, choose
-from evaluators.logs.layout import Layout, find_layout
-from evaluators.logs.options import MAX_ROWS, MAX_TEXT_BYTES, Options, check_size
+from evaluators.logs import names
+from evaluators.logs.files import read_utf8, readable
+from evaluators.logs.layout import (
+    HEAD_ROWS,
+    Heading,
+    Row,
+    checked_heading,
+    find_heading,
+    without_empty_rows,
+)
+from evaluators.logs.numerals import is_number, shows_decimal_comma
+from evaluators.logs.options import Options
 from evaluators.logs.table import Table
-from mcp_gym.aliases import Array, Bools, Ints
 
-_BLOCK = 1 << 22
+_NO_DELIMITER = "\x1f"  # keeps a lone column whole, decimal commas and all
+_NO_MARK = "\x1e"  # keeps fractions as text, for their column to settle what a mark means
+_DELIMITERS = (_NO_DELIMITER, ",", ";", "\t", "|")
+_BLOCK_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The data start at byte ``offset``, in the row that a spreadsheet calls ``first_row``."""
+
+    names: list[str]
+    delimiter: str
+    mark: str
+    offset: int
+    first_row: int
+
+
+@dataclass(frozen=True)
+class _Head:
+    """The first rows under one delimiter. Row i starts on line ``starts[i]``."""
+
+    delimiter: str
+    rows: list[Row]
+    starts: list[int]
+    heading: Heading | None
+
+    @classmethod
+    def of(cls, lines: list[str], delimiter: str, cost: str | None) -> "_Head":
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows, starts = [], [0]
+        for row in reader:
+            rows.append(row)
+            starts.append(reader.line_num)
+        return cls(delimiter, rows, starts, find_heading(rows, cost))
+
+    @property
+    def sense(self) -> tuple[int, ...]:
+        """How much the rows look like a log."""
+        if self.heading is None:
+            return ()
+        return self.heading.known, self.heading.heads_values, len(self.heading.cells)
 
 
 def load_text(path: Path, options: Options) -> Table:
-    check_size(str(path), path.stat().st_size, MAX_TEXT_BYTES, "bytes")
-    try:
-        return _load(path, options)
-    except UnicodeDecodeError:
+    data = read_utf8(path)
+    layout = _find_layout(path, data, options)
+    doubt_points = layout.delimiter == ";"  # the mark of places that write 1.234 for 1234
+    body = without_empty_rows(str(path), _body(path, data, layout))
+    return Table(str(path), body, lambda row: f"{path}, row {row}", options.decimal, doubt_points)
+
+
+def _find_layout(path: Path, data: bytes, options: Options) -> _Layout:
+    raw_lines = data[:_BLOCK_BYTES].splitlines(keepends=True)[:HEAD_ROWS]
+    lines = [line.decode(errors="ignore") for line in raw_lines]  # the last may be cut short
+    with readable(path, "a table"):
+        heads = [_Head.of(lines, delimiter, options.cost) for delimiter in _DELIMITERS]
+    head = max(heads, key=lambda head: head.sense)
+    heading = checked_heading(str(path), head.rows, head.heading)
+    header, delimiter, first = heading.cells, head.delimiter, heading.position + 1
+    if heading.is_data:
+        header, delimiter, first = [""], _NO_DELIMITER, heading.position
+        if [""] in head.rows[:first]:  # how pandas writes a missing value
+            first = head.rows.index([""])
+    start = head.starts[first]
+    below = [line.strip() for line in lines[start:] if line.strip()]
+    where = f"{path}, row {first + 1}"
+    if heading.is_data:
+        _check_headless(where, below, options.decimal)
+    elif len(header) == 1 and " " in header[0].strip():
+        _refuse_spaced_columns(where, below)
+    mark = options.decimal or _mark(delimiter, head.rows[first:])
+    return _Layout(header, delimiter, mark, sum(map(len, raw_lines[:start])), first + 1)
+
+
+def _mark(delimiter: str, rows: list[Row]) -> str:
+    """The decimal mark that Arrow may take for granted. Other numbers stay text."""
+    if delimiter != ";":
+        return "."
+    if any(shows_decimal_comma(cell) for row in rows for cell in row):
+        return ","
+    return _NO_MARK
+
+
+def _check_headless(where: str, lines: list[str], decimal: str | None) -> None:
+    _refuse_spaced_columns(where, lines)
+    first = lines[0].strip('"')
+    all_have_commas = all("," in line and '"' not in line for line in lines)
+    is_divided = not is_number(first) and any(mark in first for mark in _DELIMITERS)
+    if is_divided or (all_have_commas and decimal is None):
         raise ValueError(
-            f"{path} is not UTF-8 text; save it as CSV UTF-8, or give a .parquet or .npz file"
-        ) from None
-    except (csv.Error, pa.ArrowInvalid) as error:
+            f"{where}: {first[:40]!r} looks like several columns with no header; add a header, or "
+            "pass decimal=',' (--decimal) if it is one number"
+        )
+    if first == "0" and len(lines) > 1 and all("." in line for line in lines[1:]):
         raise ValueError(
-            f"{path} cannot be read as a table ({str(error).splitlines()[0][:100]}); save it as "
-            "CSV UTF-8"
-        ) from None
+            f"{where}: '0' may be a cost, or the header that pandas gives an unnamed column; "
+            "start the file with the header 'cost' or 'reward'"
+        )
 
 
-def _load(path: Path, options: Options) -> Table:
-    layout = find_layout(path, options)
-    columns = choose(str(path), layout.names, options.cost)
-    doubt_points = layout.delimiter == ";"
-    cells, positions = {role: pa.chunked_array([], pa.string()) for role in columns.roles}, None
-    if _scan(path, layout):
-        points = options.decimal == "." or (options.decimal is None and not doubt_points)
-        try:
-            cells = _read_clean(path, layout, columns, points)
-        except pa.ArrowInvalid:
-            cells, positions = _read_untidy(path, layout, columns)
-    first_row = layout.skipped + 1
-    return Table(str(path), columns, cells, options.decimal, first_row, positions, doubt_points)
-
-
-def _scan(path: Path, layout: Layout) -> bool:
-    """Check the number of rows and the quotes, and say whether anything follows the header."""
-    lines, open_quote = 0, False
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK):
-            data = np.frombuffer(block + file.readline(_BLOCK), np.uint8)
-            lines += int(np.count_nonzero(data == ord("\n")))
-            open_quote = open_quote or _leaves_quote_open(data)
-            check_size(str(path), lines - layout.skipped, MAX_ROWS, "rows")
-    with path.open(encoding="utf-8-sig") as text:
-        deque(zip(range(layout.skipped), text, strict=False), maxlen=0)
-        if open_quote:  # Arrow would let an open quote swallow the rows after it
-            return _count_records(path, text, layout) > 0
-        return bool(text.read(1))
-
-
-def _leaves_quote_open(data: Array) -> bool:
-    """Whether any line of these bytes has an odd number of quotes."""
-    quotes = np.flatnonzero(data == ord('"'))
-    if not quotes.size or quotes.size % 2:
-        return bool(quotes.size)
-    return bool((np.searchsorted(quotes, np.flatnonzero(data == ord("\n"))) % 2).any())
-
-
-def _count_records(path: Path, lines: Iterable[str], layout: Layout) -> int:
-    count = 0
-    try:
-        for _ in csv.reader(lines, delimiter=layout.delimiter, strict=True):
-            count += 1
-    except csv.Error:
+def _refuse_spaced_columns(where: str, lines: list[str]) -> None:
+    if lines and all(" " in line and '"' not in line for line in lines):
         raise ValueError(
-            f"{path}, row {layout.skipped + count + 1}: a quote is not closed; close or remove it"
-        ) from None
-    return count
+            f"{where}: {lines[0][:40]!r} may be one cell, or several with spaces between them; "
+            "separate columns with commas, or remove the spaces"
+        )
 
 
-def _read_clean(path: Path, layout: Layout, columns: Columns, points: bool) -> dict[str, Any]:
-    """Parse straight into numbers, which fails on any blank row or unusual cell."""
-    label = pa.dictionary(pa.int32(), pa.string())
-    kinds = dict.fromkeys(FLAGS, pa.bool_())
-    kinds |= {"step": pa.int64(), "cost": pa.float64() if points else pa.string()}
-    types = {str(index): kinds.get(role, label) for role, index in columns.roles.items()}
-    convert = arrow_csv.ConvertOptions(column_types=types, include_columns=[*types], null_values=[])
-    with pa.OSFile(str(path)) as file:
-        tail = file.read_at(min(file.size(), _BLOCK), max(file.size() - _BLOCK, 0))
-        end = file.size() - len(tail) + len(tail.rstrip(b"\r\n"))  # blank last lines are common
-        table = arrow_csv.read_csv(file.get_stream(0, end), *_arrow_options(layout), convert)
-    cells = {role: table[str(index)] for role, index in columns.roles.items()}
-    if not points and "cost" in cells and _blank(cells["cost"]).any():
-        raise pa.ArrowInvalid("blank rows have to be told from empty costs")
-    return cells
-
-
-def _read_untidy(path: Path, layout: Layout, columns: Columns) -> tuple[dict[str, Any], Ints]:
-    """Read cells as text, leaving out blank rows. Also return the positions of the others."""
-    ragged: list[Any] = []
-
-    def note(row: Any) -> str:
-        ragged.append(row)
-        return "error" if row.text.replace(layout.delimiter, "").strip() else "skip"
-
-    convert = arrow_csv.ConvertOptions(
-        column_types={str(index): pa.string() for index in range(len(layout.names))},
-        null_values=[""],
-        strings_can_be_null=True,
-        quoted_strings_can_be_null=False,
-    )
-    lone = not any(name.strip() for name in layout.names[1:])
-    chunks: dict[str, list[Any]] = {role: [] for role in columns.roles}
-    blanks = [np.zeros(0, bool)]
-    try:
-        for batch in arrow_csv.open_csv(path, *_arrow_options(layout, note), convert):
-            # In a lone column, "" is how pandas writes a missing value.
-            blanks.append(np.all([_blank(column, not lone) for column in batch.columns], axis=0))
-            for role, index in columns.roles.items():
-                chunks[role].append(batch.column(index).filter(~blanks[-1]))
-    except pa.ArrowInvalid:
-        _refuse_ragged(path, layout, ragged)
-        raise
-    skipped = np.array([row.number - layout.skipped - 1 for row in ragged], dtype=np.intp)
-    blank = np.insert(np.concatenate(blanks), skipped - np.arange(len(skipped)), True)
-    positions = np.flatnonzero(~blank)
-    if lone:
-        _refuse_holes(path, layout, positions)
-    return {role: pa.chunked_array(part, pa.string()) for role, part in chunks.items()}, positions
-
-
-def _arrow_options(layout: Layout, on_ragged: Any = None) -> tuple[Any, Any]:
-    reading = arrow_csv.ReadOptions(
-        skip_rows=layout.skipped,
-        column_names=[str(index) for index in range(len(layout.names))],
-        block_size=_BLOCK,
-        use_threads=on_ragged is None,  # only one thread knows the numbers of rows
-    )
-    parsing = arrow_csv.ParseOptions(
-        delimiter=layout.delimiter,
-        newlines_in_values=True,
-        ignore_empty_lines=False,
-        invalid_row_handler=on_ragged,
-    )
-    return reading, parsing
-
-
-def _blank(column: Any, even_if_quoted: bool = True) -> Bools:
-    blank = pc.utf8_is_space(column)
-    if even_if_quoted:
-        blank = pc.or_(blank, pc.equal(column, ""))
-    return np.asarray(blank.fill_null(True).to_numpy(zero_copy_only=False))
-
-
-def _refuse_ragged(path: Path, layout: Layout, ragged: list[Any]) -> None:
-    for row in ragged[-1:]:
+def _body(path: Path, data: bytes, layout: _Layout) -> pd.DataFrame:
+    """The rows below the header, indexed as a spreadsheet numbers them."""
+    tail = data[-_BLOCK_BYTES:]
+    end = len(data) - len(tail) + len(tail.rstrip(b"\r\n"))  # empty rows are slow to drop later
+    body = memoryview(data)[layout.offset : end]
+    if not body:
+        return pd.DataFrame(columns=layout.names)
+    with readable(path, "a table"):
+        table, ragged = _parse(body, layout, threads=True)
+        if ragged:  # only a single thread knows the numbers of rows
+            table, ragged = _parse(body, layout, threads=False)
+    for row in ragged:
         if row.text.replace(layout.delimiter, "").strip():
             raise ValueError(
-                f"{path}, row {row.number}: {row.text[:60]!r} has {row.actual_columns} cells but "
-                f"the header has {row.expected_columns}; complete or remove the row, and quote "
-                "any cell that holds the separator, such as a number with a decimal comma"
-            ) from None
+                f"{path}, row {layout.first_row + row.number - 1}: {row.text[:60]!r} has "
+                f"{row.actual_columns} cells but the header has {row.expected_columns}; complete "
+                "or remove the row, and quote any cell that holds the separator, such as a number "
+                "with a decimal comma"
+            )
+    rows = len(table) + len(ragged)
+    if data.find(b'"', layout.offset) >= 0:
+        line_end = b"\n" if b"\n" in data else b"\r"
+        if data.count(line_end, layout.offset, end) >= rows:  # some cell spans lines
+            _check_quotes(path, body, layout)
+    frame: pd.DataFrame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    numbers = pd.RangeIndex(rows).delete([row.number - 1 for row in ragged])
+    return frame.set_axis(layout.names, axis=1).set_axis(numbers + layout.first_row)
 
 
-def _refuse_holes(path: Path, layout: Layout, positions: Ints) -> None:
-    """In a lone column, a spreadsheet saves an empty cost and an empty row alike."""
-    order = np.arange(len(positions))
-    holes = np.flatnonzero(positions != order)
-    double_spaced = len(order) > 1 and np.array_equal(positions, 2 * order + 1)
-    if holes.size and not double_spaced:
-        raise ValueError(
-            f"{path}, row {layout.skipped + holes[0] + 1} is empty, which in a lone column may be "
-            "a missing cost; fill it in, or delete the row if it is no episode"
-        )
+def _parse(
+    body: memoryview, layout: _Layout, threads: bool
+) -> tuple[pa.Table, list[arrow_csv.InvalidRow]]:
+    """The rows that are as wide as the header, and the others."""
+    ragged = []
+
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    by_position = {str(index): name for index, name in enumerate(layout.names)}
+    # As numbers, the versions 1.1 and 1.10 would be one.
+    labels = [
+        position
+        for position, name in by_position.items()
+        if names.is_group(name) and not names.is_worker(name)
+    ]
+    table = arrow_csv.read_csv(
+        pa.BufferReader(body),
+        arrow_csv.ReadOptions(
+            column_names=[*by_position], block_size=_BLOCK_BYTES, use_threads=threads
+        ),
+        arrow_csv.ParseOptions(
+            delimiter=layout.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(labels, pa.string()),
+            decimal_point=layout.mark,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    return table, ragged
+
+
+def _check_quotes(path: Path, body: memoryview, layout: _Layout) -> None:
+    """Arrow lets a quote that is never closed swallow the episodes after it."""
+    text = io.StringIO(str(body, "utf-8"), newline="")
+    row = layout.first_row
+    try:
+        for _ in csv.reader(text, delimiter=layout.delimiter, strict=True):
+            row += 1
+    except csv.Error:
+        raise ValueError(f"{path}, row {row}: a quote is not closed; close or remove it") from None

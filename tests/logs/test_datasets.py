@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
@@ -61,6 +62,7 @@ def test_a_truncated_episode_is_an_interval_when_discounted():
         ({"cost": "fuel"}, "cost must be"),
         ({"cost_range": (0, 3)}, "episode 1, step 0: the cost 4 is outside"),
         ({"checkpoint": "last"}, "names no checkpoints"),
+        ({"select": {"seed": 1}}, "is for tables"),
     ],
 )
 def test_what_a_dataset_cannot_support(options, message):
@@ -68,10 +70,26 @@ def test_what_a_dataset_cannot_support(options, message):
         read_log(create("walk-v0"), **options)
 
 
+def test_an_interrupted_episode_is_not_whole():
+    # DataCollector marks the episode that a reset interrupts as truncated, like the first here.
+    env = gymnasium.make("FrozenLake-v1", max_episode_steps=5)
+    episodes = [episode([-1.0] * 2, "truncated"), episode([-1.0] * 5, "truncated")]
+    dataset = minari.create_dataset_from_buffers("lake-v0", episodes, env=env)
+    sample = read_log(dataset, cost_range=(0, 1), total_range=(0, 5))
+    assert (sample.low.tolist(), sample.high.tolist()) == ([2, 5], [5, 5])
+    assert "before the time limit of 5 steps" in " ".join(sample.assumptions)
+
+
+def test_with_no_time_limit_on_record_a_horizon_says_when_episodes_end():
+    dataset = create("walk-v0")
+    assert read_log(dataset).unfinished == 1
+    assert read_log(dataset, horizon=3).high.tolist() == [3, 8]
+
+
 def test_a_filtered_dataset_says_so():
     sample = read_log(create("walk-v0").filter_episodes(lambda episode: episode.id == 1))
     assert sample.totals.tolist() == [8]
-    assert "Only 1 of the dataset's 2 episodes" in sample.assumptions[-1]
+    assert "Only 1 of the dataset's 2 episodes" in " ".join(sample.assumptions)
 
 
 def test_a_combined_dataset_may_mix_policies():

@@ -60,11 +60,44 @@ def test_what_a_monitor_file_cannot_support(saved, text, options, message):
         read_log(saved(text), **{"fixed_policy": True, **options})
 
 
+def test_a_folder_of_monitor_files(saved, tmp_path):
+    saved(MONITOR, "0.monitor.csv")
+    saved(HEADER, "1.monitor.csv")
+    saved(HEADER + "-7,40,0.1,0\n", "2.monitor.csv")
+    saved("time/fps\n900\n", "progress.csv")
+    sample = read_log(tmp_path, fixed_policy=True)
+    assert sample.totals.tolist() == [0.666667, -0.25, 7]
+    assert sample.lengths.tolist() == [20, 30, 40]
+    with pytest.raises(ValueError, match="fixed_policy=True"):
+        read_log(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (HEADER + "nan,40,0.1,0\n", r"1\.monitor\.csv, row 3: r "),
+        (MONITOR.replace("Pendulum", "Acrobot"), "Acrobot-v1.* cannot be pooled"),
+        (MONITOR.replace("damage", "fuel"), "must all have the same"),
+    ],
+)
+def test_a_monitor_file_that_does_not_fit_its_folder(saved, tmp_path, second, message):
+    saved(MONITOR, "0.monitor.csv")
+    saved(second, "1.monitor.csv")
+    with pytest.raises(ValueError, match=message):
+        read_log(tmp_path, fixed_policy=True)
+
+
 @pytest.mark.parametrize("checkpoint", [200, "200", 2e2, "last"])
 def test_a_checkpoint_is_chosen_by_timestep(evaluations, checkpoint):
     sample = read_log(evaluations(), checkpoint=checkpoint)
     assert (sample.totals.tolist(), sample.lengths.tolist()) == ([-3, -4], [7, 8])
     assert "Checkpoint 200 was chosen without looking" in sample.assumptions[1]
+
+
+@pytest.mark.parametrize("timesteps", [[200, 100], [100, 100]])
+def test_the_last_checkpoint_is_the_last_written(evaluations, timesteps):
+    sample = read_log(evaluations(timesteps=timesteps), checkpoint="last")
+    assert sample.totals.tolist() == [-3, -4]
 
 
 def test_a_lone_checkpoint_needs_no_choice(evaluations):
@@ -80,7 +113,7 @@ def test_a_lone_checkpoint_needs_no_choice(evaluations):
         ({}, {"checkpoint": "best"}, "matches 0"),
         ({}, {"gamma": 0.9}, "cannot discount"),
         ({}, {"cost": "termination"}, "only returns"),
-        ({"timesteps": [100, 100]}, {}, "matches 2"),
+        ({"timesteps": [100, 100]}, {"checkpoint": 100}, "matches 2"),
         ({"timesteps": None}, {}, "lacks the array"),
         ({"results": [1.0, 2.0]}, {}, "one row of numeric results"),
         ({"results": [[1, 2], [3, np.nan]]}, {}, "checkpoint 200, episode 1"),
@@ -94,9 +127,9 @@ def test_what_evaluations_cannot_support(evaluations, changes, options, message)
 
 
 def test_a_broken_or_huge_archive(evaluations, saved, monkeypatch):
-    with pytest.raises(ValueError, match="not an archive"):
+    with pytest.raises(ValueError, match="cannot be read as an archive"):
         read_log(saved(evaluations().read_bytes()[:-40], "cut.npz"))
-    monkeypatch.setattr("evaluators.logs.evaluations.MAX_NPZ_BYTES", 100)
+    monkeypatch.setattr("evaluators.logs.evaluations.MAX_UNPACKED_BYTES", 100)
     with pytest.raises(ValueError, match="limit of 100 bytes unpacked"):
         read_log(evaluations())
 

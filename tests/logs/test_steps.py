@@ -60,11 +60,11 @@ def test_lengths_stop_at_the_horizon():
 
 def test_without_flags_an_episode_is_whole_only_as_an_episode():
     bare = STEPS[["episode", "cost"]]
-    whole = read_log(bare)
+    whole = read_log(bare, rows="steps")
     assert whole.unfinished == 0
     assert any("taken to be whole" in sentence for sentence in whole.assumptions)
-    assert read_log(bare, gamma=0.5, cost_range=(0, 4)).unfinished == 4
-    assert read_log(bare, horizon=3).unfinished == 3
+    assert read_log(bare, rows="steps", gamma=0.5, cost_range=(0, 4)).unfinished == 4
+    assert read_log(bare, rows="steps", horizon=3).unfinished == 3
 
 
 def test_done_alone_may_be_a_time_limit():
@@ -82,14 +82,14 @@ def test_noisy_costs_give_a_tail_and_finite_intervals():
 
 def test_single_precision_is_clipped_into_the_range():
     steps = pd.DataFrame({"episode": [0, 0], "cost": np.float32([0.1, 0.1])})
-    assert read_log(steps, cost_range=(0, 0.1)).totals.tolist() == [0.2]
+    assert read_log(steps, rows="steps", cost_range=(0, 0.1)).totals.tolist() == [0.2]
 
 
 def test_a_reward_is_clipped_and_checked_after_it_is_negated():
     steps = pd.DataFrame({"episode": [9e9, 9e9], "reward": np.float32([-0.1, -0.1])})
-    assert read_log(steps, cost_range=(0, 0.1)).totals.tolist() == [0.2]
+    assert read_log(steps, rows="steps", cost_range=(0, 0.1)).totals.tolist() == [0.2]
     with pytest.raises(ValueError, match="outside cost_range"):
-        read_log(steps, cost_range=(-1, 0))
+        read_log(steps, rows="steps", cost_range=(-1, 0))
 
 
 def test_flags_of_a_sliced_arrow_frame():
@@ -107,10 +107,10 @@ def test_categories_are_ordered_by_first_appearance():
 
 def test_a_cost_outside_its_range_is_named():
     steps = pd.DataFrame({"episode": np.arange(100_000) // 1000, "cost": 1.0})
-    assert set(read_log(steps).totals) == {1000}
+    assert set(read_log(steps, rows="steps").totals) == {1000}
     steps.loc[99_001, "cost"] = 2.0
     with pytest.raises(ValueError, match=r"row 99001 .*episode 99, step 1\).*cost_range"):
-        read_log(steps, cost_range=(0, 1))
+        read_log(steps, rows="steps", cost_range=(0, 1))
 
 
 @pytest.mark.parametrize(
@@ -127,11 +127,8 @@ def test_a_cost_outside_its_range_is_named():
         ("episode,cost,terminated\n0,1,2\n", "row 2: terminated '2' is not a flag"),
         ("episode,cost,terminated\n0,1,\n", "row 2: terminated is empty"),
         ("episode,cost\n0,1\n ,1\n", "row 3: episode is empty"),
-        ("worker,episode,cost\n0,0,1\n1,0,1\n", "row 3 .* worker changes"),
-        ("episode,total\n0,1\n1,1\n0,1\n", "row 4: the episode appears again"),
-        ("episode,cost\n0,1\n1,2\nTotal,3\n", "row 4: 'Total' looks like a summary"),
         ("step,cost\n0,1\n1,1\n", "no episode column"),
-        ("episode,cost\n0,1e308\n0,1e308\n", "must be finite"),
+        ("episode,step,cost\n0,0,1e308\n0,1,1e308\n", "must be finite"),
     ],
 )
 def test_a_broken_episode_is_refused_with_its_row(saved, text, message):

@@ -35,6 +35,10 @@ SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=No
         CLEAN.replace("episode,step,cost", "Episode ID, Time Step ,Cost [EUR]"),
         "Costs, by step\nseed,3\n\n" + CLEAN,
         "# " + CLEAN,
+        CLEAN.replace("cost", '"cost\n(EUR)"'),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
+        SEMICOLONS.replace("cost", "cost (€)").encode("cp1252"),
     ],
 )
 def test_other_ways_to_save_a_step_table(saved, text):
@@ -46,6 +50,7 @@ def test_other_ways_to_save_a_step_table(saved, text):
     "text",
     [
         "1.5\n2\n",
+        "cost;note\n1,500;0,5\n2;0\n",
         "\ufeff1.5\r\n2\r\n\r\n",
         "# from the lab\n1.5\n2\n",
         "1,5\n2\n",
@@ -58,7 +63,7 @@ def test_other_ways_to_save_a_step_table(saved, text):
     ],
 )
 def test_other_ways_to_save_totals(saved, text):
-    assert read_log(saved(text)).totals.tolist() == [1.5, 2]
+    assert read_log(saved(text), cost="cost").totals.tolist() == [1.5, 2]
 
 
 @pytest.mark.parametrize(
@@ -96,23 +101,26 @@ def test_one_decimal_mark_holds_for_a_column(saved, cells, decimal, expected):
         ("cost\n1\n\n2\n", "row 3 is empty"),
         ("1\n\n2\n", "row 2 is empty"),
         ('cost\n1\n""\n', "row 3: cost is empty"),
-        ('""\n1\n', "row 1: cost is empty"),
-        ("cost\n1\nNaN\n", "row 3: cost nan is not a finite number"),
+        ('""\n1\n', "row 1: the value is empty"),
+        ("cost\n1\nNaN\n", "row 3: cost is empty or NaN"),
         ("cost\n#VALUE!\n1\n", "row 2: cost '#VALUE!' is not a number"),
-        ("#N/A\n1\n", "row 1: cost '#N/A' is not a number"),
-        ("cost\n1\ncost\n2\n", "row 3: cost 'cost' is not a number"),
+        ("#N/A\n1\n", "row 1: the value '#N/A' is not a number"),
+        ("cost\n1\ncost\n2\n", "row 3: cost 'cost' repeats the header"),
         ("1\ncost\n2\n", "row 1: numbers come before the header"),
         ('cost,note\n1,"open\n2,b\n', "row 2: a quote is not closed"),
         ('cost,note\n1,"open\n2,"open\n3,c\n', "row 2: a quote is not closed"),
+        ("-\n1\n2\n", "none of them clearly a cost"),
         ("cost\n", "no episodes"),
         ("cost\n\n", "no episodes"),
         ("", "no table"),
-        ("cost\n1\n".encode("utf-16"), "not UTF-8"),
+        ("cost\n1\n".encode("utf-16-le"), "not text in UTF-8"),
+        ("1 200\n2 300\n", "row 1: .* several with spaces between them"),
+        ("episode cost\n1 200\n2 300\n", "row 2: .* several with spaces between them"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_the_cause(saved, text, message):
     with pytest.raises(ValueError, match=message):
-        read_log(saved(text))
+        read_log(saved(text), cost="cost")
 
 
 @pytest.mark.parametrize(

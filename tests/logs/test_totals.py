@@ -18,13 +18,15 @@ def table(*names):
     ("names", "cost", "expected"),
     [
         (["cost"], None, [1, 2]),
-        (["total"], None, [1, 2]),
-        ([0], None, [1, 2]),
-        (["Unnamed: 0", "total"], None, [11, 12]),
-        (["episode", "Total Cost (USD)", "seed", "speed"], None, [11, 12]),
+        (["total"], "cost", [1, 2]),
+        ([0], "cost", [1, 2]),
+        (["Unnamed: 0", "total"], "cost", [11, 12]),
+        (["episode", "Total Cost (USD)", "wind", "speed"], None, [11, 12]),
         (["return"], None, [-1, -2]),
         (["EpisodeReward"], None, [-1, -2]),
         (["reward", "cumulative_reward"], None, [-1, -2]),
+        (["reward", "loss"], None, [-1, -2]),
+        (["score", "loss"], "loss", [11, 12]),
         (["cost", "reward"], "cost", [1, 2]),
         (["cost", "return"], "reward", [-11, -12]),
         (["total"], "reward", [-1, -2]),
@@ -45,6 +47,14 @@ def test_the_name_of_a_column_gives_its_sign(names, cost, expected):
         (["cost", "reward"], {}, "both a cost and a reward"),
         (["safety_cost", "reward"], {}, "both a cost and a reward"),
         (["score"], {}, "none of them clearly"),
+        (["episode", "score", "loss"], {}, "none of them clearly"),
+        (["loss"], {}, "none of them clearly"),
+        (["-reward"], {}, "none of them clearly"),
+        (["reward (negated)"], {}, "none of them clearly"),
+        (["total"], {}, "whether it holds costs or rewards"),
+        ([0], {}, "whether it holds costs or rewards"),
+        (["cost"], {"sheet": "a"}, "for an .xlsx file"),
+        (["cost"], {"rows": "runs"}, "rows must be one of"),
         (["negated_reward"], {}, "none of them clearly"),
         (["mean_reward"], {}, "none of them clearly"),
         ([], {}, "none of them clearly"),
@@ -68,6 +78,14 @@ def test_what_a_table_cannot_support_is_refused(names, options, message):
         read_log(table(*names), **options)
 
 
+@pytest.mark.parametrize("comment", ["episode returns, higher is better", "returns of PPO", "ppo"])
+def test_a_comment_gives_no_sign(saved, comment):
+    path = saved(f"# {comment}\n-1.5\n-2\n")
+    with pytest.raises(ValueError, match="whether it holds costs or rewards"):
+        read_log(path)
+    assert read_log(path, cost="reward").totals.tolist() == [1.5, 2]
+
+
 def test_totals_beside_flags_are_still_not_discounted():
     totals = table("episode", "return").assign(terminated=True)
     assert read_log(totals).totals.tolist() == [-11, -12]
@@ -83,7 +101,7 @@ def test_declarations_reach_the_sample():
 
 
 def test_the_sample_shares_no_memory_with_the_frame():
-    costs = pd.Series([1.0, 2.0])
+    costs = pd.Series([1.0, 2.0], name="cost")
     sample = read_log(costs)
     costs[0] = 9.0
     assert sample.totals.tolist() == [1, 2]
@@ -91,9 +109,9 @@ def test_the_sample_shares_no_memory_with_the_frame():
 
 def test_checkpoints_are_chosen_and_never_pooled():
     log = pd.DataFrame({"checkpoint": [20, 20, 3], "episode": [0, 1, 0], "cost": [1, 2, 5]})
-    assert read_log(log, checkpoint="last").totals.tolist() == [1, 2]
-    assert read_log(log, checkpoint=3).totals.tolist() == [5]
-    with pytest.raises(ValueError, match="cannot be pooled"):
+    assert read_log(log, checkpoint="last").totals.tolist() == [5]
+    assert read_log(log, checkpoint=20).totals.tolist() == [1, 2]
+    with pytest.raises(ValueError, match="choose one with checkpoint="):
         read_log(log, fixed_policy=True)
     with pytest.raises(ValueError, match=r"row 2 .* outside"):
         read_log(log, checkpoint="3", total_range=(0, 4))
@@ -105,7 +123,10 @@ def test_a_bad_cell_in_a_frame_is_named(bad):
         read_log(pd.DataFrame({"cost": [1.0, bad, 3.0]}, dtype=object))
 
 
-@pytest.mark.parametrize("options", [{"cost": len}, {"fixed_policy": "no"}, {"checkpoint": 0.5}])
+@pytest.mark.parametrize(
+    "options",
+    [{"cost": len}, {"select": "a=b"}, {"pool": 3}, {"fixed_policy": "no"}, {"checkpoint": 0.5}],
+)
 def test_options_of_the_wrong_type(options):
     with pytest.raises(TypeError, match=next(iter(options))):
         read_log(table("cost"), **options)
@@ -124,7 +145,7 @@ def test_sources_that_are_no_log(saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("limit", "form"),
-    [("text.MAX_ROWS", "csv"), ("text.MAX_TEXT_BYTES", "csv"), ("frames.MAX_ROWS", "parquet")],
+    [("episodes.MAX_ROWS", "csv"), ("files.MAX_TEXT_BYTES", "csv"), ("frames.MAX_ROWS", "parquet")],
 )
 def test_limits(limit, form, monkeypatch, tmp_path):
     getattr(table("cost"), f"to_{form}")(tmp_path / f"log.{form}")
