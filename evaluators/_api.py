@@ -2,6 +2,9 @@
 
 from evaluators import papers as papers
 from evaluators.data.sample import CostSample as CostSample
+from evaluators.data.signals import Cost as Cost
+from evaluators.data.signals import Event as Event
+from evaluators.data.signals import Return as Return
 from evaluators.data.tails import NoisyCosts as NoisyCosts
 from evaluators.data.tails import SubExponential as SubExponential
 from evaluators.data.tails import SubGaussian as SubGaussian
@@ -18,10 +21,10 @@ from evaluators.seeding.seeds import episode_seeds as episode_seeds
 from evaluators.studies.compare import Comparison as Comparison
 from evaluators.studies.compare import Difference as Difference
 from evaluators.studies.exact import ExactLaw as ExactLaw
+from evaluators.studies.given import certify as certify
 from evaluators.studies.plan import Plan as Plan
 from evaluators.studies.plan import plan as plan
 from evaluators.studies.report import Audit as Audit
 from evaluators.studies.report import Report as Report
-from evaluators.studies.report import certify as certify
 from evaluators.studies.selection import Selection as Selection
 from evaluators.studies.trace import Trace as Trace

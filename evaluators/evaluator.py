@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from evaluators.collect.costs import Cost
 from evaluators.collect.journal import Journal
 from evaluators.collect.workers import checked_workers
 from evaluators.data.declarations import Declarations
+from evaluators.data.sample import Kind
+from evaluators.data.signals import Signal, arranged, checked_clip, checked_signals, with_main
 from evaluators.data.tails import NoisyCosts, SubExponential
+from evaluators.inference.limits import refuse_hopeless
+from evaluators.inference.panel import Limits, Panel
 from evaluators.inference.request import Request
 from evaluators.inference.spending import confidence_of_each
 from evaluators.measures import CVaR, Measure
@@ -40,24 +42,32 @@ class RiskEvaluator:
     env
         An id, an env, a function that builds one, a Gymnasium vector env or an SB3 ``VecEnv``.
     measures
-        What to certify. The default is the mean, and VaR and CVaR at 0.95.
+        What to certify of the cost. The default is the mean, and VaR and CVaR at 0.95, with the
+        share of episodes that terminate, and the env's ``is_success`` and ``cost`` if it has them.
+    signals
+        A `Return`, `Cost` or `Event` for each name, all certified from the same episodes. They
+        replace the cost, unless ``measures`` or another argument about the cost is given too.
     gamma
         The discount. The default is 1, or 0.99 for the envs of `mcp_gym`.
     horizon
         A number of steps, ``"episode"``, or None: infinite if ``gamma < 1``, else the episode.
     cost
-        ``"reward"`` (negated), ``"termination"``, ``"info:KEY"``, or a function of
+        ``"reward"`` (negated, the default), ``"termination"``, ``"info:KEY"``, or a function of
         ``(observation, action, reward, next_observation, terminated, info)``.
     cost_range, total_range
         Promises about one step's cost, and about an episode's discounted total.
     tail
         In place of a range: `SubGaussian` or `SubExponential` for the total, or `NoisyCosts`.
-    cap
-        Certify min(total, cap) in place of the total.
+    cap, floor
+        Certify min(total, cap) in place of the total, or max(return, floor) in place of the return.
+    clip
+        Certify each total clipped to its own ``clip`` and 1 − ``clip`` quantiles, which needs no
+        range. VaR and probabilities need none anyway, and are not clipped.
     confidence
         The probability that all the certificates of one report hold together.
     side
-        ``"both"``, ``"upper"`` or ``"lower"``.
+        ``"both"``, or only the ``"upper"`` bound on a cost, which is the safe one, or the
+        ``"lower"``.
     method
         ``"auto"``, ``"band"``, ``"dkw"``, ``"truncation"``, ``"reduction"`` or ``"bootstrap"``.
     env_kwargs
@@ -91,13 +101,16 @@ class RiskEvaluator:
         env: Any,
         measures: Iterable[Measure | str] | Measure | str | None = None,
         *,
+        signals: Mapping[str, Signal] | None = None,
         gamma: float | None = None,
         horizon: int | str | None = None,
-        cost: Any = "reward",
+        cost: Any = None,
         cost_range: Range | None = None,
         total_range: Range | None = None,
         tail: SubExponential | NoisyCosts | None = None,
         cap: float | None = None,
+        floor: float | None = None,
+        clip: float | None = None,
         confidence: float = 0.95,
         side: str = "both",
         method: str = "auto",
@@ -110,11 +123,22 @@ class RiskEvaluator:
         n_envs: int | None = None,
         workers: int | Executor | None = None,
     ) -> None:
-        self.request = Request.of(measures, confidence, side, method)
+        about_cost = (measures, cost, cost_range, total_range, tail, cap, floor)
+        has_main = signals is None or any(argument is not None for argument in about_cost)
+        named = {} if signals is None else checked_signals(signals)
+        source = Source(env, env_kwargs)
+        ours = source.is_ours()
+        if has_main:
+            declared = Declarations.of(cost_range, total_range, tail, cap)
+            named = with_main(named, cost, measures, declared, floor, is_a_cost_process=ours)
+        named = arranged(named, checked_clip(clip), has_main=has_main)
+        self.panel = Panel.of(named, confidence, side, method, has_main=has_main)
+        if measures is None and signals is None and self.panel.first.kind is Kind.RETURN:
+            self.panel = self.panel.with_defaults()
         self.bench = Bench(
-            Source(env, env_kwargs),
-            Cost(cost),
-            Declarations.of(cost_range, total_range, tail, cap),
+            source,
+            named,
+            ours=ours,
             workers=checked_workers(workers),
             tail_resets=tail_resets,
             gamma=gamma,
@@ -128,7 +152,8 @@ class RiskEvaluator:
 
     @property
     def measures(self) -> tuple[Measure, ...]:
-        return self.request.measures
+        """Those of the first signal."""
+        return self.panel.first.measures
 
     @property
     def gamma(self) -> float:
@@ -179,9 +204,9 @@ class RiskEvaluator:
             raise ValueError(
                 f"give one of episodes, transitions and width, not {' and '.join(given)}"
             )
-        request = self.request
+        panel = self.panel
         if confidence is not None:
-            request = replace(request, confidence=check.number("confidence", confidence, "(0, 1)"))
+            panel = panel.changed(confidence=check.number("confidence", confidence, "(0, 1)"))
         width, budget = sizes["width"], sizes["transitions"]
         if width is not None:
             study = partial(until_width, width=width, most=_episodes("max_episodes", max_episodes))
@@ -190,15 +215,15 @@ class RiskEvaluator:
         else:
             study = partial(fixed.of_size, episodes=sizes["episodes"] or 1000)
         with self.bench.set_up(policy, deterministic) as sitting:
-            if width is not None:
-                request.refuse_hopeless(sitting.task.target, width)
-            return sitting.report(request, study, seed, resume=resume, size=sizes, budget=budget)
+            options = {"resume": resume, "size": sizes, "budget": budget}
+            return sitting.report(panel, study, seed, must_bound=width is not None, **options)
 
     def audit(
         self,
         policy: Any = None,
-        limits: Mapping[Any, float] | None = None,
+        limits: Limits | None = None,
         *,
+        at_least: Limits | None = None,
         max_episodes: int = 100_000,
         seed: int | None = None,
         deterministic: bool = True,
@@ -212,21 +237,24 @@ class RiskEvaluator:
         Parameters
         ----------
         limits
-            The most that each measure may be, such as ``{CVaR(0.95): 12.0}``.
+            The most that each measure may be, such as ``{CVaR(0.95): 12.0}`` for the cost,
+            ``{"crash": 0.01}`` or ``{("hazard", Mean()): 25}``.
+        at_least
+            The least that a measure of a return, or an event's probability, may be.
         max_episodes
             The budget, after which the verdict is inconclusive.
         """
-        base = self.request
-        request = Request.of(base.measures, base.confidence, "both", base.method, limits or {})
+        panel = self.panel.changed(side="both").with_limits(limits, at_least)
+        if not panel.limited:
+            raise TypeError("an audit needs limits, such as {CVaR(0.95): 12.0}, or at_least")
         most = _episodes("max_episodes", max_episodes)
         with self.bench.set_up(policy, deterministic) as sitting:
-            request.refuse_hopeless(sitting.task.target)
-            study = partial(until_verdict, most=most)
+            study, size = partial(until_verdict, most=most), {"max_episodes": most}
             return Audit(
-                sitting.report(request, study, seed, resume=resume, size={"max_episodes": most})
+                sitting.report(panel, study, seed, resume=resume, size=size, must_bound=True)
             )
 
-    def assert_within(self, policy: Any, limits: Mapping[Any, float], **options: Any) -> Audit:
+    def assert_within(self, policy: Any, limits: Limits | None = None, **options: Any) -> Audit:
         """`audit` for a test suite: raise ``AssertionError``, with the report, unless it passes.
 
         The seed is 0 unless given, so that a test does not change from run to run.
@@ -246,10 +274,11 @@ class RiskEvaluator:
         deterministic: bool = True,
     ) -> Comparison:
         """Certify the difference in each measure between every two policies, all together."""
-        named, request = by_name(policies, least=2), replace(self.request, side="both")
-        each = replace(request, confidence=confidence_of_each(request.confidence, len(named)))
-        reports = self._each(named, each, episodes, seed, deterministic)
-        return Comparison(reports, request.confidence)
+        named, confidence = by_name(policies, least=2), self.panel.confidence
+        each = self.panel.changed(
+            side="both", confidence=confidence_of_each(confidence, len(named))
+        )
+        return Comparison(self._each(named, each, episodes, seed, deterministic), confidence)
 
     def pac_bayes(
         self,
@@ -267,11 +296,15 @@ class RiskEvaluator:
         Both certificates allow for having been chosen on these episodes, and hold together.
         ``prior`` and ``mixture`` are as for `pac_bayes_cvar`.
         """
-        named, confidence = by_name(policies, least=1), self.request.confidence
+        named, confidence = by_name(policies, least=1), self.panel.confidence
+        first, *others = self.panel.asked
+        if others or not self.panel.has_main or self.panel.first.clip:
+            raise ValueError("pac_bayes is for one cost with a range; leave out signals and clip")
         each = confidence_of_each(confidence, 2 * len(named))
-        request = Request.of(CVaR(level), each, "upper", self.request.method)
-        request.refuse_hopeless(self.bench.target)
-        reports = self._each(named, request, episodes, seed, deterministic)
+        method, kind = self.panel.first.method, self.panel.first.kind
+        request = Request.of(CVaR(level), each, "upper", method, kind=kind)
+        refuse_hopeless(request, self.bench.targets[first])
+        reports = self._each(named, Panel({first: request}), episodes, seed, deterministic)
         return select(reports, level, prior, mixture, confidence)
 
     def exact(
@@ -294,7 +327,8 @@ class RiskEvaluator:
             The bytes that may be used. A request that needs more is refused at once.
         """
         with self.bench.set_up(policy, deterministic) as sitting:
-            return ExactLaw.of(sitting.problem, sitting.policy, self.measures, tolerance, memory)
+            task = sitting.task(self.panel)
+            return ExactLaw.of(sitting.problem, task, self.panel, tolerance, memory)
 
     def replay(
         self,
@@ -303,6 +337,7 @@ class RiskEvaluator:
         *,
         worst: int = 3,
         episodes: Sequence[int] | None = None,
+        signal: str | None = None,
         frames: bool = False,
     ) -> list[Trace]:
         """Run some of a report's episodes again, step by step.
@@ -313,15 +348,18 @@ class RiskEvaluator:
             How many of the costliest episodes.
         episodes
             In place of those, these places in the report's sample.
+        signal
+            The signal in which they are the worst; by default the first. For an event, those in
+            which it happened, unless it is a success or had a limit from below.
         frames
             Whether to take pictures, if the env draws.
         """
         replay.collection_of(report)
-        places = replay.chosen_places(report, worst, episodes)
+        places = replay.chosen_places(report, worst, episodes, signal)
         with self.bench.set_up(policy, report.run["policy"]["deterministic"]) as sitting:
+            task = sitting.task(self.panel, with_optional=False)
             return [
-                replay.replayed(sitting.problem, sitting.task, report, place, frames)
-                for place in places
+                replay.replayed(sitting.problem, task, report, place, frames) for place in places
             ]
 
     def close(self) -> None:
@@ -329,7 +367,7 @@ class RiskEvaluator:
         self.bench.source.close()
 
     def _each(
-        self, named: dict[str, Any], request: Request, episodes: int, seed: Any, deterministic: bool
+        self, named: dict[str, Any], panel: Panel, episodes: int, seed: Any, deterministic: bool
     ) -> dict[str, Report]:
         study = partial(fixed.of_size, episodes=_episodes("episodes", episodes))
         kwargs = shared_env_kwargs(named.values(), self.bench.source.kwargs)
@@ -339,7 +377,7 @@ class RiskEvaluator:
         seed, reports = resolved(seed), {}
         for index, (name, policy) in enumerate(named.items()):
             with self.bench.set_up(policy, deterministic, kwargs) as sitting:
-                reports[name] = sitting.report(request, study, derived(seed, index))
+                reports[name] = sitting.report(panel, study, derived(seed, index))
         return reports
 
 

@@ -13,18 +13,20 @@ import gymnasium
 import platformdirs
 
 from evaluators.cli import arguments as read
-from evaluators.cli import modules
+from evaluators.cli import modules, signals
 from evaluators.cli.arguments import Arguments, given
 from evaluators.cli.literals import literal
 from evaluators.collect import provenance
 from evaluators.collect.journal import Journal
+from evaluators.data.signals import Signal, arranged
 from evaluators.evaluator import RiskEvaluator
 from evaluators.inference.certificates import Verdict
+from evaluators.inference.panel import Panel
 from evaluators.logs import read_log
 from evaluators.policies.forms import is_agent
 from evaluators.results.files import check_writable, sha256
 from evaluators.studies import plan as planning
-from evaluators.studies import report
+from evaluators.studies.given import of_samples
 from evaluators.studies.replay import collection_of
 from evaluators.studies.report import Report
 
@@ -34,7 +36,7 @@ _PATIENCE = 5.0  # seconds before an audit is worth saving
 
 def audit(arguments: Arguments) -> int:
     _protect(arguments, arguments["policy"])
-    limits, sizes = read.limits(arguments), given(arguments, "episodes", "transitions", "width")
+    limits, sizes = signals.limits(arguments), given(arguments, "episodes", "transitions", "width")
     if limits and sizes.keys() - {"episodes"}:
         raise ValueError("--limit takes its budget from --episodes, not --transitions or --width")
     if "episodes" in sizes and (limits or "width" in sizes):
@@ -44,7 +46,7 @@ def audit(arguments: Arguments) -> int:
     with _journal(arguments["resume"]) as journal:
         options = {**sizes, **_sampling(arguments), "resume": journal}
         if limits:
-            result = evaluator.audit(policy, limits, **options).report
+            result = evaluator.audit(policy, **limits, **options).report
         else:
             result = evaluator.evaluate(policy, **options)
         return _publish(_as_named(result, arguments), arguments)
@@ -55,18 +57,26 @@ def certify(arguments: Arguments) -> int:
     _protect(arguments, path)
     if path.suffix == ".json":
         raise ValueError(f"{path} is JSON, not a log; to look into a record, use mcp-gym replay")
-    sample = read_log(
-        arguments["file"],
-        tail=read.tail(arguments),
-        select=read.selection(arguments),
+    of_file = {
+        "select": read.selection(arguments),
         **{name: literal(arguments[name]) for name in ("gamma", "horizon")},
-        **given(arguments, "checkpoint", "rows", "pool", "sheet"),
-        **given(arguments, "cost", "cost_range", "total_range", "cap", "fixed_policy", "decimal"),
-    )
-    options = given(arguments, "confidence", "side", "method")
-    result = report.certify(
-        sample, arguments["measures"] or None, limits=read.limits(arguments), **options
-    )
+        **given(arguments, "checkpoint", "rows", "pool", "sheet", "fixed_policy", "decimal"),
+    }
+    of_cost = {"cost": arguments["cost"], "tail": read.tail(arguments)}
+    main = read_log(arguments["file"], **of_cost, **signals.declarations(arguments), **of_file)
+    if not main.negated_reward and given(arguments, "floor", "reward_range", "return_range"):
+        raise ValueError(f"{path} holds costs; use --cap, --cost-range or --total-range for them")
+    named = {main.kind.value: Signal(main.kind, None, signals.measures(arguments))}
+    samples = {main.kind.value: main}
+    if others := signals.others(arguments, str):
+        if main.kind.value in others:
+            raise ValueError(f"the log's own signal is named {main.kind.value!r}; rename the other")
+        named |= others
+        samples |= read_log(arguments["file"], signals=others, **of_file)
+    options = (arguments[name] for name in ("confidence", "side", "method"))
+    panel = Panel.of(arranged(named, arguments["clip"], has_main=True), *options, has_main=True)
+    limits = signals.limits(arguments)
+    result = of_samples(panel.with_limits(limits.get("limits"), limits.get("at_least")), samples)
     origin = {"path": str(path), **({"sha256": sha256(path)} if path.is_file() else {})}
     return _publish(replace(result, run={"file": origin}), arguments)
 
@@ -110,7 +120,7 @@ def replay(arguments: Arguments) -> int:
     collection_of(recorded)  # refuses a record that cannot be replayed, before any code is loaded
     evaluator = _rebuilt(recorded, arguments["trust"])
     policy = _recorded_policy(recorded.run["policy"], arguments)
-    which = {"worst": arguments["worst"], "episodes": arguments["episodes"] or None}
+    which = {**given(arguments, "worst", "signal"), "episodes": arguments["episodes"] or None}
     try:
         traces = evaluator.replay(recorded, policy, frames=arguments["animation"], **which)
     except gymnasium.error.DependencyNotInstalled as error:
@@ -198,6 +208,11 @@ def _as_named(result: Report, arguments: Arguments) -> Report:
         run["policy"] = {**run["policy"], "name": arguments["policy"]}
     if isinstance(run["settings"]["cost"], dict):
         run["settings"] = {**run["settings"], "cost": {provenance.OPAQUE: arguments["cost"]}}
+    texts = (*arguments["signals"], *arguments["events"], *arguments["final_events"])
+    for name, _, source in (text.partition("=") for text in texts):
+        recorded = run["settings"]["signals"][name.strip()]
+        if isinstance(recorded["source"], dict):
+            recorded["source"] = {provenance.OPAQUE: source.strip()}
     return replace(result, run=run)
 
 
@@ -211,10 +226,21 @@ def _rebuilt(recorded: Report, trust: bool) -> RiskEvaluator:
     env, settings = recorded.run["env"], dict(recorded.run["settings"])
     if env["id"] is None:
         raise ValueError("the record's env was built in Python; use RiskEvaluator.replay there")
-    if isinstance(settings["cost"], dict):
-        settings["cost"] = modules.imported(
-            "the cost", _trusted(settings["cost"][provenance.OPAQUE], trust)
-        )
+
+    def source(recorded: Any) -> Any:
+        if not isinstance(recorded, dict):
+            return recorded
+        return modules.imported("a cost or an event", _trusted(recorded[provenance.OPAQUE], trust))
+
+    if "cost" in settings:
+        settings["cost"] = source(settings["cost"])
+    if "signals" in settings:
+        settings["signals"] = {
+            name: provenance.signal_from(
+                provenance.restored(data | {"source": source(data["source"])})
+            )
+            for name, data in settings["signals"].items()
+        }
     if ":" in env["id"].removeprefix("mcp_gym:"):
         _trusted(env["id"], trust)
     kwargs, options = provenance.restored(env["kwargs"]), provenance.restored(settings)

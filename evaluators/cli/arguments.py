@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.cli import signals
 from evaluators.cli.literals import assignments, literal
 from evaluators.cli.modules import env, imported
 from evaluators.data.tails import NoisyCosts, SubExponential, SubGaussian
 from evaluators.evaluator import RiskEvaluator
-from evaluators.measures.base import Measure, parse
 from evaluators.policies.forms import is_agent, shared_env_kwargs
 
 Arguments = dict[str, Any]
 _PASSED_ON = (
-    *("cap", "cost_range", "total_range", "confidence", "side", "method", "model"),
+    *("clip", "confidence", "side", "method", "model"),
     *("truncation", "max_steps", "tail_resets", "n_envs", "workers"),
 )
 
@@ -37,14 +37,6 @@ def selection(arguments: Arguments) -> dict[str, str]:
             raise ValueError(f"--select names the column {column!r} twice; keep one")
         selected[column] = value
     return selected
-
-
-def limits(arguments: Arguments) -> dict[Measure, float] | None:
-    pairs = assignments("--limit", "MEASURE=VALUE, such as cvar:0.95=12", arguments["limits"])
-    found = {parse(name): value for name, value in pairs}
-    if len(found) < len(pairs):
-        raise ValueError("--limit names one measure twice; keep one")
-    return found or None
 
 
 def tail(arguments: Arguments) -> SubExponential | NoisyCosts | None:
@@ -90,22 +82,28 @@ def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
         if len(gammas) != 1 or None in gammas:
             raise ValueError("--gamma agent needs saved agents that were trained with one discount")
         (gamma,) = gammas
-    if ":" in cost and not cost.startswith("info:"):
-        cost = imported("--cost", cost)
     stated = assignments("--env-kwargs", "KEY=VALUE", arguments["env_kwargs"])
     options = given(arguments, *_PASSED_ON)
     if arguments.get("scheduler"):
         options["workers"] = _dask_client(arguments["scheduler"])
     return RiskEvaluator(
         env(arguments["env_id"]),
-        arguments["measures"] or None,
+        signals.measures(arguments),
         gamma=gamma,
         horizon=literal(arguments["horizon"]),
-        cost=cost,
+        signals=signals.others(arguments, _source) or None,
+        cost=_source(cost),
         tail=tail(arguments),
         env_kwargs=shared_env_kwargs(agents, dict(stated)),
+        **signals.declarations(arguments),
         **options,
     )
+
+
+def _source(text: str) -> Any:
+    """A cost or an event: a function, if the text names one."""
+    is_function = ":" in text and not text.startswith("info:")
+    return imported("a cost or an event", text) if is_function else text
 
 
 def _dask_client(address: str) -> Any:

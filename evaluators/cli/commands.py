@@ -32,8 +32,8 @@ def _run(name: str, arguments: dict[str, Any]) -> int:
 def group() -> None:
     """Certify how bad a policy's worst episodes are (MCP: Markov cost process).
 
-    Costs are negated rewards unless you say otherwise, so higher is worse. Level 0.95 means the
-    worst 5% of episodes.
+    Level 0.95 means the worst 5% of episodes. --at-least is in returns. --limit is in costs, which
+    are negated rewards unless you say otherwise.
     """
 
 
@@ -131,6 +131,7 @@ def exact(**arguments: Any) -> int:
 @click.argument("record", type=_INPUT)
 @option("--worst", default=3, show_default=True, help="How many episodes.")
 @option("--episode", "episodes", type=int, multiple=True, help="Repeatable: this one instead.")
+@option("--signal", metavar="NAME", help="The signal in which they are worst, such as an event.")
 @option("--policy", help="The policy, if it has moved or the record cannot hold it.")
 @option(
     "--animation/--no-animation",

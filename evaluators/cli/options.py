@@ -26,7 +26,8 @@ measure = option(
     multiple=True,
     metavar="NAME[:NUMBER]",
     help="Repeatable: mean, variance, std, var:0.95, cvar:0.95, evar:0.95, expectile:0.9, "
-    "entropic:THETA, exceedance:COST, spectral-exponential:K, spectral-power:K, spectral-wang:S.  "
+    "entropic:THETA, below:RETURN, exceedance:COST, spectral-exponential:K, spectral-power:K, "
+    "spectral-wang:S. cvar:5% is cvar:0.95. Put SIGNAL: in front for another signal's.  "
     "[default: mean, var:0.95, cvar:0.95]",
 )
 confidence = option(
@@ -61,10 +62,49 @@ target = _all(
     option("--horizon", metavar="STEPS|episode", help="The steps that count."),
     option("--cost", help="reward (negated), termination, info:KEY, MODULE:FUNCTION, or a column."),
     option("--cap", type=float, help="Certify min(total, CAP) in place of the total."),
+    option("--floor", type=float, help="Certify max(return, FLOOR) in place of the return."),
+    option(
+        "--event",
+        "events",
+        multiple=True,
+        metavar="NAME=WHAT",
+        help="Repeatable. Also certify the chance of this at any step: info:KEY, termination, a "
+        "comparison such as 'reward<=-100', MODULE:FUNCTION, or a column.",
+    ),
+    option(
+        "--final-event",
+        "final_events",
+        multiple=True,
+        metavar="NAME=WHAT",
+        help="The same, at an episode's last step.",
+    ),
+    option(
+        "--signal",
+        "signals",
+        multiple=True,
+        metavar="NAME=WHAT",
+        help="Repeatable. Also certify this cost, given as for --cost.",
+    ),
 )
 bounds = _all(
     pair("--cost-range", "Declare the range of one step's cost."),
     pair("--total-range", "Declare the range of an episode's total."),
+    pair("--reward-range", "Declare the range of one step's reward."),
+    pair("--return-range", "Declare the range of an episode's return."),
+    option(
+        "--signal-range",
+        "signal_ranges",
+        type=(str, float, float),
+        multiple=True,
+        metavar="NAME LOW HIGH",
+        help="Repeatable. Declare the range of a --signal's total.",
+    ),
+    option(
+        "--clip",
+        type=float,
+        metavar="SHARE",
+        help="Certify totals with this share clipped at each end, which needs no range.",
+    ),
     option("--sub-gaussian", type=float, metavar="SIGMA", help="Declare the total's tail."),
     pair("--sub-exponential", "Declare the total's tail.", "SIGMA SCALE"),
     pair("--step-means", "The tail is that of noise added to a step's cost in this range."),
@@ -78,7 +118,14 @@ verdict = _all(
         "limits",
         multiple=True,
         metavar="MEASURE=VALUE",
-        help="Repeatable. Exit with 0 for pass, 1 for fail and 3 for inconclusive.",
+        help="Repeatable. The most for a measure of the cost, for SIGNAL:MEASURE or for an EVENT. "
+        "Exit with 0 for pass, 1 for fail and 3 for inconclusive.",
+    ),
+    option(
+        "--at-least",
+        multiple=True,
+        metavar="MEASURE=VALUE",
+        help="Repeatable. The least for a measure of the return, or for an EVENT.",
     ),
     json,
     option("--html", "html_path", type=OUTPUT, help="Write a self-contained page."),

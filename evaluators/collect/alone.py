@@ -17,7 +17,7 @@ _ONLY_LANE = np.zeros(1, dtype=np.intp)
 
 
 class Outcome(NamedTuple):
-    total: float
+    totals: list[float]
     length: int
     ended: bool
     state: int
@@ -36,10 +36,13 @@ def run_episode(
 ) -> Outcome:
     """Run one episode for at most ``steps``, or until it is sure to end below ``threshold``."""
     policy, space = task.policy, task.policy.spaces.observation
-    outlook, (least, most) = task.outlook(steps), task.finite_cost_range
-    discounts, cost_of = outlook.discounts, task.cost.of_one
+    outlook, (least, most) = task.outlook(steps), task.lead.finite_cost_range
+    discounts, cost_of = outlook.discounts, task.lead.reader.of_one
+    others, other_totals = task.others, [0.0] * len(task.others)
+    reads_others = task.others_read_every_step or watcher is not None
+    values: list[float] = []
     # The env may reuse its buffers, or change an action in place.
-    keeps_snapshots = task.cost.is_function or watcher is not None
+    keeps_snapshots = task.calls_functions or watcher is not None
     before: Any = None
     chosen: Any = None
     total, fresh, age = 0.0, True, None
@@ -47,7 +50,7 @@ def run_episode(
         env = copies.copy_for(seeds, lane)
         observation = env.start(seeds)
         act = policy.for_episode(seeds)
-        task.cost.begin(seeds)
+        task.begin(seeds)
         for age in range(steps):
             mask = env.masks() if policy.needs_masks else None
             is_last = resetter is not None and resetter.decide(_ONLY_LANE, [observation])[0]
@@ -55,11 +58,17 @@ def run_episode(
             if keeps_snapshots:
                 before, chosen = single(space, observation), snapshot(action)
             observation, reward, terminated, truncated, info = env.step(action)
+            if reads_others:
+                values = task.read(others, before, chosen, reward, observation, terminated, info)
+                for index, track in enumerate(others):
+                    other_totals[index] = track.added(
+                        other_totals[index], values[index], discounts[age]
+                    )
             # A cost function may do as it likes with its arguments.
             seen, taken = (before, chosen) if watcher is None else snapshot((before, chosen))
             cost = cost_of(seen, taken, reward, observation, terminated, info)
             if not least <= cost <= most:
-                cost = task.into_range(cost)
+                cost = task.lead.into_range(cost)
             total += discounts[age] * cost
             if watcher is not None:
                 moment = Moment(
@@ -68,7 +77,7 @@ def run_episode(
                     fresh=fresh,
                     mask=mask,
                     action=chosen,
-                    cost=cost,
+                    values=[cost, *values],
                     following=single(space, observation),
                     reward=np.asarray(reward).item(),
                     terminated=bool(terminated),
@@ -83,9 +92,10 @@ def run_episode(
             if threshold is not None and outlook.ceiling(total, age + 1, state) < threshold:
                 break
         assert age is not None
-        return Outcome(
-            total, age + 1, task.is_complete(terminated, truncated, info, age + 1), state
-        )
+        if others and not reads_others:  # they go by the last step alone
+            other_totals = task.read(others, before, chosen, reward, observation, terminated, info)
+        is_complete = task.is_complete(terminated, truncated, info, age + 1)
+        return Outcome([total, *other_totals], age + 1, is_complete, state)
     except Exception as error:
         blame(error, seeds, age)
         raise
@@ -99,7 +109,7 @@ def run_block(
     advance: Advance,
     watcher: Watcher | None = None,
 ) -> Episodes:
-    result, taken = Episodes.blank(block.size), 0
+    result, taken = Episodes.blank(block.size, len(task.others)), 0
     episodes = block.seeds(seed)
     resetter = task.reset_policy and Resetter(task.reset_policy, 1, episodes[0].build)
     for place, seeds in enumerate(episodes):
@@ -117,7 +127,8 @@ def run_block(
             resetter=resetter,
             watcher=watcher,
         )
-        result.sums[place], result.lengths[place] = outcome.total, outcome.length
+        result.sums[place], result.lengths[place] = outcome.totals[0], outcome.length
+        result.others[:, place] = outcome.totals[1:]
         result.ended[place], result.states[place] = outcome.ended, outcome.state
         taken += outcome.length
         advance(1)

@@ -31,8 +31,9 @@ class Block(NamedTuple):
 class Episodes(NamedTuple):
     """What a block saw, for each episode.
 
-    ``ended`` marks those with nothing left to pay, and ``states`` are where the others stopped, if
-    the env has a model.
+    ``sums`` are the lead signal's, and ``others`` has a row for each other signal. ``ended`` marks
+    the episodes with nothing left to pay, and ``states`` are where the rest stopped, if the env has
+    a model.
     """
 
     sums: Floats
@@ -40,21 +41,31 @@ class Episodes(NamedTuple):
     ended: Bools
     states: Ints
     transitions: int
+    others: Floats
+
+    @property
+    def totals(self) -> list[Floats]:
+        """Of every signal."""
+        return [self.sums, *self.others]
 
     @classmethod
-    def blank(cls, size: int) -> "Episodes":
+    def blank(cls, size: int, others: int) -> "Episodes":
         lengths, states = np.zeros((2, size), dtype=np.int32)
-        return cls(np.zeros(size), lengths, np.zeros(size, dtype=bool), states, 0)
+        return cls(
+            np.zeros(size), lengths, np.zeros(size, dtype=bool), states, 0, np.zeros((others, size))
+        )
 
     def same_as(self, other: "Episodes") -> bool:
-        return np.array_equal(self.sums, other.sums) and np.array_equal(self.lengths, other.lengths)
+        return np.array_equal(self.totals, other.totals) and np.array_equal(
+            self.lengths, other.lengths
+        )
 
 
 class Played(NamedTuple):
     """An episode that has been run, with its ``actions`` if they were kept."""
 
     seeds: Seeds
-    total: float
+    totals: list[float]
     length: int
     lane: int = 0
     actions: list[Any] | None = None
@@ -72,14 +83,17 @@ class Schedule(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """One step of an episode, in snapshots. ``place`` is the episode's in its block."""
+    """One step of an episode, in snapshots. ``place`` is the episode's in its block.
+
+    ``values`` are what the step gave each signal.
+    """
 
     place: int
     observation: Any
     fresh: bool
     mask: Any
     action: Any
-    cost: float
+    values: list[float]
     following: Any
     reward: float
     terminated: bool

@@ -44,7 +44,7 @@ def _affordable(runner: Runner, budget: int, steps: int) -> int:
         runner.extend(size, Stream.PILOT, allowed)
         if runner.transitions + size - done > allowed:  # it may have been cut short
             break
-        lengths = runner.sample(stream=Stream.PILOT).lengths
+        lengths = runner.lengths(Stream.PILOT)
         if not lengths.all():
             break
         # The latest half is cut for the tail most like the episodes to come.

@@ -16,8 +16,12 @@ _ARRAY_LANES, _TWIN_LANES, _OTHER_LANES = 4000, 128, 24
 
 
 class Choice(NamedTuple):
-    """A way to run, the trials that bear it out, and the transitions that those took."""
+    """A way to run, the trials that bear it out, and the transitions that those took.
 
+    ``task`` has the signals that the trials found.
+    """
+
+    task: Task
     collection: Collection
     witness: Witness
     transitions: int = 0
@@ -33,7 +37,7 @@ class _Way(NamedTuple):
 def choose(problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None) -> Choice:
     simulator = problem.simulator
     if task.chain is not None:
-        return Choice(Collection(Engine.COMPILED), Witness(task))
+        return Choice(task, Collection(Engine.COMPILED), Witness(task))
     inquiry = Inquiry(task, simulator, seed, budget)
     if caution >= Caution.ONE_AT_A_TIME:
         inquiry.reasons.append(Reason.LATE_DISAGREEMENT)
@@ -58,13 +62,14 @@ def choose(problem: Problem, task: Task, seed: int, caution: Caution, budget: in
         reasons=tuple(inquiry.reasons),
     )
     witness = inquiry.witness.without_env() if on_model else inquiry.witness
-    return Choice(collection, witness, inquiry.meter.spent)
+    task = task.adopting([track.name for track in inquiry.task.others])
+    return Choice(task, collection, witness, inquiry.meter.spent)
 
 
 def _many_at_once(problem: Problem, task: Task, inquiry: Inquiry) -> _Way | None:
     """The fastest way to run several episodes at once that passes its checks, if any does."""
     simulator = problem.simulator
-    on_model = problem.process is not None and not task.policy.needs_masks
+    on_model = all(track.fits_model for track in task.tracks) and not task.policy.needs_masks
     if not (on_model or simulator.builds or simulator.is_bare or simulator.given > 1):
         return None
     if task.holds(simulator.users_layers):  # so nothing may stand in for that very object

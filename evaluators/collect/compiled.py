@@ -11,6 +11,7 @@ import numpy as np
 
 from evaluators.collect.blocks import Block, Episodes
 from evaluators.collect.task import Task
+from evaluators.data.events import NO, YES
 from evaluators.seeding.noise import GOLDEN, mixed
 from evaluators.seeding.seeds import stream_key
 from mcp_gym import sampling
@@ -80,7 +81,7 @@ def _simulate(
 
 def run_block(task: Task, seed: int, block: Block, path: Ints | None = None) -> Episodes:
     """Run a block on all cores. For a block of one episode, ``path`` receives its outcomes."""
-    chain, result = task.chain, Episodes.blank(block.size)
+    chain, result = task.chain, Episodes.blank(block.size, len(task.others))
     assert chain is not None
     sampler, first_states = chain.initial_sampler
     table = chain.outcomes
@@ -107,6 +108,7 @@ def run_block(task: Task, seed: int, block: Block, path: Ints | None = None) -> 
 
     pieces = min(block.size * block.steps // _WORTH_A_THREAD, block.size // _WIDTH, _MOST_PIECES)
     taken = in_threads(simulate, block.size, pieces if block.budget is None else 1)
+    result.others[:] = np.where(result.ended, YES, NO)  # termination is the only other signal here
     return result._replace(transitions=sum(taken))
 
 

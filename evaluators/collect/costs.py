@@ -34,10 +34,11 @@ class _NoInfo(Mapping[str, Any]):
 
 
 @dataclass(frozen=True)
-class Cost:
-    """A ``cost=`` argument."""
+class StepCost:
+    """A ``cost=`` argument. If it is ``lenient``, a step that lacks its info key costs nothing."""
 
     spec: Any = "reward"
+    lenient: bool = False
 
     def __post_init__(self) -> None:
         if not (self.is_function or self.spec in ("reward", "termination") or self.key):
@@ -47,7 +48,7 @@ class Cost:
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cost, (self.spec,)  # a worker finds the generators of its own modules
+        return type(self), (self.spec, self.lenient)  # a worker finds its own modules' generators
 
     @cached_property
     def is_function(self) -> bool:
@@ -67,9 +68,13 @@ class Cost:
         return reset_method(self.spec)
 
     @property
+    def function_name(self) -> str:
+        return str(getattr(self.spec, "__name__", type(self.spec).__name__))
+
+    @property
     def words(self) -> str:
         if self.is_function:
-            return f"cost from {getattr(self.spec, '__name__', type(self.spec).__name__)}()"
+            return f"cost from {self.function_name}()"
         if self.key:
             return f"cost in info[{self.key!r}]"
         if self.spec == "reward":
@@ -86,10 +91,15 @@ class Cost:
         """Whether this is the negated reward; our own envs repeat it as ``info["cost"]``."""
         return bool(self.spec == "reward" or (ours and self.key == "cost"))
 
-    def begin(self, seeds: Seeds) -> None:
+    def is_given(self, info: Info) -> bool:
+        """Whether a step's info has a number under the key."""
+        value = np.asarray(info.get(self.key))
+        return value.size == 1 and value.dtype.kind in "fiub" and bool(np.isfinite(value).all())
+
+    def begin(self, seeds: Seeds, name: str = "cost") -> None:
         """Start a cost function afresh, for an episode that runs alone."""
         if self.is_function:
-            seed_each(self.generators, seeds.shared, "cost")
+            seed_each(self.generators, seeds.shared, name)
             if self.reset is not None:
                 self.reset()
 
@@ -98,11 +108,11 @@ class Cost:
     ) -> float:
         """The cost of one step. ``before`` and ``action`` must be snapshots."""
         if self.is_function:
-            arguments = before, action, _number(reward), snapshot(after), bool(terminated), info
-            return _number(self.spec(*arguments), self.words)
+            arguments = before, action, as_number(reward), snapshot(after), bool(terminated), info
+            return as_number(self.spec(*arguments), self.words)
         if self.key:
-            return _number(self._read(info), self.words)
-        return -_number(reward) if self.spec == "reward" else float(terminated)
+            return as_number(self._read(info), self.words)
+        return -as_number(reward) if self.spec == "reward" else float(terminated)
 
     def of_many(self, before: Array, actions: Any, step: Step) -> Floats:
         """The cost of each lane's step."""
@@ -140,6 +150,8 @@ class Cost:
         return process.with_costs(costs) if is_fixed and np.isfinite(costs).all() else None
 
     def _read(self, info: Info) -> Any:
+        if self.key not in info and self.lenient:
+            return 0.0
         if self.key not in info:
             raise ValueError(
                 f"cost={self.spec!r} needs info[{self.key!r}] at every step, but a step's info has "
@@ -148,7 +160,7 @@ class Cost:
         return info[self.key]
 
 
-def _number(value: Any, what: str = "reward") -> float:
+def as_number(value: Any, what: str = "reward") -> float:
     if isinstance(value, float | int | np.floating):
         return float(value)
     array = np.asarray(value)

@@ -1,15 +1,14 @@
 """Engines: each runs any block of one task, in any process, in the way that was chosen."""
 
 from collections.abc import Collection as Places
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any, Protocol
 
 from evaluators.collect import alone
 from evaluators.collect.blocks import Advance, Block, Episodes, Played, Schedule, Watcher
 from evaluators.collect.checks.totals import CopyTests
 from evaluators.collect.checks.witness import Caution, Disagreement
-from evaluators.collect.costs import Cost
 from evaluators.collect.problem import Problem
 from evaluators.collect.task import Task
 from evaluators.collect.together import Rollout, SharedDraw
@@ -31,8 +30,8 @@ class BlockRunner(Protocol):
     schedule: Schedule
     #: Where its envs come from, if it steps any.
     copies: Copies | None
-    #: The costliest episode of the latest block, if an env of its own ran it.
-    worst: Played | None
+    #: The latest block's costliest episode for each signal, if envs of their own ran them.
+    worst: Sequence[Played]
 
     def run(
         self,
@@ -52,19 +51,19 @@ def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockRun
         return AloneEngine(
             task, problem.simulator.copies(reuse=collection.supply is not Supply.NEW)
         )
+    if collection.engine is Engine.MODEL:
+        process, task = problem.on_model(task)
+        return TogetherEngine(
+            task, ProcessLanes(process, collection.width, problem.time_limit), collection
+        )
     lanes = lanes_for(problem, collection.engine, collection.supply, collection.width)
     assert lanes is not None
-    if collection.engine is Engine.MODEL:
-        task = replace(task, cost=Cost())  # the model's rewards are the negated costs
     return TogetherEngine(task, lanes, collection)
 
 
 def lanes_for(problem: Problem, engine: Engine, supply: Supply, width: int) -> Lanes | None:
     """The lanes of a way to run, or None if the env has no such way."""
     simulator = problem.simulator
-    if engine is Engine.MODEL:
-        process = problem.process
-        return None if process is None else ProcessLanes(process, width, problem.time_limit)
     if engine is Engine.KERNEL:
         return simulator.kernel(width, problem.time_limit)
     if supply is Supply.TWINS:
@@ -75,7 +74,7 @@ def lanes_for(problem: Problem, engine: Engine, supply: Supply, width: int) -> L
 class CompiledEngine:
     schedule = _COMPILED
     copies: Copies | None = None
-    worst: Played | None = None
+    worst: Sequence[Played] = ()
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -94,7 +93,7 @@ class AloneEngine:
     def __init__(self, task: Task, copies: Copies) -> None:
         self._task = task
         self.copies: Copies | None = copies
-        self.worst: Played | None = None
+        self.worst: Sequence[Played] = ()
 
     def run(
         self,
@@ -106,9 +105,15 @@ class AloneEngine:
     ) -> Episodes:
         assert self.copies is not None
         episodes = alone.run_block(self._task, self.copies, seed, block, advance, watcher)
-        place = int(episodes.sums.argmax())
-        (seeds,) = seeds_of(seed, block.stream, block.first + place, 1)
-        self.worst = Played(seeds, float(episodes.sums[place]), int(episodes.lengths[place]))
+        places = {int(episodes.totals[signal].argmax()) for signal in self._task.risky_signals}
+        self.worst = [
+            Played(
+                seeds_of(seed, block.stream, block.first + place, 1)[0],
+                [float(column[place]) for column in episodes.totals],
+                int(episodes.lengths[place]),
+            )
+            for place in sorted(places)
+        ]
         return episodes
 
 
@@ -117,7 +122,7 @@ class TogetherEngine:
         self._task, self._lanes, self._collection = task, lanes, collection
         self.copies: Copies | None = lanes
         self.schedule = _COPIES if collection.engine is Engine.SIDE_BY_SIDE else _ARRAYS
-        self.worst: Played | None = None
+        self.worst: Sequence[Played] = ()
         self._copy_tests = CopyTests()
 
     def run(
@@ -145,7 +150,7 @@ class TogetherEngine:
             if not is_blamed(error):
                 self._find_culprit(rollout, error)
             raise
-        self.worst = rollout.worst
+        self.worst = list({played.seeds: played for played in rollout.worst.values()}.values())
         if lanes.lockstep:
             self._compare_copies(block, episodes, rollout)
         return episodes

@@ -91,14 +91,13 @@ class Job:
                 self.engine.copies.close()
 
     def _worst_repeats(self, copies: Copies, meter: Meter) -> bool:
-        played, witness = self.engine.worst, self.witness
-        if played is None or not (witness.of_env and witness.of_policy):
-            return True
-        if worst.repeats(self.task, copies, played, meter):
-            return True
-        if self.collection.supply is not Supply.REUSED and not witness.has_solver:
-            worst.refuse_memory(self.task, copies, played, meter)
-        return False
+        witness = self.witness
+        for played in self.engine.worst if witness.of_env and witness.of_policy else ():
+            if not worst.repeats(self.task, copies, played, meter):
+                if self.collection.supply is not Supply.REUSED and not witness.has_solver:
+                    worst.refuse_memory(self.task, copies, played, meter)
+                return False
+        return True
 
     @property
     def _next_caution(self) -> Caution:

@@ -57,6 +57,10 @@ class Journal:
         seed: int | None = self._saved_header().get("seed")
         return seed
 
+    def began_in_version_1(self) -> bool:
+        """Then its blocks have one signal, and so must the run."""
+        return bool(self._saved_header().get("began_in_version_1"))
+
     @contextmanager
     def opened(self, run: dict[str, Any]) -> Iterator[None]:
         """Begin, or check that the folder holds this very run. An error saves what waits."""
@@ -99,6 +103,8 @@ class Journal:
                     "call to resume it, or choose another folder"
                 )
         self._made_folder = bool(saved.get("made_folder"))
+        if saved.get("began_in_version_1"):
+            self._header["began_in_version_1"] = True
         for path in self.folder.iterdir():
             if numbers := _BLOCK_NAME.fullmatch(path.name):
                 self._saved[int(numbers[1]), int(numbers[2])] = path
@@ -110,10 +116,14 @@ class Journal:
         try:
             with np.load(self._saved[stream, first]) as saved:
                 block = Block(*json.loads(str(saved["block"])))
-                *columns, transitions = (saved[name] for name in Episodes._fields)
+                columns = [saved[name] for name in ("sums", "lengths", "ended", "states")]
+                transitions = int(saved["transitions"])
+                others = saved.get("others", np.zeros((0, block.size)))
                 version = int(saved.get("format_version", 1))
-            is_whole = block[:2] == (stream, first) and all(len(c) == block.size for c in columns)
-            episodes = Episodes(*columns, int(transitions))  # type: ignore[call-arg]
+            is_whole = block[:2] == (stream, first) and all(
+                len(column) == block.size for column in (*columns, *others)
+            )
+            episodes = Episodes(*columns, transitions, others)  # type: ignore[call-arg]
         except _DAMAGE:
             return None
         return SavedBlock(block, episodes, version) if is_whole else None
@@ -187,7 +197,7 @@ class Journal:
                 header["policy"].pop("memory", None)
                 if period := self._header.get("policy", {}).get("noise_period"):
                     header["policy"]["noise_period"] = period
-                header["format_version"] = FORMAT_VERSION
+                header |= {"format_version": FORMAT_VERSION, "began_in_version_1": True}
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ValueError(
                 f"{self.folder / _HEADER} is damaged ({error}); choose another folder"

@@ -12,15 +12,16 @@ class Progress:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
         self._due = time.monotonic() + _PATIENCE if watched else float("inf")
         self._bar: Any = None
-        self._done = self._total = 0
+        self._done = 0
+        self._total: int | None = None
 
     def expect(self, episodes: int) -> None:
-        self._total += episodes
+        """Say how many there will be in all. A run that does not know shows only a count."""
+        self._total = episodes
 
     def advance(self, episodes: int) -> None:
         self._done += episodes
         if self._bar is not None:
-            self._bar.total = self._total
             self._bar.update(episodes)
         elif time.monotonic() > self._due:
             from tqdm import tqdm

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from evaluators.collect.problem import Problem
+from evaluators.data.declarations import Declarations
+from evaluators.data.sample import Kind
+from evaluators.data.signals import Signal, When
 from evaluators.data.tails import NoisyCosts, SubExponential
+from evaluators.inference.panel import Panel
 from evaluators.inference.request import Request
 from evaluators.policies.base import function_name
 from evaluators.simulators.source import Source
@@ -21,13 +25,19 @@ _VALUES: dict[str, Any] = {
 }
 
 
-def of_problem(source: Source, problem: Problem) -> dict[str, Any]:
+def of_problem(source: Source, problem: Problem, *, has_main: bool) -> dict[str, Any]:
     given = problem.settings
+    signals = dict(given.signals)
+    arguments: dict[str, Any] = {}
+    if has_main:
+        main = signals.pop(next(iter(signals)))
+        arguments = {"cost": main.source or "reward", **vars(main.declared)}
+    if signals:
+        arguments["signals"] = {name: _of_signal(signal) for name, signal in signals.items()}
     settings = {
         "gamma": given.gamma,
         "horizon": given.horizon,
-        "cost": given.cost.spec,
-        **vars(given.declared),
+        **arguments,
         "reset_policy": given.reset_policy,
         "truncation": given.truncation,
         "max_steps": given.max_steps,
@@ -38,13 +48,40 @@ def of_problem(source: Source, problem: Problem) -> dict[str, Any]:
     return {"env": env, "settings": _plain(settings)}
 
 
-def of_request(request: Request) -> dict[str, Any]:
+def of_panel(panel: Panel) -> dict[str, Any]:
+    first, *others = panel.asked
+    found = _of_request(panel.asked[first])
+    if others:
+        found["other_signals"] = {name: _of_request(panel.asked[name]) for name in others}
+    return found
+
+
+def _of_request(request: Request) -> dict[str, Any]:
     return {
         "measures": [measure.key for measure in request.measures],
         "limits": {measure.key: limit for measure, limit in request.limits.items()},
+        "at_least": [measure.key for measure in request.at_least] or None,
+        "clip": request.clip,
         "confidence": request.confidence,
         "side": request.side,
         "method": request.method,
+    }
+
+
+def signal_from(data: dict[str, Any]) -> Signal:
+    """The signal behind `_of_signal`'s data, once that is `restored`. It has no measures."""
+    when = data["when"] and When(data["when"])
+    return Signal(
+        Kind(data["kind"]), data["source"], declared=Declarations.of(**data["declared"]), when=when
+    )
+
+
+def _of_signal(signal: Signal) -> dict[str, Any]:
+    return {
+        "kind": signal.kind.value,
+        "source": signal.source,
+        "when": signal.when and signal.when.value,
+        "declared": vars(signal.declared),
     }
 
 

@@ -56,9 +56,9 @@ class Run:
                         self.journal.forget()
 
     def _runner(self, caution: Caution, spent: int) -> Runner:
-        problem, task = self.problem, self.task
+        problem = self.problem
         left = None if self.budget is None else self.budget - spent
-        collection, witness, for_checks = choose(problem, task, self.seed, caution, left)
+        task, collection, witness, for_checks = choose(problem, self.task, self.seed, caution, left)
         engine = engine_for(problem, task, collection)
         job = Job(task, self.seed, collection, engine, witness, list(problem.simulator.generators))
         if task.holds(problem.simulator.users_layers):

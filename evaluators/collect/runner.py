@@ -14,10 +14,16 @@ from evaluators.collect.journal import Journal, SavedBlock
 from evaluators.collect.progress import Progress
 from evaluators.collect.stopping import Tail, truncation_steps
 from evaluators.collect.workers import Workers, WorkersOption
+from evaluators.data.events import UNSAID
 from evaluators.data.sample import CostSample
+from evaluators.data.signals import When
 from evaluators.results.collection import Check
 from evaluators.seeding.seeds import Stream
+from mcp_gym.aliases import Ints
 from mcp_gym.resets import AgeResets
+
+#: A sample for each signal, by name.
+Samples = dict[str, CostSample]
 
 
 class Runner:
@@ -52,9 +58,10 @@ class Runner:
         self.tail = None if self._tests_drift else tail
         self.transitions = self.least_size = 0
         self.carried_over: set[Block] = set()
-        self._progress = Progress()
-        self._workers = Workers(job, workers, self._progress.advance)
-        self._samples: dict[int, CostSample] = {}
+        self.progress = Progress()
+        self._workers = Workers(job, workers, self.progress.advance)
+        self._samples: dict[int, Samples] = {}
+        self._said: set[str] = set()
         self._blocks: list[Block] = []
         self._verified: set[int] = set()
         self._sd = 0.0
@@ -62,22 +69,40 @@ class Runner:
     @property
     def started(self) -> int:
         """The episodes of every stream."""
-        return sum(map(len, self._samples.values()))
+        return sum(map(self.done, self._samples))
 
     @property
     def used_workers(self) -> bool:
         return self._workers.used
 
     def done(self, stream: int = Stream.MAIN) -> int:
-        return len(self._samples.get(stream, ()))
+        return len(self._lead(stream)) if stream in self._samples else 0
 
     def blocks(self, skip: int = 0, stream: int = Stream.MAIN) -> list[Block]:
         return [block for block in self._blocks if block.stream == stream and block.first >= skip]
 
-    def sample(self, skip: int = 0, stream: int = Stream.MAIN) -> CostSample:
-        """The episodes so far, less the first ``skip``."""
-        sample = self._samples[stream]
-        return replace(sample, table=sample.table.without_first(skip))
+    def samples(self, skip: int = 0, stream: int = Stream.MAIN) -> Samples:
+        """Each signal's episodes so far, less the first ``skip``."""
+        return {
+            name: replace(sample, table=sample.table.without_first(skip))
+            for name, sample in self._samples[stream].items()
+        }
+
+    def lengths(self, stream: int) -> Ints:
+        return self._lead(stream).lengths
+
+    def refuse_unsaid(self) -> None:
+        """An event whose key is misspelt would be certified never to happen."""
+        for track in self.job.task.others:
+            if track.when is None or track.reader.lenient or track.name in self._said:
+                continue
+            if key := track.reader.key:
+                steps = "last step" if track.when is When.END else "step"
+                raise ValueError(
+                    f"the event {track.name!r} reads info[{key!r}], which no {steps} of "
+                    f"{self.started:,} episodes had. Check its spelling; if the env gives it only "
+                    f"when it happens, pass Event(lambda *step: step[-1].get({key!r}, False))"
+                )
 
     def steps_for(self, episodes: int) -> int:
         """How far to run each episode of a sample of this size."""
@@ -92,7 +117,6 @@ class Runner:
 
         ``planned`` is the size of sample to truncate for, if not ``episodes``.
         """
-        self._progress.expect(max(episodes - self.done(stream), 0))
         while (done := self.done(stream)) < episodes:
             blocks, saved = self._round(
                 stream, episodes, self.steps_for(planned or episodes), budget
@@ -100,17 +124,23 @@ class Runner:
             ahead = episodes - done - sum(block.size for block in blocks)
             parts = dict(self._run(blocks, saved, ahead))
             earlier = [self._samples[stream]] if done else []
-            self._samples[stream] = CostSample.joined([*earlier, *map(parts.pop, blocks)])
+            in_order = [*earlier, *map(parts.pop, blocks)]
+            self._samples[stream] = {
+                name: CostSample.joined([part[name] for part in in_order]) for name in in_order[0]
+            }
             self._blocks += blocks
             if not done and budget is None:
-                self._sd = float(self._samples[stream].totals[: blocks[0].size].std())
+                self._sd = float(self._lead(stream).totals[: blocks[0].size].std())
         if self._tests_drift:
             self._refuse_drift(stream)
 
     def close(self) -> None:
         self._workers.close()
-        self._progress.close()
+        self.progress.close()
         self.job.close()
+
+    def _lead(self, stream: int) -> CostSample:
+        return self._samples[stream][self.job.task.lead.name]
 
     def _round(
         self, stream: int, episodes: int, steps: int, budget: int | None
@@ -142,7 +172,7 @@ class Runner:
         """The cost under which to cut an episode short, and the steps that the tail needs."""
         if self.tail is None or not self.started:
             return None, steps
-        lows = np.concatenate([sample.low for _, sample in sorted(self._samples.items())])
+        lows = np.concatenate([self._lead(stream).low for stream in sorted(self._samples)])
         size = max(episodes, self.least_size)
         threshold = self.tail.threshold(lows, size, 0 if self.done(Stream.PILOT) else done)
         if threshold is not None and self.tail.averaged and self.truncation is None:
@@ -153,7 +183,7 @@ class Runner:
 
     def _run(
         self, blocks: list[Block], saved: list[SavedBlock], ahead: int
-    ) -> Iterator[tuple[Block, CostSample]]:
+    ) -> Iterator[tuple[Block, Samples]]:
         for item in saved:
             assert self._journal is not None
             if item.version not in self._verified:
@@ -161,34 +191,39 @@ class Runner:
                 self._verified.add(item.version)
             if not resuming.has_own_seeds(item, self.job):
                 self.carried_over.add(item.block)
-            self._progress.advance(item.block.size)
-            yield item.block, self._as_sample(item.block, item.episodes)
+            self.progress.advance(item.block.size)
+            yield item.block, self._as_samples(item.block, item.episodes)
         kept = {item.block for item in saved}
         missing = [block for block in blocks if block not in kept]
         for block, episodes in self._workers.run(missing, ahead):
-            part = self._as_sample(block, episodes)
+            part = self._as_samples(block, episodes)
             if self._journal is not None:
                 self._journal.save(block, episodes)
             yield block, part
 
-    def _as_sample(self, block: Block, episodes: Episodes) -> CostSample:
+    def _as_samples(self, block: Block, episodes: Episodes) -> Samples:
         self.transitions += episodes.transitions
-        part = self.job.task.target.sample(*episodes[:4], first=block.first)
+        task = self.job.task
+        for track, totals in zip(task.others, episodes.others, strict=True):
+            if (totals != UNSAID).any():
+                self._said.add(track.name)
+        samples = task.samples(episodes, block.first)
         if self.tail is not None and block.threshold is not None:
-            cut_short = (part.low < part.high) & (part.lengths < block.steps)
+            lead = samples[task.lead.name]
+            cut_short = (lead.low < lead.high) & (lead.lengths < block.steps)
             if cut_short.any():
-                return replace(part, sharp_share=self.tail.share)
-        return part
+                samples[task.lead.name] = replace(lead, sharp_share=self.tail.share)
+        return samples
 
     def _refuse_drift(self, stream: int) -> None:
         reset_policy = self.job.task.reset_policy
         if reset_policy is not None and not isinstance(reset_policy, AgeResets):
             return  # where it stops an episode depends on earlier ones
-        sample = self._samples[stream]
         for _, alike in groupby(self.blocks(stream=stream), key=lambda block: block.steps):
             blocks = list(alike)
             rows = slice(blocks[0].first, blocks[-1].first + blocks[-1].size)
-            totals = sample.totals[rows]
-            if blocks[0].budget is not None:  # the last episodes may have been cut, or never begun
-                totals = totals[sample.low[rows] == sample.high[rows]]
-            refuse_drift(totals)
+            for sample in self._samples[stream].values():
+                totals = sample.totals[rows]
+                if blocks[0].budget is not None:  # the last may have been cut, or never begun
+                    totals = totals[sample.low[rows] == sample.high[rows]]
+                refuse_drift(totals)

@@ -1,10 +1,11 @@
 """`Settings`: an evaluator's arguments about the cost and its episodes, validated."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evaluators.collect.costs import Cost
-from evaluators.data.declarations import Declarations, checked_horizon
+from evaluators.data.declarations import checked_horizon
+from evaluators.data.signals import Signal
 from evaluators.simulators.local import Setup
 from mcp_gym import checks as check
 from mcp_gym.resets import ResetPolicy, checked_reset_policy
@@ -17,11 +18,11 @@ OUR_GAMMA = 0.99
 class Settings:
     """Build one with `Settings.of`. The attributes are the arguments of `RiskEvaluator`.
 
-    ``must_end`` says that the user named no discount and no horizon, and so means whole episodes.
+    ``signals`` has a sum first, if it has any. ``must_end`` says that the user named no discount
+    and no horizon, and so means whole episodes.
     """
 
-    cost: Cost
-    declared: Declarations
+    signals: Mapping[str, Signal]
     gamma: float
     horizon: int | str | None
     reset_policy: ResetPolicy | None
@@ -32,7 +33,7 @@ class Settings:
     must_end: bool
 
     @classmethod
-    def of(cls, cost: Cost, declared: Declarations, *, ours: bool, **given: Any) -> "Settings":
+    def of(cls, signals: Mapping[str, Signal], *, ours: bool, **given: Any) -> "Settings":
         def optional(name: str, most: int) -> int | None:
             return None if given[name] is None else check.integer(name, given[name], most=most)
 
@@ -42,8 +43,7 @@ class Settings:
         gamma = check.number("gamma", gamma, "[0, 1]")
         reset_policy = given["reset_policy"]
         settings = cls(
-            cost,
-            declared,
+            signals,
             gamma,
             checked_horizon(given["horizon"], gamma),
             None if reset_policy is None else checked_reset_policy(reset_policy),

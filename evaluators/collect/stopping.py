@@ -11,6 +11,7 @@ import numpy as np
 
 from evaluators.bounds import binomial
 from evaluators.collect.task import Task
+from evaluators.collect.tracks import Track
 from mcp_gym.aliases import Floats
 
 _SHARE_OF_WIDTH = 0.1  # truncation, relative to range/n or sd/√n: a few percent of any interval
@@ -19,20 +20,28 @@ _DEEPER = 0.03  # the chance that the tail holds more episodes than are run to t
 
 
 def truncation_steps(task: Task, episodes: int, sd: float, floor: float = 0.0) -> int:
-    """The steps after which the unseen rest is a small share of the width that is within reach.
+    """The steps after which the unseen rest of every signal hardly matters.
 
-    ``floor`` is a part of the width that is known in advance.
+    ``sd`` is the lead's, and ``floor`` is a part of its width that is known in advance.
     """
-    remainder = task.target.remainder
+    steps = [_steps_for(track, episodes, 0.0, 0.0) for track in task.others]
+    if task.lead.name:
+        steps.append(_steps_for(task.lead, episodes, sd, floor))
+    return max(steps)
+
+
+def _steps_for(track: Track, episodes: int, sd: float, floor: float) -> int:
+    """The steps after which the unseen rest is a small share of the width that is within reach."""
+    remainder = track.target.remainder
     if math.isfinite(remainder.horizon) or remainder.gamma == 1:
-        return task.longest
+        return track.longest
     states = np.arange(remainder.table.shape[2])
-    unseen = float(np.diff(task.target.unseen(np.zeros_like(states), states), axis=0).max())
+    unseen = float(np.diff(track.target.unseen(np.zeros_like(states), states), axis=0).max())
     if math.isinf(unseen):
-        return task.longest
-    low, high = task.target.total_range
+        return track.longest
+    low, high = track.target.total_range
     sd = max(sd, floor * math.sqrt(episodes)) if math.isfinite(floor) else sd
-    return min(fading_steps(remainder.gamma, unseen, high - low, episodes, sd), task.longest)
+    return min(fading_steps(remainder.gamma, unseen, high - low, episodes, sd), track.longest)
 
 
 def fading_steps(gamma: float, unseen: float, width: float, episodes: int, sd: float) -> int:

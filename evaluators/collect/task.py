@@ -1,20 +1,21 @@
 """`Task`: what an episode is to be, whichever way it is run."""
 
-import sys
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from evaluators.collect.costs import Cost
-from evaluators.data.declarations import first_bad_cost
+from evaluators.collect.blocks import Episodes
+from evaluators.collect.tracks import Track
+from evaluators.data.batches import snapshot
+from evaluators.data.sample import CostSample
 from evaluators.data.target import Target
 from evaluators.policies.base import Policy
 from evaluators.seeding.held import holds_any
+from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Info
-from mcp_gym.aliases import Range
 from mcp_gym.chain import CUT_SHORT
 from mcp_gym.processes import DecisionProcess
 from mcp_gym.resets import ResetPolicy
@@ -40,66 +41,115 @@ class Outlook:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One policy, one cost and the rules for ending an episode.
+    """One policy, the signals and the rules for ending an episode.
 
     Attributes
     ----------
-    cost_range
-        What the user declared of one step's cost.
-    longest
-        The most steps that any episode may take.
+    lead, others
+        The signals. The lead is a sum, which the stop rules go by. If only events were asked for,
+        it has no name and is not reported.
     episodic
         Whether the env's own truncation completes an episode.
     whole_games
         Whether an episode may hold several lives.
     chain
         The cost process of the env under the policy, if both are tables.
+    candidates
+        Signals that join the others if the trials find them in the env's infos.
     """
 
-    target: Target
+    lead: Track
     policy: Policy
-    cost: Cost
-    cost_range: Range
-    longest: int
     episodic: bool
+    others: tuple[Track, ...] = ()
     whole_games: bool = False
     reset_policy: ResetPolicy | None = None
     chain: DecisionProcess | None = None
+    candidates: tuple[Track, ...] = ()
     _outlooks: dict[int, Outlook] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_outlooks": {}}
 
     @cached_property
-    def by_state(self) -> bool:
-        """Whether observations are the states that the remainder goes by."""
-        return bool(self.target.remainder.table.shape[2] > 1)
+    def tracks(self) -> tuple[Track, ...]:
+        return self.lead, *self.others
+
+    @property
+    def target(self) -> Target:
+        return self.lead.target
 
     @cached_property
-    def finite_cost_range(self) -> Range:
-        return max(self.cost_range[0], -sys.float_info.max), min(
-            self.cost_range[1], sys.float_info.max
-        )
+    def longest(self) -> int:
+        """The most steps that any episode may take."""
+        return max(track.longest for track in self.tracks if track.name)
+
+    @cached_property
+    def by_state(self) -> bool:
+        """Whether observations are the states that some remainder goes by."""
+        return any(track.target.remainder.table.shape[2] > 1 for track in self.tracks)
+
+    @cached_property
+    def calls_functions(self) -> bool:
+        """Whether the user's code reads the steps."""
+        return any(track.reader.is_function for track in self.tracks)
+
+    @cached_property
+    def others_read_every_step(self) -> bool:
+        return any(track.reads_every_step for track in self.others)
+
+    @cached_property
+    def risky_signals(self) -> list[int]:
+        """The places among `tracks` of those whose worst episodes are worth checking."""
+        return [index for index, track in enumerate(self.tracks) if not track.is_termination]
 
     @property
     def generators(self) -> list[Any]:
-        return [*self.policy.generators, *self.cost.generators]
+        held = (generator for track in self.tracks for generator in track.reader.generators)
+        return [*self.policy.generators, *held]
+
+    def adopting(self, names: Collection[str]) -> "Task":
+        """With these candidates among the signals, and none left."""
+        adopted = [track for track in self.candidates if track.name in names]
+        return replace(self, others=(*self.others, *adopted), candidates=())
 
     def holds(self, layers: Iterable[object]) -> bool:
-        """Whether the user's policy or cost function can reach any of an env's layers."""
+        """Whether the user's policy or functions can reach any of an env's layers."""
         policy = None if self.policy.standard else self.policy.code
-        return holds_any([policy, self.cost.spec], layers)
+        return holds_any([policy, *(track.reader.spec for track in self.tracks)], layers)
+
+    def begin(self, seeds: Seeds) -> None:
+        """Start the user's functions afresh, for an episode that runs alone."""
+        for track in self.tracks if self.calls_functions else ():
+            track.reader.begin(seeds, track.name)
+
+    def read(self, tracks: Iterable[Track], before: Any, action: Any, *rest: Any) -> list[float]:
+        """What one step gives each of some signals. The rest are as for `StepCost.of_one`."""
+        values = []
+        for track in tracks:
+            # A function may do as it likes with its arguments.
+            own = snapshot((before, action)) if track.reader.is_function else (before, action)
+            value = track.reader.of_one(*own, *rest)
+            least, most = track.finite_cost_range
+            values.append(value if least <= value <= most else track.into_range(value))
+        return values
+
+    def samples(self, episodes: Episodes, first: int) -> dict[str, CostSample]:
+        """Each signal's sample, for episodes that are numbered from ``first``."""
+        samples = {}
+        for track, totals in zip(self.tracks, episodes.totals, strict=True):
+            try:
+                samples[track.name] = track.target.sample(
+                    totals, episodes.lengths, episodes.ended, episodes.states, first
+                )
+            except ValueError as error:
+                raise ValueError(f"in the signal {track.name!r}, {error}") from None
+        return samples
 
     def outlook(self, steps: int) -> Outlook:
         if steps not in self._outlooks:
             self._outlooks[steps] = Outlook(self.target, steps)
         return self._outlooks[steps]
-
-    def into_range(self, cost: float) -> float:
-        """A cost that only rounding took out of its range, put back. Any other is an error."""
-        if bad := first_bad_cost(np.array([cost]), self.cost_range):
-            raise ValueError(bad[1])
-        return min(max(cost, self.cost_range[0]), self.cost_range[1])
 
     def is_complete(self, terminated: bool, truncated: bool, info: Info, age: int) -> bool:
         """Whether an episode that stops here has nothing more to pay."""

@@ -1,5 +1,6 @@
 """Running a block's episodes side by side, with one call to the policy for each step."""
 
+import copy
 from collections import deque
 from collections.abc import Collection
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 
 from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Played, Watcher
 from evaluators.collect.task import Task
+from evaluators.collect.tracks import Track
 from evaluators.data.batches import singles, snapshot
 from evaluators.policies.base import Rows, round_size, row_by_row
 from evaluators.seeding.generators import DrawWatch
@@ -31,7 +33,7 @@ class Rollout:
     """One block in progress. Its arrays hold the running episodes only.
 
     At most ``most`` run at once. Unless ``batched``, the policy is shown them one by one. With
-    ``keeps_worst``, `worst` is the costliest episode so far.
+    ``keeps_worst``, `worst` has the costliest episode so far for each signal.
     """
 
     def __init__(
@@ -47,7 +49,7 @@ class Rollout:
     ) -> None:
         self.task, self.lanes, self.block = task, lanes, block
         self.seeds = block.seeds(seed)
-        self.result, self.taken, self.started = Episodes.blank(block.size), 0, 0
+        self.result, self.taken, self.started = Episodes.blank(block.size, len(task.others)), 0, 0
         self.lane_of = np.zeros(block.size, dtype=np.intp)
         self._outlook = task.outlook(block.steps)
         self._policy_seeds = np.array([seeds.policy for seeds in self.seeds], dtype=np.uint64)
@@ -58,7 +60,7 @@ class Rollout:
         if block.budget is not None:
             self._most = min(self._most, max(block.budget // _FEWEST_STEPS_EACH, 1))
         self._batched = batched
-        self.worst: Played | None = None
+        self.worst: dict[int, Played] = {}
         self._keeps_worst = keeps_worst
         self._recent: deque[tuple[Ints, Any]] = deque(maxlen=block.steps)
         self._resetter = None
@@ -134,13 +136,15 @@ class Rollout:
         # The env may change an action in place.
         chosen = snapshot(actions)
         if self._keeps_worst:
-            self._recent.append((self.places, snapshot(actions)))
+            self._recent.append((self.places, chosen))
         step = self.lanes.step(self.lane, actions)
         self.taken += step.taken
-        before = rows.observations.copy() if watcher else rows.observations
-        costs = self._in_range(task.cost.of_many(before, chosen, step))
+        before = rows.observations
+        if task.others_read_every_step or watcher is not None:
+            values = self._read_others(np.arange(len(self.lane)), before, chosen, step)
+        costs = self._read(task.lead, self.places, self.age, before, chosen, step)
         if watcher is not None:
-            self._show(watcher, watched, rows, chosen, costs, step)
+            self._show(watcher, watched, rows, chosen, [costs, *values], step)
         self.total += self._outlook.discount[self.age] * costs
         self.age, self.observations = self.age + 1, step.observations
         if task.whole_games:
@@ -153,20 +157,37 @@ class Rollout:
         if block.threshold is not None:
             done |= self._outlook.ceiling(self.total, self.age, self._states()) < block.threshold
         if count := np.count_nonzero(done):
+            if task.others and not task.others_read_every_step:  # they go by the last step alone
+                last = np.flatnonzero(done)
+                self._read_others(last, before[last], [None] * count, step.of_rows(last))
             self._finish(done, self._complete(done, step))
             advance(int(count))
 
-    def _in_range(self, costs: Floats) -> Floats:
-        least, most = self.task.finite_cost_range
-        if least <= np.minimum.reduce(costs) and np.maximum.reduce(costs) <= most:
-            return costs
-        for row in np.flatnonzero(~((least <= costs) & (costs <= most))):
+    def _read_others(self, rows: Ints, before: Array, actions: Any, step: Step) -> list[Floats]:
+        """Add a step of these running episodes to their other signals, and return its values."""
+        places, ages, values = self.places[rows], self.age[rows], []
+        discounts = self._outlook.discount[ages]
+        for track, totals in zip(self.task.others, self.result.others, strict=True):
+            values.append(self._read(track, places, ages, before, actions, step))
+            totals[places] = track.added(totals[places], values[-1], discounts)
+        return values
+
+    def _read(
+        self, track: Track, places: Ints, ages: Ints, before: Array, actions: Any, step: Step
+    ) -> Floats:
+        if track.reader.is_function:  # it may do as it likes with its arguments
+            before, actions = copy.deepcopy((before, actions))
+        values = track.reader.of_many(before, actions, step)
+        least, most = track.finite_cost_range
+        if least <= np.minimum.reduce(values) and np.maximum.reduce(values) <= most:
+            return values
+        for row in np.flatnonzero(~((least <= values) & (values <= most))):
             try:
-                costs[row] = self.task.into_range(costs[row])
+                values[row] = track.into_range(values[row])
             except ValueError as error:
-                blame(error, self.seeds[self.places[row]], int(self.age[row]))
+                blame(error, self.seeds[places[row]], int(ages[row]))
                 raise
-        return costs
+        return values
 
     def _states(self) -> Any:
         return self.observations if self.task.by_state else np.zeros_like(self.age)
@@ -183,20 +204,23 @@ class Rollout:
         places, result, keep = self.places[done], self.result, ~done
         result.sums[places], result.lengths[places] = self.total[done], self.age[done]
         result.ended[places], result.states[places] = complete[done], self._states()[done]
-        if self._keeps_worst:
-            self._keep_if_worst(int(np.flatnonzero(done)[self.total[done].argmax()]))
+        for signal in self.task.risky_signals if self._keeps_worst else ():
+            totals = result.totals[signal][places]
+            self._keep_if_worst(signal, int(np.flatnonzero(done)[totals.argmax()]))
         self.lanes.release(self.lane[done])
         self.places, self.lane, self.age = self.places[keep], self.lane[keep], self.age[keep]
         self.total, self.fresh = self.total[keep], self.fresh[keep]
         self.observations = self.observations[keep]
 
-    def _keep_if_worst(self, row: int) -> None:
-        total, length, place = float(self.total[row]), int(self.age[row]), int(self.places[row])
-        if not length or (self.worst is not None and total <= self.worst.total):
+    def _keep_if_worst(self, signal: int, row: int) -> None:
+        length, place = int(self.age[row]), int(self.places[row])
+        totals = [float(column[place]) for column in self.result.totals]
+        earlier = self.worst.get(signal)
+        if not length or (earlier is not None and totals[signal] <= earlier.totals[signal]):
             return
         steps = reversed(list(islice(reversed(self._recent), length)))
         actions = [singles(batch)[places.tolist().index(place)] for places, batch in steps]
-        self.worst = Played(self.seeds[place], total, length, int(self.lane[row]), actions)
+        self.worst[signal] = Played(self.seeds[place], totals, length, int(self.lane[row]), actions)
 
     def _show(
         self,
@@ -204,7 +228,7 @@ class Rollout:
         watched: Collection[int],
         rows: Rows,
         actions: Any,
-        costs: Floats,
+        values: list[Floats],
         step: Step,
     ) -> None:
         for row in np.flatnonzero(np.isin(self.places, list(watched))).tolist():
@@ -214,7 +238,7 @@ class Rollout:
                 fresh=bool(rows.fresh[row]),
                 mask=None if rows.masks is None else rows.masks[row],
                 action=singles(actions)[row],
-                cost=float(costs[row]),
+                values=[float(column[row]) for column in values],
                 following=singles(step.observations[row : row + 1].copy())[0],
                 reward=float(step.rewards[row]),
                 terminated=bool(step.terminated[row]),

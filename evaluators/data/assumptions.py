@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from evaluators.data.ranges import span
+from evaluators.data.ranges import negated, span
 from mcp_gym.aliases import Range
 
 
@@ -50,6 +50,13 @@ class Assumption:
             return self.detail
         content = self.detail if self.bounds is None else span(self.bounds)
         return f"{self._subject} {content} ({self.origin.value})."
+
+    def in_rewards(self) -> str:
+        """The sentence, for a cost that is a negated reward."""
+        if self.origin is None or self.bounds is None:
+            return str(self)
+        subject = self._subject.replace("costs", "earns").replace("total", "return")
+        return f"{subject} {span(negated(self.bounds))} ({self.origin.value})."
 
     @property
     def _subject(self) -> str:

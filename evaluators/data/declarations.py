@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evaluators.data.assumptions import Assumption, Claim, Origin
-from evaluators.data.ranges import WHOLE_LINE, outside
+from evaluators.data.ranges import WHOLE_LINE, as_rewards, outside
 from evaluators.data.sample import CostSample
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.data.target import Target
@@ -90,12 +90,14 @@ class Declarations:
         sample = replace(
             sample.within(self.total_range),
             tail=self.tail or sample.tail,
-            premises=(*sample.premises, *self.premises),
+            premises=tuple(dict.fromkeys([*sample.premises, *self.premises])),
         )
-        return sample if self.cap is None else sample.capped(self.cap)
+        return sample if self.cap is None or self.cap == sample.cap else sample.capped(self.cap)
 
 
-def first_bad_cost(costs: Floats, cost_range: Range) -> tuple[int, str] | None:
+def first_bad_cost(
+    costs: Floats, cost_range: Range, is_reward: bool = True
+) -> tuple[int, str] | None:
     """The index of the first cost that is not finite or not in range, and what is wrong."""
     bad = ~np.isfinite(costs) | outside(costs, costs, cost_range)
     if not bad.any():
@@ -104,10 +106,8 @@ def first_bad_cost(costs: Floats, cost_range: Range) -> tuple[int, str] | None:
     value = float(costs[index])
     if not math.isfinite(value):
         return index, f"the cost is {value}; costs must be finite"
-    return index, (
-        f"the cost {value:.10g} is outside cost_range={cost_range}; widen the range, and remember "
-        "that a cost is a negated reward"
-    )
+    remedy = as_rewards("reward_range", cost_range, is_reward)
+    return index, f"the cost {value:.10g} is outside cost_range={cost_range}{remedy}"
 
 
 def _overlap(known: Range, declared: Range) -> Range:

@@ -25,3 +25,15 @@ def span(bounds: Range) -> str:
     """A range in words, such as "within [0, 1]" or "exactly 1"."""
     low, high = (f"{end + 0.0:.6g}" for end in bounds)
     return f"exactly {low}" if bounds[0] == bounds[1] else f"within [{low}, {high}]"
+
+
+def negated(bounds: Range) -> Range:
+    """A range of costs as one of rewards, or the other way."""
+    return 0.0 - bounds[1], 0.0 - bounds[0]
+
+
+def as_rewards(name: str, broken: Range, is_reward: bool) -> str:
+    """The end of a message about a range of costs, which the user may have given in rewards."""
+    if not is_reward:
+        return "; widen the range"
+    return f", which is {name}={negated(broken)}, since a cost is a negated reward; widen the range"

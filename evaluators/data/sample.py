@@ -3,19 +3,28 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from evaluators.data.assumptions import Assumption
-from evaluators.data.ranges import WHOLE_LINE, outside
+from evaluators.data.ranges import WHOLE_LINE, as_rewards, outside
 from evaluators.data.table import COST, EpisodeTable, Intervals
 from evaluators.data.tails import SubExponential
 from mcp_gym import checks as check
 from mcp_gym.aliases import Floats, Ints, Range
 
 _LARGEST = 1e150  # so that squares stay finite
+
+
+class Kind(str, Enum):
+    """What a signal is to the user."""
+
+    RETURN = "return"
+    COST = "cost"
+    EVENT = "event"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +45,8 @@ class CostSample:
         The cost in words.
     premises
         Each range, tail or other thing assumed, and where it came from.
-    negated_reward
-        Whether the cost is the return with its sign changed.
+    negated_reward, is_event
+        Whether the cost is the return with its sign changed, or is 1 if an event happened.
     sharp_share
         Below 1, only about this worst share of the episodes ran their course.
     rounding
@@ -53,6 +62,7 @@ class CostSample:
     target: str = "the given totals"
     premises: tuple[Assumption, ...] = ()
     negated_reward: bool = False
+    is_event: bool = False
     sharp_share: float = 1.0
     rounding: float = 0.0
     cap: float | None = None
@@ -110,6 +120,12 @@ class CostSample:
         return f"CostSample({len(self):,} episodes, {self.unfinished:,} unfinished)"
 
     @property
+    def kind(self) -> Kind:
+        if self.is_event:
+            return Kind.EVENT
+        return Kind.RETURN if self.negated_reward else Kind.COST
+
+    @property
     def ids(self) -> range:
         """Each episode's number in its run."""
         return self.table.ids
@@ -151,8 +167,8 @@ class CostSample:
         beyond = outside(self.high, self.low, total_range)
         if beyond.any():
             raise ValueError(
-                f"{self._described(int(beyond.argmax()))}, outside total_range={total_range}; "
-                "widen the range, and remember that a cost is a negated reward"
+                f"{self._described(int(beyond.argmax()))}, outside total_range={total_range}"
+                + as_rewards("return_range", total_range, self.negated_reward)
             )
         low = max(self.total_range[0], total_range[0])
         high = min(self.total_range[1], total_range[1])

@@ -16,14 +16,17 @@ from mcp_gym.remainders import EPSILON, Remainder
 
 def describe(cost: str, gamma: float, horizon: int | str | None, limit: int | None = None) -> str:
     """Say what is summed over which steps. ``cost`` is a noun, such as "negated reward"."""
-    if horizon is None:
-        steps = "over an infinite horizon"
-    elif horizon == "episode":
-        steps = "over one episode" + (f" of at most {limit:,} steps" if limit else "")
-    else:
-        steps = f"over the first {horizon:,} steps"
     discount = "undiscounted" if gamma == 1 else f"discounted by {gamma:.10g}"
-    return f"the {cost}, summed {steps}, {discount}"
+    return f"the {cost}, summed over {period(horizon, limit)}, {discount}"
+
+
+def period(horizon: int | str | None, limit: int | None = None) -> str:
+    """The steps that count, in words."""
+    if horizon is None:
+        return "an infinite horizon"
+    if horizon == "episode":
+        return "one episode" + (f" of at most {limit:,} steps" if limit else "")
+    return f"the first {horizon:,} steps"
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """`Certificate`: an interval that holds a measure's true value, and its answer to a limit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
@@ -54,6 +54,13 @@ class Certificate:
         The chance allowed for a side to miss, averaged over the sides.
     approximate
         True only for the bootstrap, which guarantees nothing.
+    share
+        If it is not 0, the interval is for a clipped cost, in which this share of the best
+        episodes, and of the worst, count only as much as the next one.
+    clipped
+        The certificate for such a cost, where a side of this one is infinite for want of a range.
+    signal
+        The signal's name, if the numbers are in that signal's own units.
     """
 
     measure: Measure
@@ -63,17 +70,35 @@ class Certificate:
     method: str
     error: float = field(repr=False)
     approximate: bool = field(default=False, repr=False)
+    share: float = field(default=0.0, kw_only=True)
+    clipped: "Certificate | None" = field(default=None, repr=False, kw_only=True)
+    signal: str = field(default="", repr=False, kw_only=True)
+
+    def negated(self) -> "Certificate":
+        """The same for the negated cost, which is the return."""
+        if not self.measure.in_cost_units:
+            return self
+        return replace(
+            self,
+            estimate=0.0 - self.estimate,
+            low=0.0 - self.high,
+            high=0.0 - self.low,
+            clipped=self.clipped and self.clipped.negated(),
+        )
 
     def width(self, side: str = "both") -> float:
         """The distance between the bounds, or from the estimate to one of them."""
         top = self.estimate if side == "lower" else self.high
         return top - (self.estimate if side == "upper" else self.low)
 
-    def verdict(self, limit: float) -> Verdict:
-        """Whether the measure is certainly at most ``limit``, certainly above it, or neither."""
-        if self.approximate or self.low <= limit < self.high:
+    def verdict(self, limit: float, *, at_least: bool = False) -> Verdict:
+        """Whether the measure is certainly at most ``limit``, certainly is not, or neither."""
+        low, high = self.low, self.high
+        if at_least:
+            low, high, limit = -high, -low, -limit
+        if self.approximate or low <= limit < high:
             return Verdict.INCONCLUSIVE
-        return Verdict.PASS if self.high <= limit else Verdict.FAIL
+        return Verdict.PASS if high <= limit else Verdict.FAIL
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:

@@ -1,7 +1,7 @@
 """Forecasts of the episodes that a bound will need. They guide effort and certify nothing."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -54,21 +54,25 @@ def doubt_of_width(request: Request, pilot: Evidence, error: float, n: int) -> f
     return min(float(np.log(widths).std()) / max(math.log2(here / doubled), 0.5), _MOST_DOUBT)
 
 
-def episodes_for_verdict(request: Request, pilot: Evidence, error: float) -> int | None:
-    """The episodes, like the pilot's, that settle the request's limits."""
-    errors = request.errors(error)
+def episodes_for_verdict(pilots: Sequence[tuple[Request, Evidence]], error: float) -> int | None:
+    """The episodes, like each signal's pilot, that settle the limits."""
 
-    def reach(measure: Measure, evidence: Evidence) -> tuple[bool, float]:
-        """Whether the estimate is over the limit, and how far the bound overshoots the limit."""
-        found = request.certificate(measure, evidence, errors[measure])
+    def reach(request: Request, measure: Measure, evidence: Evidence) -> tuple[bool, float]:
+        """Whether the estimate breaks the limit, and how far the bound overshoots the limit."""
+        found = request.certificate(measure, evidence, request.errors(error)[measure])
         room = request.limits[measure] - found.estimate
         distance = found.width("lower" if room < 0 else "upper")
-        return room < 0, distance / max(abs(room), 1e-300)
+        breaks = room > 0 if measure in request.at_least else room < 0
+        return breaks, distance / max(abs(room), 1e-300)
 
     def ratio(n: int) -> float:
-        evidence = pilot.resized(n)
-        reaches = [reach(measure, evidence) for measure in request.limits]
-        failing = [value for over, value in reaches if over]
+        reaches = []
+        for request, pilot in pilots:
+            evidence = pilot.resized(n)
+            reaches += [reach(request, measure, evidence) for measure in request.limits]
+        failing = [value for breaks, value in reaches if breaks]
         return min(failing) if failing else max(value for _, value in reaches)
 
-    return None if request.method == "bootstrap" else episodes_for(ratio, pilot.n)
+    if any(request.method == "bootstrap" for request, _ in pilots):
+        return None
+    return episodes_for(ratio, pilots[0][1].n)

@@ -11,12 +11,14 @@ from evaluators.bounds.binomial import episodes_to_see
 from evaluators.data.sample import CostSample
 from evaluators.inference.certificates import SIDES, Certificate
 from evaluators.inference.request import Request
+from evaluators.inference.spending import over_clipping
 from evaluators.measures import Measure, VaR
 from evaluators.measures.base import Levelled
 
 
 class Cause(Enum):
     TOO_FEW_FOR_THE_LEVEL = auto()
+    TOO_FEW_TO_CLIP = auto()
     UNFINISHED_EPISODES = auto()
     NO_RANGE = auto()
     ESTIMATE_AT_THE_END = auto()
@@ -60,6 +62,9 @@ def _cause(
     vague = np.count_nonzero((edge == sample.total_range[upper]) & (sample.totals != edge))
     if vague:
         return Cause.UNFINISHED_EPISODES, int(vague)
+    if math.isinf(end) and found.share:
+        for_bracket, _ = over_clipping(found.error * len(SIDES[request.side]), 4)
+        return Cause.TOO_FEW_TO_CLIP, episodes_to_see(found.share, for_bracket)
     if math.isinf(end):
         return Cause.NO_RANGE, 0
     if math.isclose(found.estimate, end, rel_tol=1e-9, abs_tol=1e-12):

@@ -1,8 +1,11 @@
-"""Refusing limits that cannot be what the user meant."""
+"""Refusing limits that cannot be what the user meant, or that can never be met."""
 
 import math
-from collections.abc import Mapping
+import warnings
 
+from evaluators.data.sample import Kind
+from evaluators.data.target import Target
+from evaluators.inference.request import Request, is_clippable
 from evaluators.measures import Measure
 from evaluators.measures.base import Levelled
 from mcp_gym.aliases import Range
@@ -18,24 +21,61 @@ def refuse_low_level(measure: Measure) -> None:
         )
 
 
-def refuse_unfailing(limits: Mapping[Measure, float], total_range: Range, negated: bool) -> None:
-    """Refuse a limit that every cost in the range meets, so that a pass would say nothing.
-
-    ``negated`` says that the cost is a negated reward.
-    """
-    for measure, limit in limits.items():
+def refuse_unfailing(request: Request, total_range: Range) -> None:
+    """Refuse a limit that every cost in the range meets, so that a pass would say nothing."""
+    for measure, limit in request.limits.items():
         least, most = (measure.limit(*total_range, upper) for upper in (False, True))
-        if limit < most and not math.isclose(limit, most):
-            continue
-        meaning = "give a lower one"
-        if negated and measure.in_cost_units and least <= -limit < most:
-            meaning = (
-                f"a cost is a negated reward, so for a return of at least {limit:.10g}, the limit "
-                f"is {-limit:.10g}"
+        if measure in request.at_least:
+            if limit <= least:
+                raise ValueError(f"at least {limit:g} can never fail, since it is a probability")
+        elif limit >= most or math.isclose(limit, most):
+            raise ValueError(_never_fails(request.kind, measure, limit, least, most))
+
+
+def _never_fails(kind: Kind, measure: Measure, limit: float, least: float, most: float) -> str:
+    message = (
+        f"the limit of {limit + 0.0:.10g} on {measure} can never fail, since that is never above "
+        f"{most + 0.0:.6g}"
+    )
+    if kind is Kind.RETURN and measure.in_cost_units:
+        message += f" as a cost, or below {0.0 - most:.6g} as a return"
+        if least <= -limit < most:
+            return (
+                f"{message}; a cost is a negated reward, so for a return of at least {limit:.10g}, "
+                f"the limit is {-limit:.10g}, or use at_least (--at-least {measure.key}={limit:g})"
             )
-        elif not measure.in_cost_units and most == 1 and 1 <= limit <= 100:
-            meaning = f"it is a probability, so {limit:g}% is {limit / 100:g}"
-        raise ValueError(
-            f"the limit of {limit:.10g} on {measure} can never fail, since that is never above "
-            f"{most + 0.0:.6g}; {meaning}"
-        )
+    elif not measure.in_cost_units and most == 1 and 1 <= limit <= 100:
+        return f"{message}; it is a probability, so {limit:g}% is {limit / 100:g}"
+    return f"{message}; give a stricter one"
+
+
+def refuse_hopeless(request: Request, target: Target, width: float | None = None) -> None:
+    """Say, before any rollout, that a limit can never pass or a width never be reached."""
+    if request.limits and request.method == "bootstrap":
+        raise ValueError("method='bootstrap' is approximate, so an audit with it can never pass")
+    for measure in request.limits or request.measures:
+        if not request.can_bound(measure, target, request.side if width else "upper"):
+            goal = f"width={width} can never be reached" if width else "its limit can never pass"
+            raise ValueError(
+                f"{measure} has no finite bound, so {goal}; {_remedy(request, measure)}"
+            )
+        least = measure.limit(*target.capped_range, False)
+        if measure not in request.at_least and request.limits.get(measure, math.inf) < least:
+            warnings.warn(
+                f"the limit on {measure} can never pass, since it is always at least "
+                f"{least:.6g}; remember that a cost is a negated reward",
+                stacklevel=4,
+            )
+
+
+def _remedy(request: Request, measure: Measure) -> str:
+    remedy = (
+        "set a cap (--cap), or declare total_range (--total-range), cost_range (--cost-range, with "
+        "a horizon if gamma is 1) or a tail (--sub-gaussian)"
+    )
+    if request.kind is Kind.RETURN:
+        remedy = f"set a floor under the return (--floor), {remedy}"
+    if is_clippable(measure):
+        share = min(0.005, measure.share / 10)
+        remedy = f"leave out the rarest episodes with clip={share:g} (--clip), {remedy}"
+    return remedy

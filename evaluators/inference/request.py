@@ -1,27 +1,31 @@
-"""`Request`: what to certify, and the choice of a bound for each measure."""
+"""`Request`: what to certify of one signal, and the choice of a bound for each measure."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from evaluators.bounds import clipping
+from evaluators.bounds.binomial import episodes_to_see
 from evaluators.bounds.evidence import Evidence
-from evaluators.data.sample import CostSample
+from evaluators.data.sample import CostSample, Kind
+from evaluators.data.signals import checked_clip
 from evaluators.data.tails import ESCAPE
 from evaluators.data.target import Target
 from evaluators.inference import spending
-from evaluators.inference.certificates import SIDES, Certificate, WidthParts
-from evaluators.inference.limits import refuse_low_level
-from evaluators.measures import CVaR, Exceedance, Mean, Measure, VaR
-from evaluators.measures.base import Method, parse
+from evaluators.inference.certificates import SIDES, Certificate, Verdict, WidthParts
+from evaluators.measures import Below, CVaR, Mean, Measure, Probability, VaR
+from evaluators.measures.base import Method, MonotoneMeasure, parse
 from evaluators.measures.law import Law
+from evaluators.measures.quantiles import Chance
 from mcp_gym import checks as check
 
 DEFAULT_MEASURES = (Mean(), VaR(0.95), CVaR(0.95))
 _RANGE_OR_TAIL = ("gaffke", "order-statistics", "band")
+#: The methods whose bounds are proved to rise with the values and with the range.
+_MONOTONE_METHODS = ("auto", "band", "dkw")
 
 
 def as_measure(value: Any) -> Measure:
@@ -32,13 +36,10 @@ def as_measure(value: Any) -> Measure:
     return value
 
 
-def checked_limits(limits: Any) -> dict[Measure, float]:
-    if not isinstance(limits, Mapping) or not limits:
-        raise TypeError(f"limits must be a dict like {{CVaR(0.95): 12.0}}, got {limits!r}")
-    found = {as_measure(m): check.number(f"the limit on {m}", value) for m, value in limits.items()}
-    for measure in found:
-        refuse_low_level(measure)
-    return found
+def is_clippable(measure: Measure) -> bool:
+    """Whether clipping makes a bound on it finite. VaR and probabilities have one already."""
+    is_monotone = isinstance(measure, MonotoneMeasure) and measure.in_cost_units
+    return is_monotone and not isinstance(measure, VaR)
 
 
 def evidence_of(sample: CostSample) -> Evidence:
@@ -50,57 +51,115 @@ def evidence_of(sample: CostSample) -> Evidence:
 
 @dataclass(frozen=True)
 class Request:
-    """What to certify, and how. Build one with `Request.of`."""
+    """What to certify of one signal, and how. Build one with `Request.of`.
+
+    Attributes
+    ----------
+    confidence, share
+        That of the whole report, and this signal's share of its error.
+    limits, at_least
+        In costs. Each is the most that its measure may be, unless that is in ``at_least``.
+    clip
+        The share that is clipped at each end, if the clipped cost is the target.
+    optional
+        Whether nobody asked for it, so that it is left out if the env lacks it.
+    """
 
     measures: tuple[Measure, ...]
     confidence: float = 0.95
     side: str = "both"
     method: str = "auto"
     limits: Mapping[Measure, float] = field(default_factory=dict)
+    at_least: frozenset[Measure] = frozenset()
+    kind: Kind = Kind.COST
+    clip: float | None = None
+    share: float = 1.0
+    optional: bool = False
 
     @classmethod
     def of(
-        cls, measures: Any, confidence: Any, side: Any, method: Any, limits: Any = None
+        cls,
+        measures: Any,
+        confidence: Any,
+        side: Any,
+        method: Any,
+        *,
+        kind: Kind = Kind.COST,
+        clip: Any = None,
     ) -> "Request":
+        confidence = check.number("confidence", confidence, "(0, 1)")
+        side = check.choice("side", side, SIDES)
+        if kind is Kind.EVENT:
+            return cls((Probability(),), confidence, side, kind=kind)
         if measures is None:
             measures = DEFAULT_MEASURES
         elif isinstance(measures, str) or not isinstance(measures, Iterable):
             measures = [measures]
-        limits = {} if limits is None else checked_limits(limits)
-        unique = tuple(dict.fromkeys([*map(as_measure, measures), *limits]))
-        if not unique:
+        if clip is not None:
+            check.choice("with clip, method", method, _MONOTONE_METHODS)
+        request = cls((), confidence, side, method, kind=kind, clip=checked_clip(clip))
+        for measure in measures:
+            request = request.including(as_measure(measure))
+        if not request.measures:
             raise ValueError("measures is empty; give at least one, such as CVaR(0.95)")
-        for measure in unique:
-            check.choice(f"method for {measure}", method, ["auto", *measure.methods()])
-        confidence = check.number("confidence", confidence, "(0, 1)")
-        return cls(unique, confidence, check.choice("side", side, SIDES), method, limits)
+        return request
+
+    def including(self, measure: Measure) -> "Request":
+        """With this measure too, if it makes sense for the signal."""
+        if measure in self.measures:
+            return self
+        if self.kind is Kind.EVENT or isinstance(measure, Probability):
+            raise ValueError(f"an event has a probability, and nothing else does; got {measure}")
+        if isinstance(measure, Below) and self.kind is not Kind.RETURN:
+            raise ValueError(f"{measure} is for a return; for a cost, use Exceedance")
+        check.choice(f"method for {measure}", self.method, ["auto", *measure.methods()])
+        if self.clip is not None and self.clips(measure) and self.clip >= measure.share:
+            raise ValueError(
+                f"clip={self.clip:g} would clip all of the tail that {measure} reads; keep it "
+                f"well under {measure.share:g}"
+            )
+        return replace(self, measures=(*self.measures, measure))
+
+    def clips(self, measure: Measure) -> bool:
+        """Whether the target of this measure is the clipped cost."""
+        return self.clip is not None and is_clippable(measure)
 
     def errors(self, total: float) -> dict[Measure, float]:
-        """The error for each side of each measure, adding up to ``total``."""
-        return spending.over_measures(total / len(SIDES[self.side]), self.measures, self.limits)
+        """The error for each side of each measure, when the report's is ``total``."""
+        for_a_side = total * self.share / len(SIDES[self.side])
+        return spending.over_measures(for_a_side, self.measures, self.limits)
 
     def on_side(self, measure: Measure, error: float, upper: bool) -> float:
         """One side's error, given its average over the sides."""
         if self.side != "both" or measure not in self.limits:
             return error
-        return spending.against_a_limit(error, upper)
+        return spending.against_a_limit(error, can_pass=upper != (measure in self.at_least))
+
+    def verdict(self, certificate: Certificate) -> Verdict:
+        """A certificate's answer to the limit on its measure."""
+        measure = certificate.measure
+        return certificate.verdict(self.limits[measure], at_least=measure in self.at_least)
 
     def refuse_beyond(self, cap: float | None) -> None:
         """Refuse questions that a cap would answer by itself, however bad the episodes."""
         if cap is None:
             return
         for measure in self.measures:
-            threshold = measure.threshold if isinstance(measure, Exceedance) else -math.inf
+            threshold = measure.cut if isinstance(measure, Chance) else -math.inf
             limit = self.limits.get(measure, -math.inf) if measure.in_cost_units else -math.inf
-            if max(threshold, limit) >= cap:
-                what = "threshold" if threshold >= cap else "limit"
-                raise ValueError(
-                    f"the {what} of {measure} is not below cap={cap:g}, which no capped cost can "
-                    f"exceed; raise the cap above the {what}"
-                )
+            if max(threshold, limit) < cap:
+                continue
+            what = "threshold" if threshold >= cap else "limit"
+            message = (
+                f"the {what} of {measure} is not below cap={cap:g}, which no capped cost can "
+                f"exceed; raise the cap above the {what}"
+            )
+            if self.kind is Kind.RETURN:
+                message += f". In returns: lower floor={0.0 - cap:g} until it is under the {what}"
+            raise ValueError(message)
 
     def certificates(self, sample: CostSample, total: float) -> tuple[Certificate, ...]:
-        """Certificates that all hold together, but for a chance of ``total``."""
+        """Certificates that hold together, but for this signal's share of ``total``."""
         for measure in self.measures:
             if measure.share > sample.sharp_share:
                 raise ValueError(
@@ -112,12 +171,66 @@ class Request:
             sample.tail.refuse_spread(float(sample.low.max() - sample.high.min()), len(sample))
         evidence = evidence_of(sample)
         return tuple(
-            self.certificate(measure, evidence, error)
+            self.with_clipped(self.certificate(measure, evidence, error), evidence)
             for measure, error in self.errors(total).items()
         )
 
     def certificate(self, measure: Measure, evidence: Evidence, error: float) -> Certificate:
         """One measure's certificate. ``error`` is for each side, on average."""
+        if not self.clips(measure):
+            return self._bounded(measure, evidence, error)
+        found = self._clipped(measure, evidence, error * len(SIDES[self.side]), self.clip)
+        assert found is not None
+        return replace(found, error=error)
+
+    def with_clipped(self, found: Certificate, evidence: Evidence) -> Certificate:
+        """Add the clipped certificate, where a side is infinite for want of a range.
+
+        Such a side cannot miss, whatever the episodes. So its error is free to be spent on this.
+        """
+        measure = found.measure
+        if self.clips(measure):
+            return replace(found, clipped=self._clipped_enough(found, evidence))
+        can_clip = is_clippable(measure) and self.method in _MONOTONE_METHODS
+        if not can_clip or evidence.tail is not None:
+            return found
+        assert isinstance(measure, MonotoneMeasure)
+        is_open = {
+            True: math.isinf(evidence.b),
+            False: math.isinf(evidence.a) and not measure.takes_unbounded_gains,
+        }
+        sides = [upper for upper in SIDES[self.side] if is_open[upper]]
+        if not sides or not all(math.isinf(found.high if up else found.low) for up in sides):
+            return found
+        free = sum(self.on_side(measure, found.error, upper) for upper in sides)
+        return replace(found, clipped=self._clipped(measure, evidence, free, None))
+
+    def _clipped_enough(self, found: Certificate, evidence: Evidence) -> Certificate:
+        """A wider clip, if these few episodes could bound neither side at the one asked for."""
+        total = found.error * len(SIDES[self.side])
+        for_bracket, _ = spending.over_clipping(total, _brackets(found.measure))
+        is_too_fine = evidence.n < episodes_to_see(found.share, for_bracket)
+        if is_too_fine and _brackets(found.measure) == 4 and -evidence.a == evidence.b == math.inf:
+            return self._clipped(found.measure, evidence, total, None) or found
+        return found
+
+    def _clipped(
+        self, measure: Measure, evidence: Evidence, total: float, share: float | None
+    ) -> Certificate | None:
+        """``total`` is all its error, and ``share`` is by default the least that can be clipped.
+
+        None if there are too few episodes to leave any unclipped.
+        """
+        both_ends = _brackets(measure) == 4
+        for_bracket, for_bounds = spending.over_clipping(total, _brackets(measure))
+        share = share or clipping.least_share(evidence.n, for_bracket)
+        if share >= 0.5:
+            return None
+        clipped = clipping.clipped(evidence, share, for_bracket, both_ends=both_ends)
+        found = self._bounded(measure, clipped, for_bounds / len(SIDES[self.side]))
+        return replace(found, share=share)
+
+    def _bounded(self, measure: Measure, evidence: Evidence, error: float) -> Certificate:
         name, method = self._method(measure, evidence)
         estimate = measure.of(Law.of_sample(evidence.ranked))
         least, most = ends = [measure.limit(evidence.a, evidence.b, up) for up in SIDES["both"]]
@@ -168,34 +281,12 @@ class Request:
 
     def can_bound(self, measure: Measure, target: Target, side: str = "upper") -> bool:
         """Whether enough finished episodes would give a finite bound."""
+        if self.clips(measure):
+            return True
         point = np.clip([0.0], *target.capped_range)
         ideal = Evidence(point, point, point, *target.capped_range, target.total_tail)
         size = min(math.ceil(5 / measure.share**2) + 100, 10**6)
         return math.isfinite(self.certificate(measure, ideal.resized(size), 0.05).width(side))
-
-    def refuse_hopeless(self, target: Target, width: float | None = None) -> None:
-        """Say, before any rollout, that a limit can never pass or a width never be reached."""
-        if self.limits and self.method == "bootstrap":
-            raise ValueError(
-                "method='bootstrap' is approximate, so an audit with it can never pass"
-            )
-        for measure in self.limits or self.measures:
-            if not self.can_bound(measure, target, self.side if width else "upper"):
-                goal = (
-                    f"width={width} can never be reached" if width else "its limit can never pass"
-                )
-                raise ValueError(
-                    f"{measure} has no finite bound, so {goal}; declare total_range, cost_range "
-                    "(with a horizon, if gamma is 1) or a tail, or set a cap (--total-range, "
-                    "--cost-range, --sub-gaussian, --cap)"
-                )
-            least = measure.limit(*target.capped_range, False)
-            if self.limits.get(measure, math.inf) < least:
-                warnings.warn(
-                    f"the limit on {measure} can never pass, since it is always at least "
-                    f"{least:.6g}; remember that a cost is a negated reward",
-                    stacklevel=3,
-                )
 
     def width_parts(self, certificate: Certificate, evidence: Evidence) -> WidthParts:
         def width(view: Evidence) -> float:
@@ -206,6 +297,12 @@ class Request:
         if (evidence.low < evidence.high).any():
             seen = min(max(width(evidence.hull()), sampling), whole)
         return WidthParts(sampling, _gain(seen, sampling), _gain(whole, seen))
+
+
+def _brackets(measure: Measure) -> int:
+    """The ends of quantiles' brackets that clipping needs. A tail does not feel the best end."""
+    assert isinstance(measure, MonotoneMeasure)
+    return 2 if measure.share <= 0.5 and measure.takes_unbounded_gains else 4
 
 
 def _gain(wider: float, narrower: float) -> float:

@@ -1,6 +1,6 @@
 """The one place that shares out the error, 1 − confidence. Every split is a union bound."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from evaluators.measures import Measure
 
 FIRST_LOOK = 250
 _FOR_LIMITS = 0.9  # for the measures with a limit, when there are others
-_FOR_PASSING = 0.75  # of a limited measure's error, for its upper side
+_FOR_PASSING = 0.75  # of a limited measure's error, for the side that can pass
+_FOR_BRACKETS = 0.3  # of a clipped certificate's error, for finding its quantiles
 _EARLY_LOOKS = (FIRST_LOOK, 500, 1000)
 _GROWTH = 1.35
 _FULL_WEIGHT = 2500  # smaller looks get less of the error, since a late stop costs little there
@@ -43,9 +44,31 @@ def over_measures(
     return {measure: with_limit if measure in limited else without for measure in measures}
 
 
-def against_a_limit(mean_error: float, upper: bool) -> float:
-    """One side's error. The upper gets more, since passing takes longer than failing."""
-    return 2 * mean_error * (_FOR_PASSING if upper else 1 - _FOR_PASSING)
+def over_signals(
+    limited: Mapping[str, int], asked: Mapping[str, int], unasked: Mapping[str, int]
+) -> dict[str, float]:
+    """Each signal's share, from its number of measures. Each signal is in one of the groups.
+
+    The first group that has any gets most, and so on for the rest.
+    """
+    groups = [group for group in (limited, asked, unasked) if group]
+    shares: dict[str, float] = {}
+    left = 1.0
+    for group in groups:
+        for_group = left if group is groups[-1] else left * _FOR_LIMITS
+        left -= for_group
+        shares |= {name: for_group * size / sum(group.values()) for name, size in group.items()}
+    return shares
+
+
+def over_clipping(error: float, brackets: int) -> tuple[float, float]:
+    """The error for each end of a bracket on a quantile, and all that is left for the bounds."""
+    return error * _FOR_BRACKETS / brackets, error * (1 - _FOR_BRACKETS)
+
+
+def against_a_limit(mean_error: float, can_pass: bool) -> float:
+    """One side's error. The one that can pass gets more, since that takes longer than failing."""
+    return 2 * mean_error * (_FOR_PASSING if can_pass else 1 - _FOR_PASSING)
 
 
 def confidence_of_each(confidence: float, parts: int) -> float:

@@ -15,7 +15,7 @@ _ARRAYS = ("timesteps", "results", "ep_lengths")
 
 
 def read_evaluations(path: Path, options: Options) -> CostSample:
-    if options.cost not in (None, "reward"):
+    if options.cost not in (None, "reward") or options.criterion is not None:
         raise ValueError(
             f"cost={options.cost!r} (--cost) is not in {path}, which has only returns; omit it"
         )

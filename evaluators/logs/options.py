@@ -2,11 +2,14 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evaluators.data.declarations import Declarations, checked_horizon
+from evaluators.data.events import Criterion
+from evaluators.data.sample import Kind
+from evaluators.data.signals import Signal, When
 from mcp_gym import checks as check
 
 MAX_ROWS = check.MAX_EPISODES
@@ -36,6 +39,9 @@ class Options:
     select: dict[str, str]
     pool: tuple[str, ...]
     sheet: str | None
+    #: For an event: what ``cost`` must satisfy, and at which steps.
+    criterion: Criterion | None = None
+    when: When = When.EVER
 
     @classmethod
     def of(
@@ -84,6 +90,18 @@ class Options:
             tuple(map(str, pool or ())),
             sheet,
         )
+
+    def for_signal(self, name: str, signal: Signal) -> "Options":
+        """The same, to read one of several signals."""
+        source = f"info:{name}" if signal.source is None else signal.source
+        if not isinstance(source, str):
+            raise TypeError(f"the signal {name!r} is a function, but a log needs a column's name")
+        if signal.when is not None:
+            criterion = Criterion.of(source)
+            return replace(self, cost=criterion.subject, criterion=criterion, when=signal.when)
+        if signal.kind is Kind.RETURN:
+            source = "reward" if signal.source is None else f"reward:{source}"
+        return replace(self, cost=source, declared=signal.declared)
 
     def require_fixed_policy(self, reason: str) -> None:
         if not self.fixed_policy:

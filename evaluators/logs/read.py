@@ -5,11 +5,14 @@ import re
 import reprlib
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from evaluators.data.declarations import Declarations
-from evaluators.data.sample import CostSample
+from evaluators.data.sample import CostSample, Kind
+from evaluators.data.signals import Signal, SignalSamples, checked_signals
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.logs.options import Options
 from mcp_gym.aliases import Range
@@ -19,9 +22,14 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 
 
-def read_log(
+@overload
+def read_log(source: Any, *, signals: Mapping[str, Signal], **options: Any) -> SignalSamples: ...
+@overload
+def read_log(source: Any, *, signals: None = None, **options: Any) -> CostSample: ...
+def read_log(  # type: ignore[misc]
     source: Any,
     *,
+    signals: Mapping[str, Signal] | None = None,
     gamma: float | None = None,
     horizon: int | str | None = None,
     cost: str | None = None,
@@ -36,7 +44,7 @@ def read_log(
     select: Mapping[str, object] | None = None,
     pool: str | Sequence[str] | None = None,
     sheet: str | None = None,
-) -> CostSample:
+) -> CostSample | SignalSamples:
     """Read logged episodes into a sample that `certify` accepts.
 
     Parameters
@@ -45,6 +53,9 @@ def read_log(
         A table of totals or of steps (CSV or JSON Lines, perhaps compressed, xlsx, Parquet,
         ``.npy``, a DataFrame or a Series), a Stable-Baselines3 Monitor file, a folder of them or
         ``evaluations.npz``, or a Minari dataset (the object, its folder or its local id).
+    signals
+        A `Return`, `Cost` or `Event` for each name, in place of ``cost`` and its ranges. The result
+        is then a dict of samples of the same episodes, which `certify` accepts too.
     gamma
         The discount, 1 by default. Only steps can be discounted.
     horizon
@@ -113,32 +124,46 @@ def read_log(
     is_path = isinstance(source, str | os.PathLike)
     if sheet is not None and not (is_path and Path(source).suffix.lower() in _WORKBOOKS):
         raise ValueError(f"sheet={sheet!r} (--sheet) is for an .xlsx file; leave it out")
-    if is_path:
-        return _read_path(Path(source).expanduser(), options)
-    return _read_object(source, options)
+    read = (
+        partial(_read_path, Path(source).expanduser()) if is_path else partial(_read_object, source)
+    )
+    if signals is None:
+        return read([options])[0]
+    if cost is not None or options.declared != Declarations():
+        raise ValueError("with signals, give columns and ranges to each signal, not to read_log")
+    named = checked_signals(signals)
+    samples = read([options.for_signal(name, signal) for name, signal in named.items()])
+    return SignalSamples(
+        {
+            name: replace(sample, negated_reward=signal.kind is Kind.RETURN)
+            for (name, signal), sample in zip(named.items(), samples, strict=True)
+        },
+        named,
+    )
 
 
 # Each reader is imported on use, since pandas, pyarrow, numba and minari are slow to load.
-def _read_path(path: Path, options: Options) -> CostSample:
+def _read_path(path: Path, wanted: Sequence[Options]) -> list[CostSample]:
     if monitors := sorted(path.glob("*monitor.csv")):
         from evaluators.logs.monitors import load_monitors
         from evaluators.logs.tabular import read_table
 
-        return read_table(load_monitors(path, monitors, options), options)
+        return read_table(load_monitors(path, monitors, wanted[0]), wanted)
     if path.is_dir() or (not path.exists() and _MINARI_ID.fullmatch(path.as_posix())):
         from evaluators.logs.datasets import load_dataset, read_dataset
 
-        return read_dataset(load_dataset(path), options)
+        dataset = load_dataset(path)
+        return [read_dataset(dataset, options) for options in wanted]
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file; give the path of a saved log")
     if path.suffix.lower() == ".npz":
         from evaluators.logs.evaluations import read_evaluations
 
-        return read_evaluations(path, options)
-    return _read_table_file(path, options)
+        return [read_evaluations(path, options) for options in wanted]
+    return _read_table_file(path, wanted)
 
 
-def _read_table_file(path: Path, options: Options) -> CostSample:
+def _read_table_file(path: Path, wanted: Sequence[Options]) -> list[CostSample]:
     from evaluators.logs import frames, tabular, text
 
     loaders = {
@@ -149,19 +174,19 @@ def _read_table_file(path: Path, options: Options) -> CostSample:
     }
     unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
     load = loaders.get(unpacked.suffix.lower(), text.load_text)
-    return tabular.read_table(load(path, options), options)
+    return tabular.read_table(load(path, wanted[0]), wanted)
 
 
-def _read_object(source: Any, options: Options) -> CostSample:
+def _read_object(source: Any, wanted: Sequence[Options]) -> list[CostSample]:
     if _is_a(source, "minari", "MinariDataset"):
         from evaluators.logs.datasets import read_dataset
 
-        return read_dataset(source, options)
+        return [read_dataset(source, options) for options in wanted]
     if _is_a(source, "pandas", "DataFrame") or _is_a(source, "pandas", "Series"):
         from evaluators.logs.frames import load_frame
         from evaluators.logs.tabular import read_table
 
-        return read_table(load_frame(source, options), options)
+        return read_table(load_frame(source, wanted[0]), wanted)
     raise TypeError(
         f"source must be a path, a DataFrame or a Minari dataset, got {reprlib.repr(source)}; "
         "an array of totals goes straight to certify"

@@ -28,7 +28,9 @@ def choose_signal(header: Header, cost: str | None) -> Signal:
         return _by_sign(header, "reward")
     if cost == "cost" and not header.spelled(cost):
         return _by_sign(header, "cost")
-    return _by_name(header, cost)
+    # A table has an info key as a column, so that the same signals serve an env and its log.
+    is_key = cost.startswith("info:") and not header.spelled(cost)
+    return _by_name(header, cost.removeprefix("info:") if is_key else cost)
 
 
 def _monitor_cost(source: str, cost: str | None) -> str:

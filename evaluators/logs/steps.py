@@ -8,8 +8,10 @@ import numpy as np
 
 from evaluators.data.assumptions import Assumption
 from evaluators.data.declarations import first_bad_cost
+from evaluators.data.events import NO, YES, EventTarget, describe_event
 from evaluators.data.sample import CostSample
-from evaluators.data.target import describe
+from evaluators.data.signals import When
+from evaluators.data.target import describe, period
 from evaluators.logs.loops import add_weighted
 from evaluators.logs.options import ONE_POLICY, Options
 from mcp_gym.aliases import Bools, Floats, Ints
@@ -67,15 +69,31 @@ def sample_of_steps(
         ended = np.full(len(steps.lengths), horizon == "episode")
         if horizon == "episode":
             trusted = (*trusted, _WHOLE)
+    most = horizon if isinstance(horizon, int) else math.inf
+    lengths = np.minimum(steps.lengths, most).astype(np.int32)
+    if options.criterion is not None:
+        what = options.criterion.words(noun.removeprefix("negated "))
+        words = describe_event(what, options.when, period(horizon))
+        premises = tuple(map(Assumption.stated, (ONE_POLICY, *trusted)))
+        said = _said(steps, options.criterion.holds(values), options.when, lengths)
+        return EventTarget.of(options.when, most, words, premises).sample(said, lengths, ended)
     if options.cost == "termination":
         known, trusted = _TERMINATION, (*trusted, _ANY_ENDING)
-    most = horizon if isinstance(horizon, int) else math.inf
     remainder = Remainder(options.gamma, most, declared.steps(known))
     words = describe(noun, options.gamma, horizon)
-    premises = map(Assumption.stated, (ONE_POLICY, *trusted))
+    premises = tuple(map(Assumption.stated, (ONE_POLICY, *trusted)))
     target = declared.target(remainder, words, premises, negated=negated)
-    lengths = np.minimum(steps.lengths, most).astype(np.int32)
     return target.sample(_sums(steps, values, options, negated, int(lengths.max())), lengths, ended)
+
+
+def _said(steps: Steps, holds: Bools, when: When, lengths: Ints) -> Floats:
+    """Whether an event happened in the first ``lengths`` steps of each episode."""
+    rows = np.flatnonzero(holds)
+    episodes, ages = steps.codes[rows], steps.ages[rows]
+    last = lengths[episodes] - 1
+    said = np.full(len(lengths), NO)
+    said[episodes[ages == last if when is When.END else ages <= last]] = YES
+    return said
 
 
 def _sums(steps: Steps, values: Floats, options: Options, negated: bool, counted: int) -> Floats:

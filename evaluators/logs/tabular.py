@@ -1,8 +1,12 @@
 """One column of a table's episodes, as a sample."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from evaluators.data.sample import CostSample
+from evaluators.data.signals import When
 from evaluators.data.target import describe
 from evaluators.logs import names, summaries
 from evaluators.logs.column import Column
@@ -10,7 +14,7 @@ from evaluators.logs.episodes import Episodes, find_episodes
 from evaluators.logs.loops import tally
 from evaluators.logs.options import Options
 from evaluators.logs.rows import IF_EPISODES
-from evaluators.logs.signals import choose_signal
+from evaluators.logs.signals import Signal, choose_signal
 from evaluators.logs.steps import Steps, sample_of_steps
 from evaluators.logs.table import Table
 from evaluators.logs.totals import require_whole_episodes, sample_of_totals
@@ -18,19 +22,29 @@ from evaluators.logs.totals import require_whole_episodes, sample_of_totals
 _MONITOR_ROUNDING = 5e-7  # it writes round(total, 6)
 
 
-def read_table(table: Table, options: Options) -> CostSample:
-    choose_signal(table.header, options.cost)  # a table that is no log fails best here
-    return sample_of(find_episodes(table, options), options)
+def read_table(table: Table, wanted: Sequence[Options]) -> list[CostSample]:
+    """A sample of the same episodes for each of some options, which differ only in their signal."""
+    for options in wanted:
+        _signal(table, options)  # a table that is no log fails best here
+    episodes = find_episodes(table, wanted[0])
+    return [sample_of(episodes, options) for options in wanted]
 
 
 def sample_of(episodes: Episodes, options: Options) -> CostSample:
     """The totals that ``options.cost`` asks for, one for each of the episodes."""
-    signal = choose_signal(episodes.table.header, options.cost)
+    signal = _signal(episodes.table, options)
     column = episodes.table.columns[signal.index]
     if episodes.steps is None:
         require_whole_episodes(episodes.table.source, options)
+    if options.criterion is not None:
+        values = column.flags() if options.criterion.is_bare else column.numbers()
+        steps, noun = episodes.steps or _single_steps(episodes), f"the column {column.name!r}"
+        sample = sample_of_steps(steps, values + 0.0, options, noun, False, episodes.trusted)
+        if episodes.steps is None:
+            return replace(sample, target=f"{options.criterion.words(noun)} for an episode")
+        return sample
     if options.cost == "termination":
-        steps = episodes.steps or _single_steps(episodes, column)
+        steps = episodes.steps or _single_steps(episodes)
         paid = column.flags().astype(np.float64)
         return sample_of_steps(steps, paid, options, "termination", False, episodes.trusted)
     if episodes.steps is None:
@@ -45,12 +59,23 @@ def sample_of(episodes: Episodes, options: Options) -> CostSample:
     return sample_of_steps(episodes.steps, values, options, noun, signal.negated, episodes.trusted)
 
 
-def _single_steps(episodes: Episodes, terminated: Column) -> Steps:
+def _signal(table: Table, options: Options) -> Signal:
+    if not (table.header.is_monitor and options.criterion and options.cost):
+        return choose_signal(table.header, options.cost)
+    if options.when is not When.END:
+        raise ValueError(
+            f"the Monitor file {table.source} has only the last step's info, so an event in it "
+            "needs when='end' (--final-event)"
+        )
+    return choose_signal(table.header, options.cost.removeprefix("info:"))
+
+
+def _single_steps(episodes: Episodes) -> Steps:
     """Each row as an episode that pays all of its cost at once."""
     codes = np.arange(len(episodes.table), dtype=np.int32)
     ages, lengths = tally(codes, len(codes))
     over = np.ones(len(codes), bool) if episodes.ended is None else episodes.ended
-    return Steps(codes, ages, lengths, episodes.table.where, terminated.flags(), over)
+    return Steps(codes, ages, lengths, episodes.table.where, over=over)
 
 
 def _sample_of_rows(

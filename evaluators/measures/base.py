@@ -177,20 +177,34 @@ class Levelled(MonotoneMeasure, ABC):
 
 
 def parse(text: str) -> Measure:
-    """The measure spelled ``name`` or ``name:number``.
+    """The measure spelled ``name`` or ``name:number``. A level may be given as the worst share.
 
     Examples
     --------
     >>> parse("cvar:0.9")
     CVaR(level=0.9)
+    >>> parse("cvar:5%")
+    CVaR(level=0.95)
     """
     name, *numbers = text.strip().lower().split(":")
     build = SPELLINGS[check.choice("a measure's name", name, sorted(SPELLINGS))]
+    takes_a_level = isinstance(build, type) and issubclass(build, Levelled)
     try:
-        return build(*map(float, numbers))
+        return build(*map(_level if takes_a_level else float, numbers))
     except (TypeError, ValueError) as error:
         problem = str(error).split("() ")[-1].replace("positional ", "")
         raise ValueError(f"cannot read the measure {text!r}: {problem}") from None
+
+
+def _level(text: str) -> float:
+    if not text.endswith("%"):
+        return float(text)
+    worst = float(text.removesuffix("%"))
+    if worst > 50:
+        raise ValueError(
+            f"a percentage is the worst share, so level {worst / 100:g} is {100 - worst:g}%"
+        )
+    return float(1 - Decimal(repr(worst)) / 100)
 
 
 def elementwise(name: str, function: Any) -> Callable[[Floats], Floats]:

@@ -1,6 +1,7 @@
 """Measures of the worst episodes: VaR, CVaR and the chance of exceeding a threshold."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from evaluators.data.tails import SubExponential
 from evaluators.measures.base import Levelled, Method, MonotoneMeasure
 from evaluators.measures.law import Law
 
-__all__ = ["CVaR", "Exceedance", "VaR"]
+__all__ = ["Below", "CVaR", "Exceedance", "Probability", "VaR"]
 
 
 class VaR(Levelled, spelled=True):
@@ -105,8 +106,37 @@ class CVaR(Levelled, spelled=True):
         return evidence.a + width * scaled
 
 
+class Chance(MonotoneMeasure, ABC):
+    """The probability that the cost is strictly above some `cut`."""
+
+    in_cost_units = False
+
+    @property
+    @abstractmethod
+    def cut(self) -> float: ...
+
+    def of(self, law: Law) -> float:
+        count = int(np.count_nonzero(law.values > self.cut))
+        return count / law.episodes if law.episodes else min(float(law.weights[:count].sum()), 1.0)
+
+    def edge(self, law: Law, upper: bool) -> float:
+        return self.of(law)
+
+    def limit(self, a: float, b: float, upper: bool) -> float:
+        return float((b if upper else a) > self.cut)
+
+    def methods(self) -> dict[str, Method]:
+        return {"clopper-pearson": Method(self._count), **super().methods()}
+
+    def _count(self, evidence: Evidence, error: float, upper: bool) -> float:
+        values = evidence.high if upper else evidence.low
+        slack = evidence.rounding * (values != np.rint(values))  # whole numbers are exact
+        count = np.count_nonzero((values + slack if upper else values - slack) > self.cut)
+        return binomial.probability(int(count), evidence.n, error, upper)
+
+
 @dataclass(frozen=True)
-class Exceedance(MonotoneMeasure, spelled=True):
+class Exceedance(Chance, spelled=True):
     """The probability that the cost is strictly above ``threshold``.
 
     Examples
@@ -116,26 +146,32 @@ class Exceedance(MonotoneMeasure, spelled=True):
     """
 
     threshold: float
-    in_cost_units = False
 
     def __post_init__(self) -> None:
         self._set("threshold")
 
-    def of(self, law: Law) -> float:
-        count = int(np.count_nonzero(law.values > self.threshold))
-        return count / law.episodes if law.episodes else min(float(law.weights[:count].sum()), 1.0)
+    @property
+    def cut(self) -> float:
+        return self.threshold
 
-    def edge(self, law: Law, upper: bool) -> float:
-        return self.of(law)
 
-    def limit(self, a: float, b: float, upper: bool) -> float:
-        return float((b if upper else a) > self.threshold)
+@dataclass(frozen=True)
+class Below(Chance, spelled=True):
+    """The probability that the return is strictly below ``threshold``."""
 
-    def methods(self) -> dict[str, Method]:
-        return {"clopper-pearson": Method(self._count), **super().methods()}
+    threshold: float
 
-    def _count(self, evidence: Evidence, error: float, upper: bool) -> float:
-        values = evidence.high if upper else evidence.low
-        slack = evidence.rounding * (values != np.rint(values))  # whole numbers are exact
-        count = np.count_nonzero((values + slack if upper else values - slack) > self.threshold)
-        return binomial.probability(int(count), evidence.n, error, upper)
+    def __post_init__(self) -> None:
+        self._set("threshold")
+
+    @property
+    def cut(self) -> float:
+        return 0.0 - self.threshold
+
+
+class Probability(Chance, spelled=True):
+    """The probability of an `Event`."""
+
+    @property
+    def cut(self) -> float:
+        return 0.0

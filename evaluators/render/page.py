@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
-from evaluators.render import text, wording
-from evaluators.results.findings import Findings
+from evaluators.render import answers, notes, text, wording
+from evaluators.results.findings import Findings, SignalFindings
 
 _WORST = 5
 
@@ -23,7 +23,9 @@ def _templates() -> jinja2.Environment:
 
 
 def _context(report: Findings) -> dict[str, Any]:
-    return {"report": report, "say": wording, "text": text, "rows": text.rows(report)}
+    header, rows = text.results(report)
+    modules = {"say": wording, "answers": answers, "notes": notes}
+    return {"report": report, "header": header, "rows": rows, **modules}
 
 
 def fragment(report: Findings) -> str:
@@ -33,27 +35,52 @@ def fragment(report: Findings) -> str:
 def render(report: Findings) -> str:
     from evaluators.render import plots
 
-    sample = report.sample
-    worst = [
-        (
-            index,
-            *wording.interval(*(a[index] for a in (sample.totals, sample.low, sample.high))),
-            sample.lengths[index],
-        )
-        for index in wording.worst(sample, _WORST)
-    ]
-    figures = {
-        "The share of episodes that exceed each cost": _image(plots.distribution, report),
-        "CVaR against level": _image(plots.cvar_by_level, report),
-    }
+    figures = {}
+    for signal in plots.drawable(report):
+        what = answers.noun(signal)
+        figures[f"The distribution of the {what}"] = _image(plots.distribution, signal)
+        figures[f"The worst episodes' mean {what}"] = _image(plots.cvar_by_level, signal)
     page = _templates().get_template("page.html")
-    return page.render(_context(report), worst=worst, figures=figures)
+    return page.render(
+        _context(report), worst=_worst(report), details=_details(report), figures=figures
+    )
 
 
-def _image(draw: Callable[[Any, Findings], None], report: Findings) -> str:
+def _worst(report: Findings) -> list[list[str]]:
+    """A header, and a row for each of the episodes that are worst in the first signal."""
+    lengths = report.sample.lengths
+    table = [["episode", *report.signals, "steps"]]
+    for place in wording.worst(report.sample, _WORST).tolist():
+        cells = [_outcome(signal, place) for signal in report.signals.values()]
+        table.append([str(place), *cells, f"{lengths[place]:,}"])
+    return table if lengths.any() else [row[:-1] for row in table]
+
+
+def _outcome(signal: SignalFindings, place: int) -> str:
+    sample = signal.sample
+    total, low, high = (column[place] for column in (sample.totals, sample.low, sample.high))
+    if sample.is_event:
+        return "not known" if low < high else "yes" if total else "no"
+    if signal.is_return:
+        total, low, high = -total, -high, -low
+    shown, least, most = wording.interval(total, low, high)
+    return f"{least} to {most} (unfinished)" if low < high and least != most else shown
+
+
+def _details(report: Findings) -> list[list[str]]:
+    """A header, and a row for each certificate with its method and the parts of its width."""
+    table = [["signal", "measure", "method", "sampling", "truncation", "unseen"]]
+    for signal in report.signals.values():
+        for found in signal.certificates:
+            parts = wording.parts(found, signal.widths[found.measure])
+            table.append([signal.name, answers.label(signal, found), found.method, *parts])
+    return table
+
+
+def _image(draw: Callable[[Any, SignalFindings], None], signal: SignalFindings) -> str:
     from matplotlib.figure import Figure
 
     figure, buffer = Figure(figsize=(4.9, 3.5), layout="constrained"), io.BytesIO()
-    draw(figure.subplots(), report)
+    draw(figure.subplots(), signal)
     figure.savefig(buffer, format="png", dpi=170, metadata={"Software": None})
     return base64.b64encode(buffer.getvalue()).decode()

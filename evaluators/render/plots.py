@@ -1,7 +1,6 @@
 """The figures of a report. Both show only what the sample is sharp about."""
 
 import math
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,98 +12,108 @@ from evaluators.bounds.evidence import Evidence
 from evaluators.inference.request import evidence_of
 from evaluators.measures import CVaR, VaR
 from evaluators.measures.law import Law
-from evaluators.render import wording
-from evaluators.results.findings import Findings
+from evaluators.render import answers, wording
+from evaluators.results.findings import Findings, SignalFindings
 from mcp_gym.aliases import Floats
 
 INK, BAND, TAIL, LIMIT = "#1f3a5f", "#b9cde5", "#d9822b", "#b3261e"
 _POINTS = 600
+_SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 1e-3, 1e-4)
+
+
+def drawable(report: Findings) -> list[SignalFindings]:
+    """The signals that have a distribution to draw."""
+    return [signal for signal in report.signals.values() if not signal.sample.is_event]
 
 
 def overview(report: Findings) -> Figure:
-    """Both figures side by side, managed by pyplot so that ``plt.show()`` shows them."""
+    """Two figures for each signal, managed by pyplot so that ``plt.show()`` shows them."""
     from matplotlib import pyplot
 
-    figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
-    distribution(left, report)
-    cvar_by_level(right, report)
+    signals = drawable(report)
+    if not signals:
+        raise ValueError("the report has only events, whose probabilities need no figure")
+    figure, grid = pyplot.subplots(
+        len(signals), 2, figsize=(11, 4 * len(signals)), layout="constrained", squeeze=False
+    )
+    for signal, (left, right) in zip(signals, grid, strict=True):
+        distribution(left, signal)
+        cvar_by_level(right, signal)
     return figure
 
 
-def styled(axes: Axes, title: str, x: str, y: str, corner: Any = "best") -> None:
+def styled(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_title(title, loc="left", fontweight="bold", fontsize=11)
     axes.set(xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
-    axes.legend(loc=corner, fontsize=8.5, framealpha=0.9, edgecolor="none")
+    axes.legend(fontsize=8.5, framealpha=0.9, edgecolor="none")
 
 
-def distribution(axes: Axes, report: Findings) -> None:
-    """The share of episodes worse than each cost, on a log scale so that the tail can be read."""
-    evidence, sharp = evidence_of(report.sample), report.sample.sharp_share
+def distribution(axes: Axes, signal: SignalFindings) -> None:
+    """The share of episodes worse than each total, on a log scale so that the tail can be read."""
+    evidence, sharp = evidence_of(signal.sample), signal.sample.sharp_share
+    sign, what = (-1 if signal.is_return else 1), answers.noun(signal)
     shown = evidence.ranked[: max(math.ceil(sharp * evidence.n), 1)]
     margin = 0.06 * (float(shown[0] - shown[-1]) or abs(float(shown[0])) * 0.1 or 1.0)
     left = shown[-1] - margin * (sharp == 1)
     costs = np.linspace(left, shown[0] + margin, _POINTS)
-    floor = 0.3 / evidence.n
-    best, worst = (_beyond(law, costs) for law in _edges(report, evidence))
-    seen = _beyond(Law.of_sample(evidence.ranked), costs)
-    axes.fill_between(costs, best, worst, step="post", color=BAND, lw=0, label=_band_label(report))
-    axes.step(costs, seen, where="post", color=INK, label="observed")
-    share = min(measure.share for measure in report.request.measures)
+    totals, law = sign * costs, Law.of_sample(evidence.ranked)
+    best, worst = (_beyond(edge, costs) for edge in _edges(signal, evidence))
+    band_label = f"{wording.percent(signal.request.confidence)} band"
+    axes.fill_between(totals, best, worst, step="post", color=BAND, lw=0, label=band_label)
+    axes.step(totals, _beyond(law, costs), where="post", color=INK, label="observed")
+    share = min(measure.share for measure in signal.request.measures)
     share = min(share if share < 1 else 0.05, sharp)
-    start = VaR(1 - share).of(Law.of_sample(evidence.ranked))
-    label = f"the worst {wording.percent(share)}"
-    axes.axvspan(start, costs[-1], color=TAIL, alpha=0.16, lw=0, label=label, zorder=0)
-    axes.set(yscale="log", ylim=(floor, min(1.25, 2.5 * sharp)), xlim=(costs[0], costs[-1]))
+    start, label = sign * VaR(1 - share).of(law), f"the worst {wording.percent(share)}"
+    axes.axvspan(start, totals[-1], color=TAIL, alpha=0.16, lw=0, label=label, zorder=0)
+    axes.set(yscale="log", ylim=(0.3 / evidence.n, min(1.25, 2.5 * sharp)))
+    axes.set_xlim(totals.min(), totals.max())
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.percent(value)))
     axes.yaxis.set_minor_formatter(NullFormatter())
-    title = "How often the cost is exceeded" + " (tail only)" * (sharp < 1)
-    styled(axes, title, "total cost", "share of episodes that cost more")
+    worse = "lower" if signal.is_return else "higher"
+    title = f"How often the {what} is {worse}" + (" (tail only)" if sharp < 1 else "")
+    styled(axes, title, what, f"share of episodes that are {worse}")
 
 
-def cvar_by_level(axes: Axes, report: Findings) -> None:
-    """CVaR at every level that the sample reaches, with the report's own certificates."""
-    evidence = evidence_of(report.sample)
-    certified = [found for found in report if isinstance(found.measure, CVaR)]
+def cvar_by_level(axes: Axes, signal: SignalFindings) -> None:
+    """The mean of ever fewer of the worst episodes, with the certificates and limits on CVaR."""
+    evidence, sign = evidence_of(signal.sample), (-1 if signal.is_return else 1)
+    certified = [answers.best_known(c) for c in signal.certificates if isinstance(c.measure, CVaR)]
     deepest = min([max(5 / evidence.n, 1e-4), 0.05, *(c.measure.share * 0.7 for c in certified)])
-    widest = min(report.sample.sharp_share, max([0.5, *(c.measure.share for c in certified)]))
+    widest = min(signal.sample.sharp_share, max([0.5, *(c.measure.share for c in certified)]))
     shares = np.geomspace(min(deepest, widest / 2), widest, 60)
-    laws = (*_edges(report, evidence), Law.of_sample(evidence.ranked[:: evidence.n // 10**5 + 1]))
-    best, worst, seen = (np.array([CVaR(1 - s).edge(law, True) for s in shares]) for law in laws)
-    marks: list[Any] = [*seen, *best, *worst[-1:]]
-    axes.plot(shares, seen, color=INK, label="estimate")
-    for index, found in enumerate(certified):
-        share, limit = found.measure.share, report.request.limits.get(found.measure)
-        marks += [found.low, found.high] + [limit] * (limit is not None)
-        axes.plot(share, found.estimate, "o", color=TAIL, label=None if index else "certificate")
-        if limit is not None:
-            axes.axhline(limit, color=LIMIT, ls="--", lw=1.2, label=f"limit at {1 - share:g}")
+    law = Law.of_sample(evidence.ranked[:: evidence.n // 10**5 + 1])
+    seen = [sign * CVaR(1 - share).of(law) for share in shares]
+    axes.plot(shares, seen, color=INK, label="observed")
+    marks, bars = list(seen), []
+    for found in certified:
+        own, share = signal.in_own_units(found), found.measure.share
+        marks += [own.low, own.high]
+        bars.append((share, own.low, own.high))
+        axes.plot(share, own.estimate, "o", color=TAIL, label=answers.label(signal, found))
+        if found.measure in signal.request.limits:  # it applies at this level alone
+            limit, _ = answers.own_limit(signal, found.measure)
+            marks.append(limit)
+            axes.plot(share, limit, "_", color=LIMIT, ms=22, mew=2.5, label="its limit")
     low, high = min(filter(math.isfinite, marks)), max(filter(math.isfinite, marks))
     margin = 0.15 * (high - low or abs(high) * 0.1 or 1.0)
-    bottom, top = low - margin, high + 2 * margin
-    inside = [np.clip(edge, bottom, top) for edge in (best, worst)]
-    axes.fill_between(shares, *inside, color=BAND, lw=0, label=_band_label(report), zorder=0)
-    for found in certified:
-        axes.vlines(found.measure.share, max(found.low, bottom), min(found.high, top), TAIL, lw=2.5)
+    bottom, top = low - margin, high + margin
+    for share, low, high in bars:
+        axes.vlines(share, max(low, bottom), min(high, top), TAIL, lw=2.5)
     axes.set(xscale="log", xlim=(widest * 1.12, shares[0]), ylim=(bottom, top))
-    ticks = [
-        s for s in (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 1e-3, 1e-4) if shares[0] <= s <= widest
-    ]
-    axes.set_xticks(ticks, [f"{1 - share:g}" for share in ticks])
+    ticks = [share for share in _SHARES if shares[0] <= share <= widest]
+    axes.set_xticks(ticks, list(map(wording.percent, ticks)))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    styled(axes, "CVaR against level", "level", "mean cost of the worst episodes", "upper left")
+    what = answers.noun(signal)
+    styled(axes, "The worst episodes (CVaR)", "the worst share of episodes", f"their mean {what}")
 
 
-def _edges(report: Findings, evidence: Evidence) -> list[Law]:
+def _edges(signal: SignalFindings, evidence: Evidence) -> list[Law]:
     """The best and the worst law in a band that has the report's confidence by itself."""
-    error, share = (1 - report.confidence) / 2, report.sample.sharp_share
+    error, share = (1 - signal.request.confidence) / 2, signal.sample.sharp_share
     edges = (band.order_statistics(evidence, share, error, upper) for upper in (False, True))
     return [Law.of_ranked(*edge) for edge in edges]
-
-
-def _band_label(report: Findings) -> str:
-    return f"{wording.percent(report.confidence)} band"
 
 
 def _beyond(law: Law, costs: Floats) -> Floats:

@@ -3,15 +3,13 @@
 import io
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from evaluators.render import wording
+from evaluators.render import answers, notes, wording
 from evaluators.results.findings import Findings
 
 _WIDTH = 96
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-HEADER = ("measure", "estimate", "low", "high", "sampling", "truncation", "unseen", "method")
-LEGEND = "Each width is split into sampling noise, truncation, and the unseen worst case."
 
 
 class _Table(str):
@@ -61,25 +59,27 @@ def _wrapped(paragraph: str) -> str:
     )
 
 
-def rows(report: Findings) -> list[list[str]]:
-    return [
-        [
-            str(found.measure),
-            *wording.interval(found.estimate, found.low, found.high),
-            *wording.parts(found, report.widths[found.measure]),
-            found.method + " (approximate)" * found.approximate,
-        ]
-        for found in wording.ordered(report)
-    ]
+def results(report: Findings) -> tuple[Sequence[str], list[Sequence[str]]]:
+    """The header and the rows of a report's table. A signal is named on its first row."""
+    rows = answers.rows(report)
+    width = len(answers.Row._fields) - (report.verdict is None)
+    shown: list[Sequence[str]] = []
+    for index, row in enumerate(rows):
+        repeats = index and row.signal == rows[index - 1].signal
+        shown.append((row._replace(signal="") if repeats else row)[:width])
+    return answers.Row._fields[:width], shown
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def render(report: Findings) -> str:
-    notes = [*wording.assumptions(report), *wording.remarks(report), LEGEND]
     return page(
-        f"{report.verdict.upper()}: {wording.verdict(report)}" if report.verdict else "",
-        f"{wording.subject(report)}\nCost: {report.sample.target}. Higher is worse.\n"
-        f"{wording.effort(report)} {wording.promise(report)}",
-        table(HEADER, rows(report)),
-        wording.as_return(report),
-        "\n".join(f"- {note}" for note in notes),
+        f"{report.verdict.upper()}: {answers.verdict(report)}" if report.verdict else "",
+        "\n".join(answers.summary(report)),
+        f"{wording.subject(report)}\n{wording.effort(report)} {wording.promise(report)}",
+        table(*results(report), labels=2),
+        bullets(notes.definitions(report)),
+        bullets([*notes.remarks(report), *notes.assumptions(report)]),
     )

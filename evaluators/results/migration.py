@@ -13,16 +13,27 @@ _MOST_EPISODES = 10**8
 
 
 def from_version_1(data: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 kept assumptions as sentences alone, and did not say how the sample was stopped."""
+    """Version 1 had one signal, kept assumptions as sentences, and did not say how it stopped."""
     blocks = data["run"].get("blocks")
     first = blocks[0]["first"] if blocks else 0
     stated = {"claim": "other", "origin": None, "bounds": None}
     added = {
         "premises": [stated | {"detail": sentence} for sentence in data["assumptions"]],
         "first_id": first,
+        "is_event": False,
         "look_share": _look_share(data, first),
     }
-    return data | {"sample": data["sample"] | added}
+    unclipped = {"at_least": False, "clipped": None}
+    return data | {
+        "has_main": True,
+        "signal": "return" if data["sample"]["negated_reward"] else "cost",
+        "clip": None,
+        "optional": False,
+        "error_share": 1.0,
+        "certificates": [entry | unclipped for entry in data["certificates"]],
+        "sample": data["sample"] | added,
+        "other_signals": [],
+    }
 
 
 def _look_share(data: dict[str, Any], first: int) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from evaluators.data.assumptions import Assumption, Claim, Origin
 from evaluators.data.sample import CostSample
+from evaluators.data.signals import checked_clip
 from evaluators.data.tails import SubExponential
 from evaluators.inference.certificates import SIDES, Certificate, WidthParts
 from evaluators.inference.request import Request
@@ -19,10 +20,10 @@ from evaluators.measures import Measure
 from evaluators.measures.base import Method, parse
 from evaluators.measures.law import Law
 from evaluators.results.files import StrPath
-from evaluators.results.findings import Findings
+from evaluators.results.findings import Findings, SignalFindings
 from evaluators.results.migration import from_version_1
 from mcp_gym import checks as check
-from mcp_gym.aliases import Floats, Range
+from mcp_gym.aliases import Floats, Ints, Range
 
 FORMAT_VERSION = 2
 #: The version of the JSON of a comparison, a plan or an exact law.
@@ -56,61 +57,76 @@ class Recorded(Measure):
         raise NotImplementedError
 
 
-def rows(report: Findings) -> list[dict[str, Any]]:
-    return [
-        {
-            **{
-                name: getattr(found, name)
-                for name in ("measure", "estimate", "low", "high", "method")
-            },
-            "measure": found.measure.key,
-            **report.widths[found.measure]._asdict(),
-        }
-        for found in report
-    ]
+def row(signal: SignalFindings, found: Certificate) -> dict[str, Any]:
+    """A certificate as a row of a table."""
+    return {
+        "measure": found.measure.key,
+        **{name: getattr(found, name) for name in ("estimate", "low", "high", "method")},
+        **signal.widths[found.measure]._asdict(),
+    }
 
 
 def to_plain(report: Findings) -> dict[str, Any]:
-    sample, request = report.sample, report.request
-    certificates = [
-        {
-            **row,
-            "error": c.error,
-            "approximate": c.approximate,
-            "limit": request.limits.get(c.measure),
-        }
-        for row, c in zip(rows(report), report, strict=True)
-    ]
+    first, *others = map(_plain_signal, report.signals.values())
+    sample = first.pop("sample")
     return {
         "format_version": FORMAT_VERSION,
         "verdict": report.verdict,
         "more_episodes": report.more_episodes,
-        "target": sample.target,
-        "assumptions": list(sample.assumptions),
-        "confidence": request.confidence,
-        "side": request.side,
-        "method": request.method,
+        "confidence": report.confidence,
         "episodes": report.episodes,
         "transitions": report.transitions,
-        "certificates": certificates,
+        "has_main": report.has_main,
+        **first,
         "versions": report.versions,
         "run": dict(report.run),
+        "sample": sample
+        | {
+            "first_id": report.sample.ids.start,
+            "look_share": report.sample.table.look_share,
+            "lengths": _column(report.sample.lengths),
+        },
+        "other_signals": others,
+    }
+
+
+def _plain_signal(signal: SignalFindings) -> dict[str, Any]:
+    sample, request = signal.sample, signal.request
+    certificates = [
+        {
+            **row(signal, found),
+            "error": found.error,
+            "approximate": found.approximate,
+            "limit": request.limits.get(found.measure),
+            "at_least": found.measure in request.at_least,
+            "clipped": found.clipped and _plain_clipped(found.clipped),
+        }
+        for found in signal.certificates
+    ]
+    return {
+        "signal": signal.name,
+        "target": sample.target,
+        "assumptions": list(sample.assumptions),
+        **{name: getattr(request, name) for name in ("side", "method", "clip", "optional")},
+        "error_share": request.share,
+        "certificates": certificates,
         "sample": {
             "total_range": list(sample.total_range),
             "tail": sample.tail and asdict(sample.tail),
             "negated_reward": sample.negated_reward,
+            "is_event": sample.is_event,
             "sharp_share": sample.sharp_share,
             "rounding": sample.rounding,
             "cap": sample.cap,
             "premises": [_plain_premise(premise) for premise in sample.premises],
-            "first_id": sample.ids.start,
-            "look_share": sample.table.look_share,
-            **{
-                name: _column(getattr(sample, name))
-                for name in ("totals", "low", "high", "lengths")
-            },
+            **{name: _column(getattr(sample, name)) for name in ("totals", "low", "high")},
         },
     }
+
+
+def _plain_clipped(found: Certificate) -> dict[str, Any]:
+    names = ("share", "estimate", "low", "high", "method", "error")
+    return {name: getattr(found, name) for name in names}
 
 
 def _plain_premise(premise: Assumption) -> dict[str, Any]:
@@ -126,7 +142,7 @@ class _Column(list[Any]):
     """Numbers that are ready for JSON, and go on one line."""
 
 
-def _column(values: Floats) -> _Column:
+def _column(values: Floats | Ints) -> _Column:
     finite = np.isfinite(values)
     return _Column(
         values.tolist() if finite.all() else np.where(finite, values, np.array(None)).tolist()
@@ -185,33 +201,51 @@ def refusing_damage(path: StrPath) -> Iterator[None]:
 
 
 def _from_plain(data: dict[str, Any], kind: type[_Kind]) -> _Kind:
-    entries = data["certificates"]
-    certificates = tuple(_certificate(entry, index) for index, entry in enumerate(entries))
-    pairs = [(found.measure, entry) for found, entry in zip(certificates, entries, strict=True)]
-    check.integer("the number of certificates", len(pairs))
-    request = Request(
-        tuple(measure for measure, _ in pairs),
-        check.number("confidence", data["confidence"], "(0, 1)"),
-        check.choice("side", data["side"], SIDES),
-        _text(data["method"]),
-        {m: check.number("limit", e["limit"]) for m, e in pairs if e["limit"] is not None},
-    )
+    signals = [_signal(entry, data) for entry in (data, *data["other_signals"])]
+    if sum(signal.request.share for signal in signals) > 1 + 1e-9:
+        raise ValueError("its signals' shares of the error add up to more than 1")
     more = data["more_episodes"]
     report = kind(
-        certificates,
-        _sample(data),
-        request,
+        {signal.name: signal for signal in signals},
+        bool(data["has_main"]),
         check.integer("transitions", data["transitions"], 0),
         dict(data["run"]),
         None if more is None else check.integer("more_episodes", more),
     )
-    if (report.episodes, report.verdict) != (data["episodes"], data["verdict"]):
-        raise ValueError("its episodes or its verdict disagree with the rest of it")
-    widths = {
+    found = report.episodes, report.verdict, len(report.signals)
+    if found != (data["episodes"], data["verdict"], len(signals)):
+        raise ValueError("its episodes, signals or verdict disagree with the rest of it")
+    vars(report).update(versions={k: _text(v) for k, v in data["versions"].items()})
+    return report
+
+
+def _signal(data: dict[str, Any], record: dict[str, Any]) -> SignalFindings:
+    entries, sample = data["certificates"], _sample(data, record["sample"])
+    check.integer("the number of certificates", len(entries))
+    clip = checked_clip(data["clip"])
+    certificates = tuple(_certificate(entry, index) for index, entry in enumerate(entries))
+    pairs = [(found.measure, entry) for found, entry in zip(certificates, entries, strict=True)]
+    request = Request(
+        tuple(measure for measure, _ in pairs),
+        check.number("confidence", record["confidence"], "(0, 1)"),
+        check.choice("side", data["side"], SIDES),
+        _text(data["method"]),
+        {m: check.number("limit", e["limit"]) for m, e in pairs if e["limit"] is not None},
+        frozenset(measure for measure, entry in pairs if entry["at_least"]),
+        sample.kind,
+        clip,
+        check.number("error_share", data["error_share"], "(0, 1]"),
+        bool(data["optional"]),
+    )
+    if clip is not None:  # then a clipped certificate is the measure's own
+        certificates = tuple(
+            replace(found, share=clip) if found.clipped else found for found in certificates
+        )
+    signal = SignalFindings(_text(data["signal"]), certificates, sample, request)
+    vars(signal)["widths"] = {
         m: WidthParts(*(_or(e[part], math.inf) for part in WidthParts._fields)) for m, e in pairs
     }
-    vars(report).update(widths=widths, versions={k: _text(v) for k, v in data["versions"].items()})
-    return report
+    return signal
 
 
 def _certificate(entry: dict[str, Any], index: int) -> Certificate:
@@ -219,6 +253,14 @@ def _certificate(entry: dict[str, Any], index: int) -> Certificate:
         measure = parse(_text(entry["measure"]))
     except ValueError:
         measure = Recorded(entry["measure"], index)
+    found = replace(_interval(measure, entry), approximate=bool(entry["approximate"]))
+    if entry["clipped"] is None:
+        return found
+    share = check.number("share", entry["clipped"]["share"], "(0, 0.5)")
+    return replace(found, clipped=replace(_interval(measure, entry["clipped"]), share=share))
+
+
+def _interval(measure: Measure, entry: dict[str, Any]) -> Certificate:
     return Certificate(
         measure,
         check.number("estimate", entry["estimate"]),
@@ -226,31 +268,32 @@ def _certificate(entry: dict[str, Any], index: int) -> Certificate:
         _or(entry["high"], math.inf),
         _text(entry["method"]),
         check.number("error", entry["error"], "(0, 1)"),
-        bool(entry["approximate"]),
     )
 
 
-def _sample(data: dict[str, Any]) -> CostSample:
+def _sample(data: dict[str, Any], shared: dict[str, Any]) -> CostSample:
+    """``shared`` is the first signal's sample, which has what is common to all."""
     sample = data["sample"]
     lows, highs = (check.floats(name, sample[name]) for name in ("low", "high"))  # null is NaN
     loaded = CostSample.of(
         sample["totals"],
         np.where(np.isnan(lows), -math.inf, lows),
         np.where(np.isnan(highs), math.inf, highs),
-        sample["lengths"],
-        first=check.integer("first_id", sample["first_id"], 0, check.MAX_EPISODES),
+        shared["lengths"],
+        first=check.integer("first_id", shared["first_id"], 0, check.MAX_EPISODES),
         total_range=_range(sample["total_range"]),
         tail=None if sample["tail"] is None else SubExponential(**sample["tail"]),
         target=_text(data["target"]),
         assumptions=map(_premise, sample["premises"]),
         cap=None if sample["cap"] is None else check.number("cap", sample["cap"]),
         negated_reward=bool(sample["negated_reward"]),
+        is_event=bool(sample["is_event"]),
         sharp_share=check.number("sharp_share", sample["sharp_share"], "(0, 1]"),
         rounding=check.number("rounding", sample["rounding"], "[0, inf)"),
     )
     if list(loaded.assumptions) != data["assumptions"]:
         raise ValueError("its assumptions disagree with its sample's premises")
-    share = check.number("look_share", sample["look_share"], "(0, 1]")
+    share = check.number("look_share", shared["look_share"], "(0, 1]")
     return replace(loaded, table=replace(loaded.table, look_share=share))
 
 

@@ -9,7 +9,8 @@ if find_spec("stable_baselines3") is None:
 
 from evaluators.policies.sb3.agent import Agent
 from evaluators.sb3.callbacks import RiskCallback, StopTrainingOnCertifiedRisk
-from evaluators.sb3.history import load_history, plot_history
+from evaluators.sb3.curves import plot_history
+from evaluators.sb3.history import load_history
 from evaluators.sb3.loading import load_agent
 
 __all__ = [

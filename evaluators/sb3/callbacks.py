@@ -3,7 +3,6 @@
 import copy
 import math
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,13 +13,12 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Event
 from evaluators.bounds.binomial import episodes_to_see
 from evaluators.evaluator import RiskEvaluator
 from evaluators.inference.certificates import Verdict
-from evaluators.inference.limits import refuse_unfailing
-from evaluators.inference.request import as_measure, checked_limits
+from evaluators.inference.panel import Key, Limits
 from evaluators.inference.spending import OpenEndedLooks
-from evaluators.measures import CVaR, Mean, Measure
-from evaluators.render import wording
+from evaluators.render import answers
 from evaluators.results.files import StrPath, check_writable
-from evaluators.sb3 import best, history, training
+from evaluators.sb3 import best, curves, history, training
+from evaluators.sb3.objective import Objective, Rank, checked_limits
 from evaluators.sb3.returns import Returns
 from evaluators.seeding.seeds import derived, resolved
 from evaluators.studies.report import Report
@@ -53,7 +51,12 @@ class RiskCallback(EventCallback):
     measure
         The best model has the lowest upper bound on this; by default the evaluator's first CVaR.
     limit
-        With it, the best model has the best mean return among those certified under ``limit``.
+        The most that ``measure`` may be: short for ``limits={measure: limit}``.
+    limits, at_least
+        As for `RiskEvaluator.audit`. The best model is then one that is certified to meet them all.
+    maximize
+        What makes one of those better, such as ``("return", Mean())`` or ``"success"``. The default
+        is the mean return. With no limits, the best model has the highest lower bound on it.
     seed
         Fixes the evaluations. By default it follows from the model's seed.
 
@@ -81,8 +84,11 @@ class RiskCallback(EventCallback):
         verbose: int = 1,
         warn: bool = True,
         *,
-        measure: Measure | str | None = None,
+        measure: Key | None = None,
         limit: float | None = None,
+        maximize: Key | None = None,
+        limits: Limits | None = None,
+        at_least: Limits | None = None,
         seed: int | None = None,
     ) -> None:
         super().__init__(callback_after_eval, verbose)
@@ -90,18 +96,17 @@ class RiskCallback(EventCallback):
             raise ValueError("render must be False; watch the worst episodes with mcp-gym replay")
         given = isinstance(eval_env, RiskEvaluator)
         self.evaluator: RiskEvaluator = copy.copy(eval_env) if given else RiskEvaluator(eval_env)
-        request = self.evaluator.request
-        if request.side == "lower":
-            raise ValueError(
-                "the evaluator has side='lower', but the best model needs upper bounds"
-            )
-        usual = min(request.measures, key=lambda candidate: not isinstance(candidate, CVaR))
-        self.measure = usual if measure is None else as_measure(measure)
-        self.limit = None if limit is None else self.checked({self.measure: limit})[self.measure]
-        needed = [*request.measures, self.measure, *[Mean()] * (limit is not None)]
-        self.evaluator.request = request.of(
-            needed, request.confidence, request.side, request.method
+        self._objective = Objective(
+            self.evaluator.panel,
+            self.evaluator.bench.targets,
+            measure=measure,
+            limit=limit,
+            maximize=maximize,
+            limits=limits,
+            at_least=at_least,
         )
+        self.evaluator.panel = self._objective.panel
+        self.measure = self._objective.deciding[0].measure
         self.n_eval_episodes = check.integer("n_eval_episodes", n_eval_episodes)
         self.eval_freq = check.integer("eval_freq", eval_freq, least=-1)
         self.log_path = None if log_path is None else Path(log_path)
@@ -114,15 +119,15 @@ class RiskCallback(EventCallback):
         self.best_report: Report | None = None
         self.best_certified = False
         self.best_mean_reward = self.last_mean_reward = -math.inf
-        self._looks = OpenEndedLooks(1 - request.confidence)
+        self._looks = OpenEndedLooks(1 - self.evaluator.panel.confidence)
         self._rows: list[dict[str, Any]] = []
         self._run: int | None = None
-        self._best_rank: tuple[float, float] | None = None
+        self._best_rank: Rank | None = None
         self._best_hash: str | None = None
         # Choosing a model by its return takes as many episodes as choosing it by its risk.
-        episodes = (
-            self.n_eval_episodes if limit is not None else min(self.n_eval_episodes, _FOR_RETURNS)
-        )
+        episodes = self.n_eval_episodes
+        if self._objective.goal is not None:
+            episodes = min(episodes, _FOR_RETURNS)
         self._returns = Returns(self.evaluator.bench, episodes, deterministic)
         self._started = False
 
@@ -131,15 +136,20 @@ class RiskCallback(EventCallback):
         """One row for each evaluation."""
         return pd.DataFrame(self._rows)
 
-    def plot(self, measure: Measure | str | None = None) -> "Figure":
-        """Draw a measure over training, with its certified band."""
-        return history.plot_history(self.history, measure or self.measure)
-
-    def checked(self, limits: Mapping[Any, float]) -> dict[Measure, float]:
-        """Limits on this callback's cost, unless one could never fail."""
-        found, target = checked_limits(limits), self.evaluator.bench.target
-        refuse_unfailing(found, target.capped_range, target.negated_reward)
-        return found
+    def plot(self, measure: Key | None = None) -> "Figure":
+        """Draw a measure over training, with its certified band; by default, one of each signal."""
+        panel = self.evaluator.panel
+        if measure is not None:
+            panel, name, found = panel.including(measure)
+            shown = [(name, found)]
+        else:
+            shown = [(item.signal, item.measure) for item in self._objective.watched]
+            watched = {name for name, _ in shown}
+            logged = self.reports[-1].signals if self.reports else {}
+            shown += [
+                (name, panel.requests[name].measures[0]) for name in logged if name not in watched
+            ]
+        return curves.draw(self.history, [curves.Curve.of(panel, *item) for item in shown])
 
     def _adopt(self, child: BaseCallback | None) -> None:
         """A ``CallbackList`` passes its parent on only after it has set its members up."""
@@ -169,23 +179,26 @@ class RiskCallback(EventCallback):
             self._announce()
 
     def _announce(self) -> None:
-        error = self.evaluator.request.errors(self._looks.next_error)[self.measure]
-        needed = episodes_to_see(self.measure.share, error)
-        message = (
-            f"RiskCallback: an upper bound on {self.measure} needs at least {needed:,} episodes in "
-            f"each evaluation, and n_eval_episodes is {self.n_eval_episodes:,}."
-        )
-        target = self.evaluator.bench.target
-        if unbounded := not self.evaluator.request.can_bound(self.measure, target):
+        for name, measure, _ in self._objective.deciding:
+            request = self.evaluator.panel.requests[name]
+            error = request.errors(self._looks.next_error)[measure]
+            needed = episodes_to_see(measure.share, error)
             message = (
-                f"RiskCallback: no range is known for the cost, so {self.measure} has no upper "
-                "bound. Pass a RiskEvaluator with cost_range, total_range, tail or cap, or choose "
-                "by measure=VaR(0.95), which needs none."
+                f"RiskCallback: a bound on {measure} of {name!r} needs at least {needed:,} "
+                f"episodes in each evaluation, and n_eval_episodes is {self.n_eval_episodes:,}."
             )
-        if self.warn and (unbounded or self.n_eval_episodes < needed):
-            warnings.warn(f"{message} The best model will be uncertified.", stacklevel=1)
-        elif self.verbose:
-            print(message)
+            target = self.evaluator.bench.targets.get(name)
+            is_unbounded = target is not None and not request.can_bound(measure, target)
+            if is_unbounded:
+                message = (
+                    f"RiskCallback: no range is known for {name!r}, so its {measure} has no safe "
+                    "bound, and a clipped one is logged. Pass a RiskEvaluator with clip, floor, "
+                    "cap or a range, or choose by measure=VaR(0.95), which needs none."
+                )
+            if self.warn and (is_unbounded or self.n_eval_episodes < needed):
+                warnings.warn(f"{message} The best model will be uncertified.", stacklevel=1)
+            elif self.verbose and (is_unbounded or needed > 1):
+                print(message)
 
     def _on_step(self) -> bool:
         if self.eval_freq <= 0 or self.n_calls % self.eval_freq:
@@ -193,7 +206,7 @@ class RiskCallback(EventCallback):
         agent = training.current_agent(self.model, self.evaluator.bench.source)
         report = self._evaluate(agent)
         self.last_mean_reward = self._returns.mean(agent, report)
-        rank = self._rank(report)
+        rank = self._objective.rank(report, self.last_mean_reward)
         improved = self._best_rank is None or rank < self._best_rank
         self._keep(report, improved)
         if improved:
@@ -202,7 +215,7 @@ class RiskCallback(EventCallback):
                 self._best_hash = best.replace_in(
                     folder, self.model, agent, report, self._best_hash
                 )
-            self.best_report, self.best_certified = report, self._certified(report)
+            self.best_report, self.best_certified = report, self._objective.is_certified(report)
             self.best_mean_reward, self._best_rank = self.last_mean_reward, rank
         self._log(report, improved)
         going = not improved or not self.callback_on_new_best or self.callback_on_new_best.on_step()
@@ -222,34 +235,21 @@ class RiskCallback(EventCallback):
         )
         facts = {
             "timesteps": self.num_timesteps,
-            "certified": self._certified(report),
-            "confidence": self.evaluator.request.confidence,
+            "certified": self._objective.is_certified(report),
+            "confidence": self.evaluator.panel.confidence,
         }
         return replace(report, run={**report.run, "training": facts})
-
-    def _certified(self, report: Report) -> bool:
-        found = report[self.measure]
-        if self.limit is not None:
-            return found.verdict(self.limit) is Verdict.PASS
-        worst = self.measure.limit(*self.evaluator.bench.target.capped_range, True)
-        return not found.approximate and found.high < worst and not math.isclose(found.high, worst)
-
-    def _rank(self, report: Report) -> tuple[float, float]:
-        """Of the latest evaluation. Lower is better."""
-        found, certified = report[self.measure], self._certified(report)
-        if certified and self.limit is not None:
-            return -math.inf, -self.last_mean_reward
-        # Rounding, so that floating-point padding does not break a tie.
-        return math.inf if found.approximate else float(f"{found.high:.9g}"), found.estimate
 
     def _keep(self, report: Report, improved: bool) -> None:
         self.reports.append(report)
         row = {
             "timesteps": self.num_timesteps,
             **history.values(report),
+            **{f"clipped_{name}": value for name, value in history.clipped_values(report).items()},
+            "negated_reward": report.has_main and report.first.is_return,
             "mean_return": self.last_mean_reward,
             "new_best": improved,
-            "certified": self._certified(report),
+            "certified": self._objective.is_certified(report),
             **{name: getattr(report, name) for name in ("episodes", "transitions", "seed")},
         }
         if self.log_path:
@@ -258,23 +258,21 @@ class RiskCallback(EventCallback):
 
     def _log(self, report: Report, improved: bool) -> None:
         if self.verbose:
-            found = report[self.measure]
-            estimate, _, high = wording.interval(found.estimate, found.low, found.high)
-            note = f" New best{'' if self.best_certified else ' (uncertified)'}." * improved
-            bound = "approximately at most" if found.approximate else "at most"
-            print(
-                f"Risk at {self.num_timesteps:,} timesteps: "
-                f"{self.measure} is {estimate}, {bound} {high}.{note}"
-            )
+            results = [
+                answers.sentence(report.signals[item.signal], answers.best_known(item.of(report)))
+                for item in self._objective.watched
+            ]
+            if improved:
+                results.append("New best." if self.best_certified else "New best (uncertified).")
+            print(f"Risk at {self.num_timesteps:,} timesteps: {' '.join(results)}")
         values = history.values(report) | {
             "mean_return": self.last_mean_reward,
-            "certified": int(self._certified(report)),
+            "certified": int(self._objective.is_certified(report)),
         }
-        training.dump(
-            self.logger,
-            {f"risk/{name}": value for name, value in values.items()},
-            self.num_timesteps,
-        )
+        logged = {f"risk/{name}": value for name, value in values.items()}
+        for name, value in history.clipped_values(report).items():
+            logged[f"risk_clipped/{name}"] = value
+        training.dump(self.logger, logged, self.num_timesteps)
 
 
 class StopTrainingOnCertifiedRisk(BaseCallback):
@@ -282,31 +280,45 @@ class StopTrainingOnCertifiedRisk(BaseCallback):
 
     Parameters
     ----------
-    limits
-        The most that each measure may be, such as ``{CVaR(0.95): 12.0}``.
+    limits, at_least
+        As for `RiskEvaluator.audit`.
     """
 
-    def __init__(self, limits: Mapping[Any, float], verbose: int = 0) -> None:
+    def __init__(
+        self, limits: Limits | None = None, verbose: int = 0, *, at_least: Limits | None = None
+    ) -> None:
         super().__init__(verbose)
-        self.limits = checked_limits(limits)
+        if not (limits or at_least):
+            raise TypeError("give limits, such as {CVaR(0.95): 12.0}, or at_least")
+        self.limits, self.at_least = limits, at_least
 
     def _init_callback(self) -> None:
         if not isinstance(self.parent, RiskCallback):
             raise TypeError(
                 "give StopTrainingOnCertifiedRisk to RiskCallback as callback_after_eval"
             )
-        for measure in self.parent.checked(self.limits):
-            if measure not in self.parent.evaluator.measures:
+        evaluator = self.parent.evaluator
+        unlimited = evaluator.panel.changed(limits={}, at_least=frozenset())
+        panel = checked_limits(unlimited, evaluator.bench.targets, self.limits, self.at_least)
+        self._requests = panel.limited
+        for name, request in self._requests.items():
+            logged = evaluator.panel.asked.get(name)
+            if missing := [m for m in request.limits if not logged or m not in logged.measures]:
                 raise ValueError(
-                    f"there is a limit on {measure}; add it to the evaluator's measures"
+                    f"there is a limit on {missing[0]} of {name!r}; add it to the evaluator's "
+                    "measures or signals"
                 )
         if type(self.model).__name__ == "ARS":
             warnings.warn("ARS does not stop when a callback asks it to", stacklevel=1)
 
     def _on_step(self) -> bool:
         assert isinstance(self.parent, RiskCallback)
-        report = self.parent.reports[-1]
-        met = all(report[m].verdict(limit) is Verdict.PASS for m, limit in self.limits.items())
+        signals = self.parent.reports[-1].signals
+        met = all(
+            request.verdict(signals[name].find(measure)) is Verdict.PASS
+            for name, request in self._requests.items()
+            for measure in request.limits
+        )
         if met and self.verbose:
             print(f"Stopping at {self.num_timesteps:,} timesteps: every limit is certified.")
         return not met

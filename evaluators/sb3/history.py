@@ -1,44 +1,59 @@
 """The history of a `RiskCallback`: one row for each evaluation."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from evaluators.inference.request import as_measure
+from evaluators.inference.certificates import Certificate
 from evaluators.measures import Measure
 from evaluators.results.files import LOCK_NAME, StrPath, atomic
 from evaluators.studies.report import Report
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 FILE_NAME = "risk_history.csv"
 FORMAT_VERSION = 1
 _NUMBERS = ["run", "timesteps", "episodes", "transitions", "seed"]
+_PARTS = {"": "estimate", "_low": "low", "_high": "high"}
 _LONGEST_NAME = 24  # SB3's console cuts a key at 33 characters, and fails if two then collide
 
 
-def column_names(measures: Sequence[Measure]) -> dict[Measure, str]:
-    """A short, plain and distinct name for each measure."""
-    names: dict[Measure, str] = {}
-    for index, measure in enumerate(measures):
-        name = re.sub(r"[^A-Za-z0-9.-]+", "_", measure.key)[:_LONGEST_NAME]
-        names[measure] = f"{name}_{index}" if name in names.values() else name
-    return names
+def column_name(signal: str, measure: Measure) -> str:
+    """A short and plain name. ``signal`` is empty for the evaluator's own cost."""
+    key = f"{signal}_{measure.key}" if signal else measure.key
+    return re.sub(r"[^A-Za-z0-9.-]+", "_", key)[:_LONGEST_NAME]
 
 
 def values(report: Report) -> dict[str, float]:
-    """Each estimate and bound, by column."""
+    """Each estimate and bound, by column. Those of named signals are in their own units."""
     return {
-        name + suffix: getattr(report[measure], part)
-        for measure, name in column_names(report.request.measures).items()
-        for suffix, part in (("", "estimate"), ("_low", "low"), ("_high", "high"))
+        name + suffix: getattr(found, part)
+        for name, found in _by_column(report).items()
+        if not found.share
+        for suffix, part in _PARTS.items()
     }
+
+
+def clipped_values(report: Report) -> dict[str, float]:
+    """The same for the clipped certificates."""
+    return {
+        name + suffix: getattr(found.clipped, part)
+        for name, found in _by_column(report).items()
+        if found.clipped is not None
+        for suffix, part in (*_PARTS.items(), ("_share", "share"))
+    }
+
+
+def _by_column(report: Report) -> dict[str, Certificate]:
+    columns: dict[str, Certificate] = {}
+    for signal in report.signals.values():
+        is_main = report.has_main and signal is report.first
+        for found in signal.certificates:
+            shown = found if is_main else signal.in_own_units(found)
+            name = column_name(shown.signal, found.measure)
+            columns[f"{name}_{len(columns)}" if name in columns else name] = shown
+    return columns
 
 
 def load_earlier(folder: Path) -> list[Any]:
@@ -74,30 +89,3 @@ def load_history(path: StrPath) -> pd.DataFrame:
             f"{file} is not a risk history as RiskCallback wrote it: {error}"
         ) from None
     return history.drop(columns="format_version")
-
-
-def plot_history(history: pd.DataFrame, measure: Measure | str = "cvar:0.95") -> "Figure":
-    """Draw one measure over the latest run of a history, with its certified band."""
-    from matplotlib import pyplot
-
-    from evaluators.render.plots import BAND, INK, TAIL, styled
-
-    measure = as_measure(measure)
-    name = column_names([measure])[measure]
-    if name not in history:
-        raise ValueError(f"the history has no evaluation of {measure}; it has {list(history)}")
-    run = history[history["run"] == history["run"].max()]
-    steps, band = run["timesteps"], run[[f"{name}_low", name, f"{name}_high"]].to_numpy(float)
-    finite = band[np.isfinite(band)]
-    margin = 0.1 * (float(np.ptp(finite)) or 1.0)
-    limits = (finite.min() - margin, finite.max() + 2 * margin)
-    low, estimate, high = np.clip(band, *limits).T
-    figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
-    label = "certified band" + " (unbounded where it meets the edge)" * (finite.size < band.size)
-    axes.fill_between(steps, low, high, color=BAND, lw=0, label=label)
-    axes.plot(steps, estimate, ".-", color=INK, label="estimate")
-    best: Any = run[run["new_best"]].tail(1)
-    axes.plot(best["timesteps"], best[name], "*", color=TAIL, markersize=13, label="best model")
-    axes.set_ylim(limits)
-    styled(axes, f"{measure} during training", "timesteps", "cost")
-    return figure

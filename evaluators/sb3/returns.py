@@ -4,6 +4,8 @@ from functools import partial
 from typing import Any
 
 from evaluators.collect.run import EndlessEpisodes
+from evaluators.data.sample import Kind
+from evaluators.inference.panel import Panel
 from evaluators.inference.request import Request
 from evaluators.measures import Mean
 from evaluators.studies import fixed
@@ -19,7 +21,9 @@ class Returns:
         self._steps: int | None = None
 
     def mean(self, agent: Any, report: Report) -> float:
-        sample, settings = report.sample, self._bench.settings
+        settings = self._bench.settings
+        returns = (signal.sample for signal in report.signals.values() if signal.is_return)
+        sample = next(returns, report.sample)
         is_return = sample.negated_reward and settings.gamma == 1 and settings.episodic
         if not is_return or sample.cap is not None or sample.unfinished:
             try:
@@ -32,5 +36,7 @@ class Returns:
     def _run(self, agent: Any, report: Report) -> Report:
         with self._bench.for_returns(self._steps).set_up(agent, self._deterministic) as sitting:
             return sitting.report(
-                Request((Mean(),)), partial(fixed.of_size, episodes=self._episodes), report.seed
+                Panel({"return": Request((Mean(),), kind=Kind.RETURN)}),
+                partial(fixed.of_size, episodes=self._episodes),
+                report.seed,
             )

@@ -59,6 +59,11 @@ class Step(NamedTuple):
     infos: Sequence[Info]
     taken: int
 
+    def of_rows(self, rows: Ints) -> "Step":
+        infos = [self.infos[row] for row in rows.tolist()]
+        ends = self.terminated[rows], self.truncated[rows]
+        return Step(self.observations[rows], self.rewards[rows], *ends, infos, len(rows))
+
 
 class Started(NamedTuple):
     """Episodes that have just begun, by their places among those that were loaded."""

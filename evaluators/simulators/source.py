@@ -53,6 +53,11 @@ class Source:
         with closing(self._simulator(setup)) as simulator:
             yield simulator
 
+    def is_ours(self) -> bool:
+        """Whether it is a cost process of `mcp_gym`."""
+        with self.opened(Setup()) as simulator:
+            return simulator.profile.ours
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Source":
         """With these arguments too, where the user gave no other and the env can take them."""
         if self.built is not None or not defaults:

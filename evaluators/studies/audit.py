@@ -10,26 +10,29 @@ from evaluators.collect.runner import Runner
 from evaluators.inference import spending
 from evaluators.inference.certificates import Verdict, overall
 from evaluators.inference.forecast import episodes_for_verdict
-from evaluators.inference.request import Request, evidence_of
+from evaluators.inference.panel import Panel
+from evaluators.inference.request import evidence_of
 from evaluators.inference.spending import Look
 
 
-def until_verdict(runner: Runner, request: Request, most: int) -> Look:
+def until_verdict(runner: Runner, panel: Panel, most: int) -> Look:
     """Run until the limits are settled or ``most`` episodes are spent. Return the last look."""
-    looks, aimed = spending.over_an_audit(1 - request.confidence, most)
+    looks, aimed = spending.over_an_audit(1 - panel.confidence, most)
     while True:
         look = looks.pop(0)
         runner.extend(look.episodes, planned=4 * look.episodes)
-        sample = runner.sample(look.skip)
-        evidence, errors = evidence_of(sample), request.errors(look.error)
+        samples = runner.samples(look.skip)
+        limited = [(request, evidence_of(samples[name])) for name, request in panel.limited.items()]
         verdict = overall(
-            request.certificate(m, evidence, errors[m]).verdict(limit)
-            for m, limit in request.limits.items()
+            request.verdict(request.certificate(measure, evidence, error))
+            for request, evidence in limited
+            for measure, error in request.errors(look.error).items()
+            if measure in request.limits
         )
         if verdict is not Verdict.INCONCLUSIVE or not looks:
             return look
         if aimed:
-            needed = episodes_for_verdict(request, evidence, aimed) or most
+            needed = episodes_for_verdict(limited, aimed) or most
             size = min(look.episodes + math.ceil(1.1 * needed), most)
             looks.append(Look(size, aimed, skip=look.episodes))
             looks.sort(key=lambda look: (look.episodes, -look.skip))

@@ -1,14 +1,12 @@
-"""`Bench`: an env and a cost, on which any policy can be set up and studied."""
+"""`Bench`: an env and its signals, on which any policy can be set up and studied."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from evaluators.collect import provenance
-from evaluators.collect.costs import Cost
 from evaluators.collect.journal import Journal
 from evaluators.collect.problem import Problem, Solved
 from evaluators.collect.run import Run
@@ -17,20 +15,19 @@ from evaluators.collect.settings import Settings
 from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
 from evaluators.collect.workers import WorkersOption
-from evaluators.data.declarations import Declarations
-from evaluators.inference.limits import refuse_unfailing
-from evaluators.inference.request import Request
+from evaluators.data.signals import Return, Signal
+from evaluators.inference.limits import refuse_hopeless, refuse_unfailing
+from evaluators.inference.panel import Panel
 from evaluators.inference.spending import Look
 from evaluators.measures import VaR
 from evaluators.policies.forms import adapt, env_kwargs_of, wrappers_of
 from evaluators.results.files import StrPath
 from evaluators.seeding.seeds import resolved
-from evaluators.simulators.local import Setup
 from evaluators.simulators.source import Source
-from evaluators.studies.report import Report, advised
+from evaluators.studies.report import Report, reported
 
 #: Draws episodes from a runner, and returns the look that is to be reported.
-Study = Callable[[Runner, Request], Look]
+Study = Callable[[Runner, Panel], Look]
 
 
 class Bench:
@@ -38,31 +35,28 @@ class Bench:
 
     Attributes
     ----------
-    target, process
-        The target for any policy, and the env's model if it has one, as the env was at first.
+    targets, process
+        Each signal's target for any policy, and the model if there is one, as the env was at first.
     """
 
     def __init__(
         self,
         source: Source,
-        cost: Cost,
-        declared: Declarations,
+        signals: Mapping[str, Signal],
         *,
+        ours: bool,
         workers: WorkersOption,
         tail_resets: bool,
         **arguments: Any,
     ) -> None:
         self.source, self.workers, self.tail_resets = source, workers, tail_resets
         self._solved = Solved()
-        ours = False
-        if arguments["gamma"] is None:
-            with source.opened(Setup()) as simulator:
-                ours = simulator.profile.ours
-        self.settings = Settings.of(cost, declared, ours=ours, **arguments)
+        self.settings = Settings.of(signals, ours=ours, **arguments)
         # Now, so that contradictory arguments are refused at once.
         with source.opened(self.settings.setup) as simulator:
             problem = Problem(self.settings, simulator, self._solved)
-        self.target, self.process = problem.target, problem.process
+        self.targets = {name: track.target for name, track in problem.tracks.items()}
+        self.process = problem.process
 
     @contextmanager
     def set_up(
@@ -84,8 +78,7 @@ class Bench:
         bench = copy.copy(self)
         bench.settings = replace(
             self.settings,
-            cost=Cost(),
-            declared=Declarations(),
+            signals={"return": Return()},
             gamma=1.0,
             horizon=steps or "episode",
             reset_policy=None,
@@ -104,48 +97,79 @@ class Sitting:
         self._bench, self._source, self.problem = bench, source, problem
         self.policy = adapt(policy, problem.profile.spaces, problem.simulator.stages, deterministic)
 
-    @cached_property
-    def task(self) -> Task:
-        return self.problem.task(self.policy)
+    def task(self, panel: Panel, *, with_optional: bool = True) -> Task:
+        defaults = [name for name in panel.requests if name not in self.problem.tracks]
+        required = [name for name in defaults if name in panel.asked]
+        optional = [name for name in defaults if name not in panel.asked and with_optional]
+        return self.problem.task(self.policy, required, optional)
 
     def report(
         self,
-        request: Request,
+        panel: Panel,
         study: Study,
         seed: int | None,
         *,
         resume: StrPath | Journal | None = None,
         size: dict[str, Any] | None = None,
         budget: int | None = None,
+        must_bound: bool = False,
     ) -> Report:
-        """Run a study and certify its last look. ``size`` is what a resumed run must repeat."""
-        request.refuse_beyond(self.task.target.cap)
-        any_policy = self.problem.target
-        refuse_unfailing(request.limits, any_policy.capped_range, any_policy.negated_reward)
-        journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
-        seed = resolved(journal.saved_seed() if journal and seed is None else seed)
-        facts = provenance.of_problem(self._source, self.problem)
-        facts |= {"policy": self.policy.facts, "seed": seed}
-        tail = self._tail(request)
-        asked = provenance.of_request(request) | {"tail_resets": tail is not None, "size": size}
-        run = Run(self.problem, self.task, seed, self._bench.workers, tail, journal, budget)
-        with nullcontext() if journal is None else journal.opened(facts | asked):
-            runner, look = run.serve(lambda runner: study(runner, request))
-        return _reported(runner, request, look, facts)
+        """Run a study and certify its last look.
 
-    def _tail(self, request: Request) -> Tail | None:
-        """The part of the law that the request reads, if the other episodes may be cut short."""
+        ``size`` is what a resumed run must repeat. If the study ``must_bound`` its limits or a
+        width in order to stop, one that it never could is refused.
+        """
+        journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
+        task = self.task(panel, with_optional=not (journal and journal.began_in_version_1()))
+        self._refuse_senseless(panel, task, must_bound, (size or {}).get("width"))
+        seed = resolved(journal.saved_seed() if journal and seed is None else seed)
+        facts = provenance.of_problem(self._source, self.problem, has_main=panel.has_main)
+        facts |= {"policy": self.policy.facts, "seed": seed}
+        tail = self._tail(panel, task)
+        asked = provenance.of_panel(panel) | {"tail_resets": tail is not None, "size": size}
+        run = Run(self.problem, task, seed, self._bench.workers, tail, journal, budget)
+        with nullcontext() if journal is None else journal.opened(facts | asked):
+            runner, look = run.serve(lambda runner: study(runner, _as_run(panel, runner)))
+        runner.refuse_unsaid()
+        return _reported(runner, _as_run(panel, runner), look, facts)
+
+    def _refuse_senseless(
+        self, panel: Panel, task: Task, must_bound: bool, width: float | None
+    ) -> None:
+        for track in task.tracks:
+            if request := panel.asked.get(track.name):
+                if must_bound and (request.limits or width):
+                    refuse_hopeless(request, track.target, width)
+                request.refuse_beyond(track.target.cap)
+                any_policy = self.problem.tracks.get(track.name, track).target
+                refuse_unfailing(request, any_policy.capped_range)
+
+    def _tail(self, panel: Panel, task: Task) -> Tail | None:
+        """The part of the law that is read, if the other episodes may be cut short.
+
+        No episode is cut short when there are several signals, since each has other worst ones.
+        """
+        request = panel.first
         share = max(measure.share for measure in request.measures)
-        reads_only_tail = request.method in ("auto", "band") and self.task.target.tail is None
-        if not (self._bench.tail_resets and share < 1 and reads_only_tail):
+        reads_only_tail = request.method in ("auto", "band") and task.target.tail is None
+        if len(panel.requests) > 1 or not (
+            self._bench.tail_resets and share < 1 and reads_only_tail
+        ):
             return None
         return Tail(share, averaged=not any(isinstance(m, VaR) for m in request.measures))
 
 
-def _reported(runner: Runner, request: Request, look: Look, facts: dict[str, Any]) -> Report:
-    sample = runner.sample(look.skip)
-    share = look.error / (1 - request.confidence)
-    sample = replace(sample, table=replace(sample.table, look_share=share))
+def _as_run(panel: Panel, runner: Runner) -> Panel:
+    """Without the default signals that the env lacks. The trials decided, not these episodes."""
+    return panel.only([track.name for track in runner.job.task.tracks])
+
+
+def _reported(runner: Runner, panel: Panel, look: Look, facts: dict[str, Any]) -> Report:
+    share = look.error / (1 - panel.confidence)
+    samples = {
+        name: replace(sample, table=replace(sample.table, look_share=share))
+        for name, sample in runner.samples(look.skip).items()
+    }
     blocks, carried_over = [], 0
     for block in runner.blocks(look.skip):
         blocks.append(block._asdict())
@@ -158,8 +182,4 @@ def _reported(runner: Runner, request: Request, look: Look, facts: dict[str, Any
         "episodes_run": runner.started,
         "blocks": blocks,
     }
-    certificates = request.certificates(sample, look.error)
-    report = Report(
-        certificates, sample, request, runner.transitions, run, used_workers=runner.used_workers
-    )
-    return advised(report)
+    return reported(panel, samples, runner.transitions, run=run, used_workers=runner.used_workers)

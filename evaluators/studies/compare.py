@@ -1,13 +1,13 @@
 """Certified differences between policies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evaluators.inference.request import as_measure
+from evaluators.inference.panel import Key
 from evaluators.measures import Measure
-from evaluators.render import text, wording
+from evaluators.render import answers, notes, text, wording
 from evaluators.results import record
 from evaluators.results.files import StrPath, write_text
 from evaluators.studies.report import Report
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 class Difference(NamedTuple):
     """The measure of ``first`` less that of ``second``, and an interval that holds it.
 
-    ``safer`` names the policy with the lower risk, or is None if the data cannot tell.
+    ``safer`` names the policy with the lower risk, or is None if the data cannot tell. For an event
+    that is the one in which it is rarer.
     """
 
     measure: Measure
@@ -44,19 +45,29 @@ class Comparison:
     reports: dict[str, Report]
     confidence: float
 
-    def difference(self, measure: Measure | str, first: str, second: str) -> Difference:
-        one, other = self.reports[first][measure], self.reports[second][measure]
+    def difference(self, key: Key, first: str, second: str, *, clipped: bool = False) -> Difference:
+        """``key`` is as for a `Report`. With ``clipped``, it is between the clipped costs."""
+        one, other = self.reports[first][key], self.reports[second][key]
+        if clipped:
+            if one.clipped is None or other.clipped is None:
+                raise KeyError(f"{key!r} has no clipped certificate")
+            signal, (one, other) = one.signal, (one.clipped, other.clipped)
+        else:
+            signal = one.signal
         low, high = one.low - other.high, one.high - other.low
-        safer = None if one.approximate or low <= 0 <= high else first if high < 0 else second
-        estimate = one.estimate - other.estimate
-        return Difference(as_measure(measure), first, second, estimate, low, high, safer)
+        safer = None
+        if not (one.approximate or low <= 0 <= high):
+            is_return = signal and self._first.signals[signal].is_return
+            more_is_better = bool(is_return and one.measure.in_cost_units)
+            safer = first if (low > 0) == more_is_better else second
+        return Difference(
+            one.measure, first, second, one.estimate - other.estimate, low, high, safer
+        )
 
     @property
     def differences(self) -> list[Difference]:
-        measures = next(iter(self.reports.values())).request.measures
-        return [
-            self.difference(m, *pair) for pair in combinations(self.reports, 2) for m in measures
-        ]
+        """For each pair, one for each of a report's ``certificates``."""
+        return [difference for _, difference in self._asked()]
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -73,35 +84,67 @@ class Comparison:
         }
         return write_text(path, record.strict_json(data))
 
+    @property
+    def _first(self) -> Report:
+        return next(iter(self.reports.values()))
+
+    def _asked(self) -> Iterator[tuple[str, Difference]]:
+        for pair in combinations(self.reports, 2):
+            for found in self._first:
+                key = (found.signal, found.measure) if found.signal else found.measure
+                yield found.signal, self.difference(key, *pair)
+
     def _rows(self) -> list[dict[str, Any]]:
-        return [{**item._asdict(), "measure": item.measure.key} for item in self.differences]
+        rows = []
+        for signal, item in self._asked():
+            row = {**item._asdict(), "measure": item.measure.key}
+            rows.append({"signal": signal, **row} if len(self._first.panel.asked) > 1 else row)
+        return rows
 
     def __repr__(self) -> str:
-        first = next(iter(self.reports.values()))
         own = [
-            [name, str(c.measure), *wording.interval(c.estimate, c.low, c.high)]
+            [name, *row[:-1]]
             for name, report in self.reports.items()
-            for c in report
+            for row in answers.rows(report)
         ]
-        differences = [
-            [
-                f"{d.first} - {d.second}",
-                str(d.measure),
-                *wording.interval(d.estimate, d.low, d.high),
-                d.safer or "cannot tell",
-            ]
-            for d in self.differences
-        ]
-        notes = dict.fromkeys(note for r in self.reports.values() for note in wording.gaps(r))
-        return text.page(
-            f"Cost: {first.sample.target}. Higher is worse.\n"
-            f"{first.episodes:,} episodes each. {wording.promise(first, self.confidence)}",
-            text.table(["policy", "measure", "estimate", "low", "high"], own, labels=2),
-            text.table(
-                ["difference", "measure", "estimate", "low", "high", "safer"], differences, 2
-            ),
-            *notes,
+        gaps = (
+            note
+            for report in self.reports.values()
+            for signal in report.signals.values()
+            for note in notes.gaps(signal)
         )
+        columns = ["signal", "measure", "estimate", "low", "high"]
+        return text.page(
+            f"{self._first.episodes:,} episodes each. "
+            f"{wording.promise(self._first, self.confidence)}",
+            text.table(["difference", *columns, "better"], list(self._shown()), labels=3),
+            text.table(["policy", *columns], own, labels=3),
+            text.bullets([*notes.definitions(self._first), *dict.fromkeys(gaps)]),
+        )
+
+    def _shown(self) -> Iterator[list[str]]:
+        for first, second in combinations(self.reports, 2):
+            for name, signal in self.reports[first].signals.items():
+                if name not in self.reports[second].signals:
+                    continue
+                for found in signal.certificates:
+                    shown = answers.best_known(found)
+                    theirs = self.reports[second].signals[name].find(found.measure).clipped
+                    if theirs is None or theirs.share != shown.share:
+                        shown = found
+                    key = name, found.measure
+                    item = self.difference(key, first, second, clipped=shown is not found)
+                    numbers = wording.interval(item.estimate, item.low, item.high)
+                    better = item.safer or "cannot tell"
+                    if item.safer and signal.sample.is_event:  # it may be a success or a failure
+                        better = f"rarer in {item.safer}"
+                    yield [
+                        f"{first} - {second}",
+                        name,
+                        answers.label(signal, shown),
+                        *numbers,
+                        better,
+                    ]
 
 
 def by_name(policies: Any, least: int) -> dict[str, Any]:

@@ -2,15 +2,16 @@
 
 from evaluators.collect.budget import spend
 from evaluators.collect.runner import Runner
-from evaluators.inference.request import Request
+from evaluators.inference.panel import Panel
 from evaluators.inference.spending import Look
 
 
-def of_size(runner: Runner, request: Request, episodes: int) -> Look:
+def of_size(runner: Runner, panel: Panel, episodes: int) -> Look:
+    runner.progress.expect(episodes)
     runner.extend(episodes)
-    return Look(episodes, 1 - request.confidence)
+    return Look(episodes, 1 - panel.confidence)
 
 
-def within_budget(runner: Runner, request: Request, budget: int) -> Look:
+def within_budget(runner: Runner, panel: Panel, budget: int) -> Look:
     spend(runner, budget)
-    return Look(runner.done(), 1 - request.confidence)
+    return Look(runner.done(), 1 - panel.confidence)

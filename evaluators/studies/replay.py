@@ -17,6 +17,7 @@ from evaluators.collect.problem import Problem
 from evaluators.collect.task import Task
 from evaluators.render import wording
 from evaluators.results.collection import Collection, Engine, Supply
+from evaluators.results.findings import SignalFindings
 from evaluators.simulators import known
 from evaluators.studies.report import Report
 from evaluators.studies.trace import Trace
@@ -42,10 +43,13 @@ def collection_of(report: Report) -> Collection:
     return report.collection
 
 
-def chosen_places(report: Report, worst: int, episodes: Sequence[int] | None) -> list[int]:
+def chosen_places(
+    report: Report, worst: int, episodes: Sequence[int] | None, signal: str | None
+) -> list[int]:
     """The places in the sample of the episodes that were asked for, or else of the worst."""
     if episodes is None:
-        places = wording.worst(report.sample, check.integer("worst", worst)).tolist()
+        chosen = report.signals[check.choice("signal", signal or report.first.name, report.signals)]
+        places = _worst(chosen, check.integer("worst", worst))
     else:
         places = [check.integer("an episode", place, 0, report.episodes - 1) for place in episodes]
     kept = [
@@ -60,9 +64,24 @@ def chosen_places(report: Report, worst: int, episodes: Sequence[int] | None) ->
     return kept
 
 
+def _worst(signal: SignalFindings, count: int) -> list[int]:
+    sample = signal.sample
+    if not sample.is_event:
+        return list(wording.worst(sample, count).tolist())
+    is_wanted = bool(signal.request.at_least) or signal.name == "success"
+    places = np.flatnonzero(sample.high == 0 if is_wanted else sample.low == 1)
+    if not places.size:
+        how_often = "every" if is_wanted else "no"
+        raise ValueError(
+            f"{signal.name} happened in {how_often} episode, so none is worth replaying"
+        )
+    return list(places[:count].tolist())
+
+
 def replayed(problem: Problem, task: Task, report: Report, place: int, frames: bool) -> Trace:
     collection, sample = collection_of(report), report.sample
     trace = Trace(place, float(sample.totals[place]), problem.settings.gamma)
+    trace.is_return = report.first.is_return
     length, episode = int(sample.lengths[place]), sample.ids[place]
     check.integer("the episode's length", length, 0, task.longest)
     block = Block(0, episode, 1, length)
@@ -70,12 +89,13 @@ def replayed(problem: Problem, task: Task, report: Report, place: int, frames: b
         block = _recorded_block(report, episode, task)
     else:
         task = replace(task, reset_policy=None)
-    row, episodes = episode - block.first, Episodes.blank(1)
+    row, episodes = episode - block.first, Episodes.blank(1, len(task.others))
     if length:
         recorder = _Recorder(problem, trace, length if frames else None)
         with closing(_job(problem, task, report, collection)) as job, job.running():
             episodes = recorder.run(job, block, row)
-    trace.total = float(task.target.sample(*episodes[:4]).totals[row if length else 0])
+    again = task.samples(episodes, 0)[next(iter(problem.tracks))]
+    trace.total = float(again.totals[row if length else 0])
     return trace
 
 
@@ -126,7 +146,7 @@ class _Recorder:
 
         def watch(moment: Moment, draw: Callable[[], Array | None]) -> None:
             picture = (lambda: self._picture_of(moment.following)) if on_model else draw
-            self._add(moment.observation, moment.action, moment.cost, picture)
+            self._add(moment.observation, moment.action, moment.values[0], picture)
 
         return job.engine.run(job.seed, block, lambda finished: None, watch, [row])
 

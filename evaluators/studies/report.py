@@ -5,23 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
-
-from evaluators.data.declarations import Declarations
 from evaluators.data.sample import CostSample
-from evaluators.data.tails import SubExponential
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.forecast import episodes_for_verdict
-from evaluators.inference.limits import refuse_unfailing
-from evaluators.inference.request import Request, evidence_of
+from evaluators.inference.panel import Panel
+from evaluators.inference.request import evidence_of
 from evaluators.inference.spending import at_its_look
 from evaluators.measures import Measure
-from evaluators.render import page, text, wording
+from evaluators.render import notes, page, text, wording
 from evaluators.results import record
 from evaluators.results.files import StrPath, write_text
-from evaluators.results.findings import Findings
-from mcp_gym.aliases import Range
-from mcp_gym.checks import floats
+from evaluators.results.findings import Findings, SignalFindings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,14 +26,18 @@ if TYPE_CHECKING:
 class Report(Findings):
     """Certificates that all hold together with probability `confidence`.
 
-    Index it by a measure, or by its spelling: ``report[CVaR(0.95)]``, ``report["cvar:0.95"]``.
+    Index it by a measure, or by its spelling, for a certificate on the cost:
+    ``report[CVaR(0.95)]``, ``report["cvar:0.95"]``. Name a signal for one in that signal's own
+    units: ``report["return", CVaR(0.95)]``, ``report["crash"]``.
 
     Attributes
     ----------
     certificates
-        One `Certificate` for each measure.
+        One `Certificate` for each measure that was asked for. Iterating gives the same.
     sample
-        The `CostSample` that they were computed from.
+        The `CostSample` of the first signal.
+    signals
+        Each signal's ``sample``, ``certificates`` and ``widths``, as costs, by name.
     transitions
         Every step taken, pilots included.
     run
@@ -61,10 +59,32 @@ class Report(Findings):
         return page.fragment(self)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each certificate, with the parts of its width."""
+        """One row for each of `certificates`, with its method and the parts of its width."""
         import pandas as pd
 
-        return pd.DataFrame(record.rows(self))
+        rows = []
+        for signal, found in self.asked():
+            row = record.row(signal, found)
+            if found.clipped is not None:
+                parts = ("estimate", "low", "high", "share")
+                row |= {f"clipped_{part}": getattr(found.clipped, part) for part in parts}
+            rows.append({"signal": found.signal, **row} if len(self.panel.asked) > 1 else row)
+        return pd.DataFrame(rows)
+
+    def episode_frame(self) -> "pd.DataFrame":
+        """One row for each episode: its steps, and each signal's total in its own units.
+
+        An event that an unfinished episode left open is missing.
+        """
+        import pandas as pd
+
+        columns: dict[str, Any] = {}
+        for name, signal in self.signals.items():
+            sample = signal.sample
+            columns[name] = 0.0 - sample.totals if signal.is_return else sample.totals
+            if sample.is_event:
+                columns[name] = pd.arrays.BooleanArray(sample.totals > 0, sample.low < sample.high)
+        return pd.DataFrame({"steps": self.sample.lengths, **columns}).rename_axis("episode")
 
     def to_json(self, path: StrPath | None = None) -> str:
         """The record, as strict JSON. With ``path``, also write it there, atomically."""
@@ -77,7 +97,7 @@ class Report(Findings):
         with record.refusing_damage(path):  # ``run`` is free in form, so see that it can be read
             wording.subject(report)
             wording.effort(report)
-            wording.assumptions(report)
+            notes.assumptions(report)
         return report
 
     def recomputed(self, measures: Iterable[Measure] = ()) -> "Report":
@@ -85,22 +105,10 @@ class Report(Findings):
 
         A record cannot hold functions, so pass any ``measures`` that were built from one.
         """
-        evidence, given = evidence_of(self.sample), {m.key: m for m in measures}
-        limits = {given.get(m.key, m): limit for m, limit in self.request.limits.items()}
-        request = replace(self.request, limits=limits)
-        errors = self.request.errors(self.error)
-        fresh = []
-        for old in self.certificates:
-            # The recorded error may differ in its last bit, from another order of operations.
-            error = (
-                old.error if math.isclose(old.error, errors[old.measure]) else errors[old.measure]
-            )
-            fresh.append(
-                request.certificate(given.get(old.measure.key, old.measure), evidence, error)
-            )
-        kept = (replace(new, measure=old.measure) for new, old in zip(fresh, self, strict=True))
-        result = replace(self, certificates=tuple(kept))
-        vars(result).update(widths=self.widths, versions=self.versions)
+        given = {measure.key: measure for measure in measures}
+        signals = {name: _recomputed(signal, given) for name, signal in self.signals.items()}
+        result = replace(self, signals=signals)
+        vars(result).update(versions=self.versions)
         return result
 
     def to_html(self, path: StrPath | None = None) -> str:
@@ -108,7 +116,7 @@ class Report(Findings):
         return write_text(path, page.render(self))
 
     def plot(self) -> "Figure":
-        """The distribution of the cost with its band, and CVaR against level."""
+        """For each return or cost: its distribution with a band, and CVaR against level."""
         from evaluators.render import plots  # matplotlib is slow to load
 
         return plots.overview(self)
@@ -139,56 +147,35 @@ class Audit:
         return self.report._repr_html_()
 
 
-def certify(
-    totals: ArrayLike | CostSample,
-    measures: Iterable[Measure | str] | Measure | str | None = None,
-    *,
-    total_range: Range | None = None,
-    tail: SubExponential | None = None,
-    cap: float | None = None,
-    confidence: float = 0.95,
-    side: str = "both",
-    method: str = "auto",
-    limits: Mapping[Any, float] | None = None,
+def _recomputed(signal: SignalFindings, given: Mapping[str, Measure]) -> SignalFindings:
+    evidence, errors = evidence_of(signal.sample), signal.request.errors(signal.error)
+    limits = {given.get(m.key, m): limit for m, limit in signal.request.limits.items()}
+    request, certificates = replace(signal.request, limits=limits), []
+    for old in signal.certificates:
+        # The recorded error may differ in its last bit, from another order of operations.
+        error = old.error if math.isclose(old.error, errors[old.measure]) else errors[old.measure]
+        new = request.certificate(given.get(old.measure.key, old.measure), evidence, error)
+        if old.clipped is not None:  # a record of version 1 has none
+            new = request.with_clipped(new, evidence)
+        certificates.append(replace(new, measure=old.measure))
+    result = replace(signal, certificates=tuple(certificates))
+    vars(result).update(widths=signal.widths)
+    return result
+
+
+def reported(
+    panel: Panel, samples: Mapping[str, CostSample], transitions: int, **facts: Any
 ) -> Report:
-    """Certify the risk of episodes that you already have.
-
-    The episodes must be independent, from one fixed policy, and their number must not have been
-    chosen by looking at them. The sample of an audit, or of a run to a width, knows that it was,
-    and its bounds pay for that.
-
-    Parameters
-    ----------
-    totals
-        Each episode's total cost, or a `CostSample`.
-    measures
-        What to certify. The default is the mean, and VaR and CVaR at 0.95.
-    total_range, tail, cap, confidence, side, method
-        As for `RiskEvaluator`.
-    limits
-        The most that each measure may be. The report then has a verdict.
-
-    Examples
-    --------
-    >>> report = certify([0.0] * 500, "cvar:0.95", total_range=(0, 100), side="upper")
-    >>> round(report["cvar:0.95"].high, 3)
-    15.261
-    """
-    request = Request.of(measures, confidence, side, method, limits)
-    # A copy, so that the report does not change with the caller's array.
-    sample = (
-        totals if isinstance(totals, CostSample) else CostSample.of(floats("totals", totals) + 0)
-    )
-    sample = Declarations.of(None, total_range, tail, cap).apply(sample)
-    certificates = request.certificates(sample, at_its_look(request.confidence, sample))
-    refuse_unfailing(request.limits, sample.total_range, sample.negated_reward)
-    return advised(Report(certificates, sample, request, int(sample.lengths.sum())))
-
-
-def advised(report: Report) -> Report:
-    """An inconclusive report, with how many more episodes such a look would need."""
+    """Certify each signal. An inconclusive report says how many more episodes it would need."""
+    signals = {}
+    for name, request in panel.requests.items():
+        sample = samples[name]
+        certificates = request.certificates(sample, at_its_look(request.confidence, sample))
+        signals[name] = SignalFindings(name, certificates, sample, request)
+    report = Report(signals, panel.has_main, transitions, **facts)
     if report.verdict is not Verdict.INCONCLUSIVE:
         return report
-    needed = episodes_for_verdict(report.request, evidence_of(report.sample), report.error)
+    pilots = [(request, evidence_of(samples[name])) for name, request in panel.limited.items()]
+    needed = episodes_for_verdict(pilots, report.first.error)
     more = None if needed is None else max(needed - report.episodes, report.episodes // 10, 1)
     return replace(report, more_episodes=more)

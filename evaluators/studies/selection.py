@@ -49,7 +49,7 @@ class Selection:
         ]
         first = next(iter(self.reports.values()))
         return text.page(
-            f"{self.best.measure} of {first.sample.target}. "
+            f"{self.best.measure} of {first.sample.target}. Higher is worse. "
             f"{wording.promise(first, self.confidence)}",
             text.table(["policy", "estimate", "at most", "weight"], rows),
             f"The best single policy is {self.best_name}. " + (_BLEND if is_mixture else _AVERAGE),

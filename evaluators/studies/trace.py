@@ -25,7 +25,8 @@ class Trace:
     episode
         Its place in the report's sample.
     recorded, total
-        Its total in the report, and in the replay.
+        Its total cost in the report, and in the replay. They are printed as returns if
+        ``is_return``.
     observations, actions, costs
         For each step: what the policy saw and did, and the undiscounted cost.
     frames
@@ -40,6 +41,7 @@ class Trace:
     actions: list[Any] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
     frames: list[Array] = field(default_factory=list)
+    is_return: bool = False
 
     @property
     def matches(self) -> bool:
@@ -69,22 +71,21 @@ class Trace:
             first.save(draft, "GIF", save_all=True, append_images=rest, duration=80, loop=0)
 
     def __repr__(self) -> str:
-        check_words = (
-            "matches the record"
-            if self.matches
-            else f"DIFFERS from the record's {self.recorded:.6g}"
-        )
+        sign, total, step = (-1, "return", "reward") if self.is_return else (1, "total", "cost")
+        check_words = "matches the record"
+        if not self.matches:
+            check_words = f"DIFFERS from the record's {sign * self.recorded:.6g}"
         paid, last = self.discounted, len(self.costs) - 1
         costliest = np.argsort(-paid, kind="stable")[:_STEPS_SHOWN]
-        rows = [
-            [str(i), _brief(self.observations[i]), _brief(self.actions[i])]
-            + [wording.number(value) for value in (self.costs[i], paid[i], paid[: i + 1].sum())]
-            for i in sorted({*costliest.tolist(), last} - {-1})
-        ]
+        rows = []
+        for index in sorted({*costliest.tolist(), last} - {-1}):
+            values = self.costs[index], paid[index], paid[: index + 1].sum()
+            situation = _brief(self.observations[index]), _brief(self.actions[index])
+            rows.append([str(index), *situation, *(wording.number(sign * v) for v in values)])
         return text.page(
-            f"Episode {self.episode}: total {self.total:.6g} in {last + 1:,} steps, which "
-            f"{check_words}. Its costliest steps, and its last:",
-            text.table(["step", "observation", "action", "cost", "discounted", "so far"], rows, 3),
+            f"Episode {self.episode}: {total} {sign * self.total + 0.0:.6g} in {last + 1:,} steps, "
+            f"which {check_words}. Its worst steps, and its last:",
+            text.table(["step", "observation", "action", step, "discounted", "so far"], rows, 3),
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.collect.blocks import Moment
 from evaluators.collect.checks.repeats import Round, repeated, shows_memory
 from evaluators.collect.checks.trials import Difference, Meter, Trial, close, same
 from evaluators.collect.task import Task
@@ -40,7 +41,7 @@ class EnvChecks:
                 slight = close(observation, trial.moments[0].observation, _ROUNDING)
                 return Difference.at(0, observation, slight)
             choose = self.task.policy.for_episode(trial.seeds) if self._with_policy else None
-            self.task.cost.begin(trial.seeds)
+            self.task.begin(trial.seeds)
             for age, moment in enumerate(trial.moments[:steps]):
                 if choose:
                     action = choose(observation, moment.fresh, moment.mask)
@@ -57,23 +58,26 @@ class EnvChecks:
 
     def _compared(self, trial: Trial, age: int, observation: Any, *rest: Any) -> Difference | None:
         reward, terminated, truncated, info = rest
-        moment, (least, most) = trial.moments[age], self.task.finite_cost_range
-        before = action = None
-        if self.task.cost.is_function:
-            before, action = snapshot(moment.observation), snapshot(moment.action)
-        cost = self.task.cost.of_one(before, action, reward, observation, terminated, info)
-        if not least <= cost <= most:
-            cost = self.task.into_range(cost)
+        moment = trial.moments[age]
+        values = self._read(moment, reward, observation, terminated, info)
         ends_alike = (terminated, truncated) == (moment.terminated, moment.truncated)
         observes_alike = same(observation, moment.following)
-        if ends_alike and observes_alike and cost == moment.cost:
+        if ends_alike and observes_alike and values == moment.values:
             return None
         is_rounding = ends_alike and close(
-            [observation, cost], [moment.following, moment.cost], _ROUNDING
+            [observation, values], [moment.following, moment.values], _ROUNDING
         )
         # A contact that is solved in another order can move a body far in one step.
         slight = is_rounding or (self._has_solver and not observes_alike)
-        return Difference.at(age + 1, [observation, cost, terminated, truncated], slight)
+        return Difference.at(age + 1, [observation, values, terminated, truncated], slight)
+
+    def _read(self, moment: Moment, *result: Any) -> list[float]:
+        """Each signal's value for a step, read in the order of the episode loops."""
+        task = self.task
+        *others, lead = task.read(
+            (*task.others, task.lead), moment.observation, moment.action, *result
+        )
+        return [lead, *others]
 
     def while_ageing(
         self, trials: Sequence[Trial], env: Copy, steps: int, patience: float
@@ -142,7 +146,7 @@ class EnvChecks:
             "a curriculum, draw the scenario from self.np_random instead, or fix the level; "
             "otherwise make reset() clear what it keeps, and seed any generator of its own"
         )
-        if self.task.cost.is_function:
+        if self.task.calls_functions:
             message += ". If the memory is in the cost function, give that a reset() method"
         return message
 
@@ -184,9 +188,8 @@ class EnvChecks:
         moments = [moment for trial in trials for moment in trial.moments]
         for index in np.random.default_rng(0).permutation(len(moments)):
             moment = moments[index]
-            before, action = snapshot(moment.observation), snapshot(moment.action)
             after = moment.reward, moment.following, moment.terminated, moment.info
-            if not close(self.task.cost.of_one(before, action, *after), moment.cost, _ROUNDING):
+            if not close(self._read(moment, *after), moment.values, _ROUNDING):
                 return True
         return False
 

@@ -74,6 +74,7 @@ class Inquiry:
             if self.task.policy.reset is not None:
                 refuse_wiping(self.task, lambda task: self._first_trial(task, used))
             self.trials = self._recorded(used)
+            self._adopt_candidates(used)
             policy = PolicyChecks(self.task.policy)
             policy_agrees = not any(policy.in_another_order(self.trials))
             if policy.drew:
@@ -107,8 +108,7 @@ class Inquiry:
         return PolicyChecks(self.task.policy).agrees_together(self.trials, batched=True)
 
     def cost_remembers(self) -> bool:
-        cost = self.task.cost
-        if cost.reset is not None:
+        if any(track.reader.reset is not None for track in self.task.tracks):
             return True
         # Elsewhere, memory shows when the env is replayed side by side.
         return self._keeps_infos and self._env.cost_remembers(self.trials)
@@ -122,12 +122,12 @@ class Inquiry:
 
     @property
     def _keeps_infos(self) -> bool:
-        return self.simulator.lockstep and self.task.cost.is_function
+        return self.simulator.lockstep and self.task.calls_functions
 
     def _recorded(self, copies: Copies) -> list[Trial]:
         simulator = self.simulator
         is_known = simulator.is_bare or simulator.ignores_seeds
-        brief = is_known and self.task.policy.standard and not self.task.cost.is_function
+        brief = is_known and self.task.policy.standard and not self.task.calls_functions
         steps = min(_BRIEF_TRIAL if brief else _LONGEST_TRIAL, self._part // _FEWEST_TRIALS)
         enough = 0 if brief else min(_ENOUGH_STEPS, self._part)
         each_copy = 0 if is_known or simulator.lockstep else simulator.given
@@ -145,6 +145,21 @@ class Inquiry:
                 steps = min(steps, _SHORT_TRIAL)
         self._seconds = (time.perf_counter() - started) / len(trials)
         return trials
+
+    def _adopt_candidates(self, used: Copies) -> None:
+        """Add the signals that the trials met, unless they alone would keep a trial from repeating.
+
+        Nobody asked for them, so a count that the env keeps across episodes is left out.
+        """
+        given = {name for trial in self.trials for name in trial.given}
+        if not given:
+            return
+        plain = self.task, self.trials
+        did_repeat = not self.simulator.ignores_seeds and self._replay_on(used)
+        self.task = self.task.adopting(given)
+        self.trials = self._recorded(used)
+        if did_repeat and not self._replay_on(used):
+            self.task, self.trials = plain
 
     def _first_trial(self, task: Task, copies: Copies) -> Trial:
         trial = record(task, copies, next(self._trial_seeds()), int(min(_SHORT_TRIAL, self._part)))
@@ -166,7 +181,7 @@ class Inquiry:
         if simulator.ignores_seeds:
             self.reasons.append(Reason.ENV_NOT_REPRODUCED)
             return
-        if simulator.is_bare and not self.task.cost.is_function:  # its code is known to forget
+        if simulator.is_bare and not self.task.calls_functions:  # its code is known to forget
             self.env_repeats = True
             return
         by_copy: dict[int, list[Trial]] = {}

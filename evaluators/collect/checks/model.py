@@ -4,7 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
-from evaluators.collect.costs import Cost
+from evaluators.collect.costs import StepCost
 from evaluators.seeding.generators import isolated
 from evaluators.seeding.seeds import Stream, seeds_of
 from evaluators.simulators.simulator import Simulator
@@ -13,7 +13,7 @@ from mcp_gym.processes import DecisionProcess
 _EPISODES, _STEPS = 8, 32
 
 
-def follows_model(simulator: Simulator, process: DecisionProcess, cost: Cost) -> bool:
+def follows_model(simulator: Simulator, process: DecisionProcess, cost: StepCost) -> bool:
     """Take random actions. This catches only a table that is plainly not the env's."""
     table, rng = process.outcomes, np.random.default_rng(0)
     held = [*simulator.generators, *cost.generators]

@@ -19,10 +19,11 @@ _MOST_BYTES = 2**24  # of one trial's observations
 
 
 class Trial(NamedTuple):
-    """A recorded episode, or its beginning."""
+    """A recorded episode, or its beginning. ``given`` are the candidate signals that it met."""
 
     seeds: Seeds
     moments: list[Moment]
+    given: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.moments)
@@ -73,16 +74,20 @@ def record(
 ) -> Trial:
     """Run one episode the plain way, for at most ``steps``."""
     moments: list[Moment] = []
+    given: set[str] = set()
 
     def keep(moment: Moment, draw: Callable[[], Any]) -> None:
         # Consecutive moments share an observation, and it is held once.
         observation = moments[-1].following if moments else moment.observation
+        for track in task.candidates:
+            if track.reader.key in moment.info and track.reader.is_given(moment.info):
+                given.add(track.name)
         info = dict(moment.info) if keep_infos else {}
         moments.append(moment._replace(observation=observation, info=info))
 
     steps = min(steps, task.longest, max(_MOST_BYTES // _size(task.policy.spaces.observation), 8))
     run_episode(replace(task, reset_policy=None), copies, seeds, steps, watcher=keep)
-    return Trial(seeds, moments)
+    return Trial(seeds, moments, frozenset(given))
 
 
 def _size(space: Any) -> int:

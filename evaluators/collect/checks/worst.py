@@ -4,10 +4,11 @@ Trials are ordinary episodes. They miss what only a rare failure leaves behind, 
 ``reset`` forgets to clear, after which the env never charges for that failure again.
 """
 
-import math
 import time
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from evaluators.collect.alone import run_episode
 from evaluators.collect.blocks import Played
@@ -28,7 +29,7 @@ def repeats(task: Task, copies: Copies, worst: Played, meter: Meter) -> bool:
     """Whether it comes out as it did. True if the budget cannot pay for finding out."""
     if not worst.length or not meter.affords(worst.length):
         return True
-    return math.isclose(_rerun(task, copies, worst, meter), worst.total, rel_tol=_ROUNDING)
+    return np.allclose(_rerun(task, copies, worst, meter), worst.totals, rtol=_ROUNDING, atol=0)
 
 
 def refuse_memory(task: Task, copies: Copies, worst: Played, meter: Meter) -> None:
@@ -47,19 +48,19 @@ def refuse_memory(task: Task, copies: Copies, worst: Played, meter: Meter) -> No
         if _rerun(task, copies, worst, meter) != settled:
             return
     raise ValueError(
-        f"{worst.seeds}, cost {worst.total:g}, but costs {settled:g} whenever it is run again. So "
+        f"{worst.seeds}, comes out another way whenever it is run again. So "
         "the env, the policy or the cost function keeps something from it, such as a flag that "
         "reset() does not clear. Clear it, or pass a function that builds the env; if the cause is "
         "rare noise, draw that from a seeded generator"
     )
 
 
-def _rerun(task: Task, copies: Copies, worst: Played, meter: Meter) -> float:
+def _rerun(task: Task, copies: Copies, worst: Played, meter: Meter) -> list[float]:
     if worst.actions is not None:
         task = replace(task, policy=_Playback(task.policy, worst.actions))
     outcome = run_episode(task, copies, worst.seeds, worst.length, lane=worst.lane)
     meter.add(outcome.length)
-    return outcome.total
+    return outcome.totals
 
 
 class _Playback(Policy):

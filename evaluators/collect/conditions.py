@@ -1,0 +1,72 @@
+"""What a step says of an event: by an info key, termination, a comparison or a user's function."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from evaluators.collect.costs import StepCost, as_number
+from evaluators.data.batches import snapshot
+from evaluators.data.events import NO, UNSAID, YES, Criterion
+from evaluators.simulators.base import Info, Step
+from mcp_gym.aliases import Array, Floats
+
+
+@dataclass(frozen=True)
+class Condition(StepCost):
+    """The source of an `Event`. Its value at a step is `UNSAID`, `NO` or `YES`."""
+
+    def __post_init__(self) -> None:
+        if self.is_function:
+            return
+        is_text = isinstance(self.spec, str)
+        compares_reward = is_text and self._criterion.subject == "reward" and self.spec != "reward"
+        if not (is_text and (compares_reward or self.key or self.spec == "termination")):
+            raise (ValueError if is_text else TypeError)(
+                "an event must be 'info:KEY', 'termination', a comparison such as 'reward <= -100' "
+                f"or 'info:speed > 3', or a function as for a cost, got {self.spec!r}"
+            )
+
+    @cached_property
+    def _criterion(self) -> Criterion:
+        return Criterion("") if self.is_function else Criterion.of(self.spec)
+
+    @cached_property
+    def key(self) -> str:
+        subject = self._criterion.subject
+        return subject.removeprefix("info:") if subject.startswith("info:") else ""
+
+    @property
+    def words(self) -> str:
+        if self.is_function:
+            return self._criterion.words(f"{self.function_name}()")
+        if self.spec == "termination":
+            return "the env terminates"
+        return self._criterion.words(f"info[{self.key!r}]" if self.key else "the reward")
+
+    def of_one(
+        self, before: Any, action: Any, reward: Any, after: Any, terminated: bool, info: Info
+    ) -> float:
+        if self.is_function:
+            value = self.spec(
+                before, action, as_number(reward), snapshot(after), bool(terminated), info
+            )
+        elif self.key:
+            value = info.get(self.key)
+            if value is None:
+                return UNSAID
+        else:
+            value = terminated if self.spec == "termination" else reward
+        value = as_number(value, "value of an event")
+        if math.isnan(value):
+            raise ValueError(f"cannot tell whether {self.words}, since the value is NaN")
+        return YES if self._criterion.holds(value) else NO
+
+    def of_many(self, before: Array, actions: Any, step: Step) -> Floats:
+        if self.spec == "termination":
+            return np.where(step.terminated, YES, NO)
+        if not (self.is_function or self.key):
+            return np.where(self._criterion.holds(step.rewards), YES, NO)
+        return super().of_many(before, actions, step)

@@ -1,0 +1,203 @@
+"""Signals: the things that are measured of each episode.
+
+Inside the library every signal is a cost, so that higher is worse: a return is negated, and an
+event is 1 if it happens. Results turn them back at the last moment.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+from evaluators.data.declarations import Declarations
+from evaluators.data.ranges import negated
+from evaluators.data.sample import CostSample, Kind
+from evaluators.data.tails import NoisyCosts, SubExponential
+from mcp_gym import checks as check
+from mcp_gym.aliases import Range
+
+#: A name, or a function of (observation, action, reward, next_observation, terminated, info).
+Origin = str | Callable[..., Any]
+_NAME = re.compile(r"[^\W\d][\w-]*")
+
+
+class When(str, Enum):
+    """The steps at which an event counts."""
+
+    EVER = "ever"
+    END = "end"
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The base of `Return`, `Cost` and `Event`. ``declared`` is in costs."""
+
+    kind: Kind
+    source: Origin | None
+    measures: Any = None
+    declared: Declarations = field(default_factory=Declarations)
+    clip: float | None = None
+    when: When | None = None
+
+
+class Return(Signal):
+    """The sum of an episode's rewards. Its results and its limits are in returns.
+
+    So its CVaR at 0.95 is the mean of the lowest 5% of returns, and ``low`` is the safe side.
+
+    Parameters
+    ----------
+    measures
+        What to certify. The default is the mean, and VaR and CVaR at 0.95.
+    floor
+        Certify max(return, floor): any worse episode counts as the floor.
+    reward_range, return_range
+        Promises about one step's reward, and about an episode's return.
+    tail, clip
+        As for `RiskEvaluator`.
+    column
+        In a log, the column of returns or rewards, if it is not found by its name.
+    """
+
+    def __init__(
+        self,
+        measures: Any = None,
+        *,
+        floor: float | None = None,
+        reward_range: Range | None = None,
+        return_range: Range | None = None,
+        tail: SubExponential | None = None,
+        clip: float | None = None,
+        column: str | None = None,
+    ) -> None:
+        if isinstance(tail, NoisyCosts):
+            raise TypeError("NoisyCosts describes costs; use Cost('reward', tail=...) for it")
+        declared = Declarations.of(
+            negated(check.interval("reward_range", reward_range)),
+            negated(check.interval("return_range", return_range)),
+            tail,
+            cap_for(floor),
+        )
+        super().__init__(Kind.RETURN, column, measures, declared, checked_clip(clip))
+
+
+class Cost(Signal):
+    """The sum of a cost over an episode, such as a constraint's.
+
+    Parameters
+    ----------
+    source
+        ``"info:KEY"``, ``"termination"``, ``"reward"`` (negated), a function as for ``cost=``, or
+        a log's column. By default, the info key or the column that is named as the signal is.
+    measures
+        What to certify. The default is the mean, and VaR and CVaR at 0.95.
+    cost_range, total_range, tail, cap, clip
+        As for `RiskEvaluator`.
+    """
+
+    def __init__(
+        self,
+        source: Origin | None = None,
+        measures: Any = None,
+        *,
+        cost_range: Range | None = None,
+        total_range: Range | None = None,
+        tail: SubExponential | NoisyCosts | None = None,
+        cap: float | None = None,
+        clip: float | None = None,
+    ) -> None:
+        declared = Declarations.of(cost_range, total_range, tail, cap)
+        super().__init__(Kind.COST, source, measures, declared, checked_clip(clip))
+
+
+class Event(Signal):
+    """Something that happens in an episode or does not. Its probability is certified.
+
+    Parameters
+    ----------
+    source
+        ``"info:KEY"``, ``"termination"``, a comparison such as ``"reward <= -100"`` or
+        ``"info:speed > 3"``, a function as for ``cost=``, or a log's column. By default, the info
+        key or the column that is named as the signal is.
+    when
+        ``"ever"`` if it counts at any step, or ``"end"`` if only at the last.
+    """
+
+    def __init__(self, source: Origin | None = None, *, when: str = "ever") -> None:
+        check.choice("when", when, [item.value for item in When])
+        super().__init__(Kind.EVENT, source, when=When(when))
+
+
+class SignalSamples(dict[str, CostSample]):
+    """A sample of the same episodes for each of some ``signals``, by name."""
+
+    def __init__(self, samples: Mapping[str, CostSample], signals: Mapping[str, Signal]) -> None:
+        super().__init__(samples)
+        self.signals = signals
+
+
+def with_main(
+    signals: Mapping[str, Signal],
+    cost: Any,
+    measures: Any,
+    declared: Declarations,
+    floor: Any,
+    *,
+    is_a_cost_process: bool,
+) -> dict[str, Signal]:
+    """With the signal that an evaluator's plain arguments describe put first."""
+    cost = "reward" if cost is None else cost
+    is_return = isinstance(cost, str) and cost == "reward" and not is_a_cost_process
+    kind = Kind.RETURN if is_return else Kind.COST
+    if floor is not None:
+        if not is_return or declared.cap is not None:
+            raise ValueError("floor is for a return, and is a cap with its sign changed; give cap")
+        declared = replace(declared, cap=cap_for(floor))
+    if kind.value in signals:
+        raise ValueError(
+            f"there is a signal {kind.value!r}, and arguments such as measures or cap describe "
+            "another of that name; give them to the signal"
+        )
+    return {kind.value: Signal(kind, cost, measures, declared), **signals}
+
+
+def arranged(
+    signals: Mapping[str, Signal], clip: float | None, *, has_main: bool
+) -> dict[str, Signal]:
+    """With events last, unless one is the main signal, and ``clip`` where a signal has none."""
+    names = sorted(signals, key=lambda name: not has_main and signals[name].kind is Kind.EVENT)
+    return {
+        name: Signal(**{**vars(signals[name]), "clip": signals[name].clip or clip})
+        for name in names
+    }
+
+
+def checked_signals(signals: Any) -> dict[str, Signal]:
+    if not isinstance(signals, Mapping) or not signals:
+        raise TypeError(
+            f"signals must be a dict like {{'crash': Event('info:crashed')}}, got {signals!r}"
+        )
+    for name, signal in signals.items():
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise ValueError(f"a signal's name must be one word, such as 'crash', got {name!r}")
+        if not isinstance(signal, Signal):
+            raise TypeError(f"the signal {name!r} must be a Return, Cost or Event, got {signal!r}")
+    return dict(signals)
+
+
+def checked_clip(clip: Any) -> float | None:
+    return None if clip is None else check.number("clip", clip, "(0, 0.5)")
+
+
+def cap_for(floor: Any) -> float | None:
+    """The cap on the cost that is a floor under the return."""
+    return None if floor is None else 0.0 - check.number("floor", floor)
+
+
+#: What a default report adds to the return, where the env has it.
+DEFAULT_SIGNALS: Mapping[str, Signal] = {
+    "cost": Cost("info:cost", ["mean", "cvar:0.95"]),
+    "success": Event("info:is_success", when="end"),
+    "terminated": Event("termination", when="end"),
+}
