@@ -6,6 +6,7 @@ theme:
 nav:
   - index.md
   - audits.md
+  - policies.md
   - sb3.md
   - guarantees.md
   - episodes.md

@@ -6,6 +6,7 @@ NAMES = [
     "transitions",
     "stopping",
     "speed",
+    "networks",
     "checks",
     "bounds",
     "exact",

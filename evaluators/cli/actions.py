@@ -23,7 +23,7 @@ from evaluators.evaluator import RiskEvaluator
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.panel import Panel
 from evaluators.logs import read_log
-from evaluators.policies.forms import is_agent
+from evaluators.policies.forms import is_agent, is_onnx_model
 from evaluators.results.files import check_writable, sha256
 from evaluators.studies import plan as planning
 from evaluators.studies.given import of_samples
@@ -264,8 +264,12 @@ def _recorded_policy(facts: dict[str, Any], arguments: Arguments) -> Any:
     options = {**before, **given(arguments, "normalizer", "frame_stack", "trust")}
     options["wrapped"] = arguments["wrapped"] or bool(facts.get("wrapped"))
     policy = read.policy(spec or facts["path"], options)
-    if is_agent(policy) and facts.get("sha256") not in (None, policy.origin["sha256"]):
-        raise ValueError(
-            f"{policy.origin['path']} is not the file that was audited: its SHA-256 differs"
-        )
+    is_file = is_agent(policy) or is_onnx_model(policy)
+    if is_file and "sha256" in facts:
+        for key, what in (("sha256", "its"), ("external_sha256", "its external data's")):
+            if facts.get(key) != policy.origin.get(key):
+                raise ValueError(
+                    f"{policy.origin['path']} is not the file that was audited: {what} SHA-256 "
+                    "differs"
+                )
     return policy

@@ -13,7 +13,8 @@ from evaluators.cli.literals import assignments, literal
 from evaluators.cli.modules import env, imported
 from evaluators.data.tails import NoisyCosts, SubExponential, SubGaussian
 from evaluators.evaluator import RiskEvaluator
-from evaluators.policies.forms import is_agent, shared_env_kwargs
+from evaluators.policies.foreign import is_onnx, refuse_foreign
+from evaluators.policies.forms import is_agent, open_onnx, shared_env_kwargs
 
 Arguments = dict[str, Any]
 _PASSED_ON = (
@@ -60,13 +61,21 @@ def policy(spec: str | None, arguments: Arguments) -> Any:
             raise ValueError(
                 f"{spec} is not a table of actions or probabilities: {error}"
             ) from None
-    if not (path.exists() or Path(f"{spec}.zip").exists()):
-        return imported("--policy", spec)
-    from evaluators.sb3 import load_agent
-
     options = given(arguments, "normalizer", "frame_stack", "wrapped", "trust")
     if options.get("normalizer", "").lower() in ("none", "false"):
         options["normalizer"] = False
+    if is_onnx(path):
+        if options.get("normalizer") or options.get("frame_stack", 1) != 1:
+            raise ValueError(
+                f"--normalizer and --frame-stack are for SB3 agents, and {spec} would run without "
+                "them; give MODULE:FUNCTION for an env under VecNormalize or VecFrameStack"
+            )
+        return open_onnx(path)
+    if not (path.exists() or Path(f"{spec}.zip").exists()):
+        return imported("--policy", spec)
+    refuse_foreign(path)  # now, since SB3 need not be installed
+    from evaluators.sb3 import load_agent
+
     return load_agent(spec, **options)
 
 

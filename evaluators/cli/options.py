@@ -49,7 +49,10 @@ env = _all(
     ),
     option("--model/--no-model", default=None, help="Vouch for the env's table P, or ignore it."),
 )
-POLICY_HELP = "random, MODULE:FUNCTION, a saved SB3 agent, or a table in a .json or .npy file."
+POLICY_HELP = (
+    "random, a saved SB3 agent, an .onnx file, a table in a .json or .npy file, or MODULE:NAME for "
+    "a function, a torch module or an object with predict."
+)
 agent = _all(
     option("--normalizer", metavar="FILE|none", help="The agent's VecNormalize file, or none."),
     option("--frame-stack", type=int, help="The number of frames that the agent was trained on."),

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from evaluators.data.batches import singles, stacked
+from evaluators.policies.modes import in_eval_mode
 from evaluators.seeding.generators import seed_each
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.noise import Noise
@@ -19,6 +20,7 @@ from mcp_gym.aliases import Array, Bools, Floats, Ints, Keys
 
 #: Matrix libraries round a row in the same way in any batch whose size is a multiple of this.
 ROWS_AT_ONCE = 8
+TORCH_MODULE = "torch.nn.modules.module"
 
 
 class Spaces(NamedTuple):
@@ -131,7 +133,13 @@ class Policy(ABC):
 
     def acting(self) -> AbstractContextManager[None]:
         """The mode to be in while it acts."""
-        return nullcontext()
+        if not comes_from(self.code, TORCH_MODULE):
+            return nullcontext()
+        return in_eval_mode(self.code)
+
+    def for_states(self, count: int) -> ActTogether:
+        """Start afresh, to give each state's row of a table: its action, or the chance of each."""
+        return self.for_lanes(count)
 
     def table(self, n_states: int, n_actions: int) -> Floats | None:
         """Action probabilities by state, if they are known to be the whole policy."""
@@ -155,6 +163,11 @@ def row_by_row(policy: Policy) -> ActTogether:
     return act
 
 
+def comes_from(value: object, module: str) -> bool:
+    """Whether its class, or one above it, is from this module. The module is not loaded for it."""
+    return any(kind.__module__.startswith(module) for kind in type(value).__mro__)
+
+
 def function_name(value: Any) -> str:
     """``module:name`` for a function, or for an object's class."""
     named = value if hasattr(value, "__name__") else type(value)
@@ -174,6 +187,21 @@ def asks_for_rng(function: Callable[..., Any]) -> bool:
     """Whether a function has a parameter ``rng``, with no generator of its own in it."""
     parameter = _parameters(function).get("rng")
     return parameter is not None and (_is_required(parameter) or parameter.default is None)
+
+
+def has_parameter(function: Callable[..., Any], name: str) -> bool:
+    return name in _parameters(function)
+
+
+def accepts(function: Callable[..., Any], *keywords: str) -> bool:
+    """Whether it can be called with one argument and these keywords, as far as can be seen."""
+    try:
+        inspect.signature(function).bind(None, **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    except ValueError:  # it has no signature
+        return True
+    return True
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -1,15 +1,19 @@
 """From whatever the user passes as a policy, to a `Policy`."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from evaluators.policies.base import Policy, Spaces
+from evaluators.policies.base import TORCH_MODULE, Policy, Spaces, accepts, comes_from
 from evaluators.policies.batched import Batched, BatchedPolicy
+from evaluators.policies.foreign import is_onnx, refuse_foreign
 from evaluators.policies.function import FunctionPolicy
 from evaluators.policies.predict import PredictPolicy
+from evaluators.policies.predictor import PredictorPolicy
 from evaluators.policies.stages import Stage, refuse_blank
 from evaluators.policies.table import TablePolicy
 from evaluators.policies.uniform import UniformPolicy
@@ -25,7 +29,12 @@ def adapt(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic: b
 
 def is_agent(policy: object) -> bool:
     """Whether this is an `Agent`, found without loading torch."""
-    return _comes_from(policy, "evaluators.policies.sb3.agent")
+    return comes_from(policy, "evaluators.policies.sb3.agent")
+
+
+def is_onnx_model(policy: object) -> bool:
+    """Whether this is what `open_onnx` returns."""
+    return comes_from(policy, "evaluators.policies.onnx.model")
 
 
 def wrappers_of(policy: Any) -> tuple[Wrapper, ...]:
@@ -54,8 +63,21 @@ def shared_env_kwargs(policies: Iterable[Any], stated: Mapping[str, Any]) -> dic
     return {**(brought[0] if brought else {}), **stated}
 
 
+def open_onnx(path: Path) -> Any:
+    """The one kind of file that is a policy by its path alone."""
+    if not is_onnx(path):
+        refuse_foreign(path)
+        raise ValueError(
+            f"policy must be 'random' or the path of an .onnx file, got {str(path)!r}; open a "
+            "saved agent with evaluators.sb3.load_agent"
+        )
+    from evaluators.policies.onnx.model import read_model
+
+    return read_model(path)
+
+
 def _adapted(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic: bool) -> Policy:
-    if is_agent(policy) or _comes_from(policy, "stable_baselines3."):
+    if is_agent(policy) or comes_from(policy, "stable_baselines3."):
         from evaluators.policies.sb3.models import as_agent
         from evaluators.policies.sb3.policy import AgentPolicy
 
@@ -67,26 +89,35 @@ def _adapted(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic
                 "function, a table or 'random' (--policy)"
             )
         return UniformPolicy(spaces, {"kind": "none", "name": "the only action"})
-    if isinstance(policy, str):
-        if policy != "random":
-            raise ValueError(
-                f"policy must be 'random' if it is a string, got {policy!r}; open a saved agent "
-                "with evaluators.sb3.load_agent"
-            )
+    if isinstance(policy, str) and policy == "random":
         return UniformPolicy(spaces, {"kind": "random", "name": "uniformly random actions"})
+    if isinstance(policy, str | os.PathLike):
+        policy = open_onnx(Path(policy).expanduser())
     if isinstance(policy, type):
         raise TypeError(f"policy is the class {policy.__name__}; pass an instance of it")
     refuse_blank(stages)
     if isinstance(policy, Batched):
         return BatchedPolicy(policy, spaces, stages)
     if hasattr(policy, "predict"):
-        return PredictPolicy(policy, spaces, stages, deterministic)
+        is_like_sb3 = accepts(policy.predict, "state", "episode_start", "deterministic")
+        form = PredictPolicy if is_like_sb3 else PredictorPolicy
+        return form(policy, spaces, stages, deterministic)
+    if comes_from(policy, "torch.export.exported_program"):
+        policy = policy.module()
+    if comes_from(policy, TORCH_MODULE):
+        from evaluators.policies.pytorch.policy import ModulePolicy
+
+        return ModulePolicy(policy, spaces, stages, deterministic)
+    if comes_from(policy, "onnxruntime."):
+        from evaluators.policies.onnx.model import of_session
+
+        policy = of_session(policy)
+    if is_onnx_model(policy):
+        from evaluators.policies.onnx.policy import OnnxPolicy
+
+        return OnnxPolicy(policy, spaces, stages, deterministic)
     if callable(policy):
         return FunctionPolicy(policy, spaces, stages)
     if isinstance(policy, Mapping | Sequence | np.ndarray):
         return TablePolicy(policy, spaces)
     raise TypeError(f"policy must be a model, a function or a table, got {policy!r}")
-
-
-def _comes_from(policy: object, module: str) -> bool:
-    return any(kind.__module__.startswith(module) for kind in type(policy).__mro__)

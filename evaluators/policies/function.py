@@ -38,18 +38,25 @@ class FunctionPolicy(Policy):
         return row_by_row(self)
 
     def for_episode(self, seeds: Seeds) -> ActAlone:
-        seed_each(self.generators, seeds.policy, "policy")
-        if self.reset is not None:
-            self.reset()
-        function, space = self._function, self.spaces.observation
-        if self.wants_rng:
-            function = partial(function, rng=np.random.default_rng(seeds.policy))
-        if not self._stages:
-            return lambda observation, fresh, mask: function(single(space, observation))
-        prepare = pipeline(self._stages, 1)
+        return start_episode(self, self._function, self._stages, seeds)
 
-        def act(observation: Any, fresh: bool, mask: Any) -> Any:
-            batch = prepare(stacked(space, [observation]), _ONLY_LANE, np.array([fresh]))
-            return function(singles(as_rows(batch))[0])
 
-        return act
+def start_episode(
+    policy: Policy, function: Callable[..., Any], stages: Sequence[Stage], seeds: Seeds
+) -> ActAlone:
+    """Start a policy afresh, to act by a function of one observation."""
+    seed_each(policy.generators, seeds.policy, "policy")
+    if policy.reset is not None:
+        policy.reset()
+    space = policy.spaces.observation
+    if policy.wants_rng:
+        function = partial(function, rng=np.random.default_rng(seeds.policy))
+    if not stages:
+        return lambda observation, fresh, mask: function(single(space, observation))
+    prepare = pipeline(stages, 1)
+
+    def act(observation: Any, fresh: bool, mask: Any) -> Any:
+        batch = prepare(stacked(space, [observation]), _ONLY_LANE, np.array([fresh]))
+        return function(singles(as_rows(batch))[0])
+
+    return act

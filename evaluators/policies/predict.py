@@ -31,12 +31,18 @@ class PredictPolicy(Policy):
             row_of_lane = np.zeros(width, np.intp)  # an idle lane borrows the first row
             row_of_lane[rows.lanes] = np.arange(len(rows.lanes))
             starts = rows.fresh[row_of_lane]
-            actions, state = self._model.predict(
+            result = self._model.predict(
                 prepare(rows.observations[row_of_lane], every_lane, starts),
                 state=state,
                 episode_start=starts,
                 deterministic=self._deterministic,
             )
+            if not (isinstance(result, tuple | list) and len(result) == 2):
+                raise ValueError(
+                    "policy.predict takes SB3's arguments, so it must return (actions, state); if "
+                    "it returns the actions alone, pass evaluators.batched(policy.predict)"
+                )
+            actions, state = result
             return checked_actions(actions, width, "policy.predict")[rows.lanes]
 
         return act

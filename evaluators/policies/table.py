@@ -7,7 +7,7 @@ from gymnasium.spaces import Discrete
 
 from evaluators.policies.base import ActTogether, Policy, Rows, Spaces
 from evaluators.seeding.generators import DrawWatch, isolated
-from mcp_gym.aliases import Floats
+from mcp_gym.aliases import Array, Floats
 from mcp_gym.processes import policy_table
 from mcp_gym.sampling import AliasTable
 
@@ -47,9 +47,15 @@ def tabulated(policy: Policy, n_states: int, n_actions: int) -> Floats | None:
     )
     reseeded = forward._replace(seeds=np.arange(1, n_states + 1, dtype=np.uint64))
     with isolated(policy.generators), policy.acting():
-        act = policy.for_lanes(n_states)
-        actions = np.ravel(act(forward))
+        act = policy.for_states(n_states)
+        table = _entries(act, forward)
         with DrawWatch(policy.generators) as watch:
-            steady = np.array_equal(actions, np.ravel(act(later))[::-1]) and not watch.drew()
-        steady = steady and np.array_equal(actions, np.ravel(act(reseeded)))
-    return policy_table(actions, n_states, n_actions) if steady else None
+            steady = np.array_equal(table, _entries(act, later)[::-1]) and not watch.drew()
+        steady = steady and np.array_equal(table, _entries(act, reseeded))
+    return policy_table(table, n_states, n_actions) if steady else None
+
+
+def _entries(act: ActTogether, rows: Rows) -> Array:
+    """An action, or a row of chances, for each state."""
+    entries = np.reshape(act(rows), (len(rows.lanes), -1))
+    return entries[:, 0] if entries.shape[1] == 1 else entries

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from stable_baselines3.common.vec_env import VecNormalize
 
+from evaluators.policies.foreign import refuse_foreign
 from evaluators.policies.sb3.agent import Agent
 from evaluators.policies.sb3.models import noise_period
 from evaluators.policies.sb3.vec_wrappers import normalize_stage
@@ -70,8 +71,8 @@ def load_agent(
     FileNotFoundError
         If there is no model at ``path``, or no file at ``normalizer``.
     ValueError
-        If a file is damaged, too large, or needs ``trust``; if the normaliser is missing or
-        ambiguous; or if a wrapper cannot be restored.
+        If a file is damaged, of another library, too large, or needs ``trust``; if the normaliser
+        is missing or ambiguous; or if a wrapper cannot be restored.
     ImportError
         If the agent needs a package that is not installed.
 
@@ -84,8 +85,10 @@ def load_agent(
     _check_options(normalizer, wrapped=wrapped, trust=trust)
     if frame_stack is not None:
         frame_stack = check.integer("frame_stack", frame_stack, most=MAX_FRAMES)
+    model = _find_model(Path(path).expanduser())
+    refuse_foreign(model)
     with isolated():
-        archive = Archive(_find_model(Path(path).expanduser()), trust)
+        archive = Archive(model, trust)
         run = read_run(archive.path, trust)
         wrappers, wrapping = _wrappers(archive, run, wrapped)
         policy = load_policy(archive)
@@ -120,6 +123,7 @@ def _find_model(path: Path) -> Path:
             return candidate
     models = models_in(path)
     if not models:
+        refuse_foreign(path)
         raise FileNotFoundError(
             f"there is no model at {path}; give a zip written by model.save, a folder that holds "
             "one, or an RL Zoo run folder such as logs/ppo/CartPole-v1_1"

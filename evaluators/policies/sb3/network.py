@@ -11,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from evaluators.policies.base import Rows
+from evaluators.policies.modes import modes_kept
 from evaluators.policies.sb3.sampling import EpisodeSampler, action_law_owner
 from evaluators.policies.stages import Stage, pipeline
 from mcp_gym.aliases import Array
@@ -93,17 +94,14 @@ def is_maskable(model: Any) -> bool:
 def undisturbed(model: Any) -> Iterator[None]:
     """Act in eval mode, then put back each layer's mode and the action distribution."""
     network = network_of(model)
-    modes = [(module, module.training) for module in network.modules()]
     owner = action_law_owner(network)
     law = vars(owner.action_dist) if owner is not None else {}
     before = dict(law)
-    network.set_training_mode(False)
     try:
-        with torch.no_grad():
+        with modes_kept(network), torch.no_grad():
+            network.set_training_mode(False)
             yield
     finally:
-        for module, mode in modes:
-            module.training = mode
         law.clear()
         law.update(before)
 

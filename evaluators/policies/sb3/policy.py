@@ -8,6 +8,7 @@ from stable_baselines3.common.distributions import StateDependentNoiseDistributi
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from evaluators.policies.base import ActTogether, Policy, Spaces
+from evaluators.policies.pytorch.code import is_stock
 from evaluators.policies.sb3.agent import Agent
 from evaluators.policies.sb3.network import is_maskable, network_of, undisturbed
 from evaluators.policies.sb3.sampling import action_law_owner
@@ -61,13 +62,6 @@ def _is_standard(model: Any) -> bool:
     """Whether every part of a network is the libraries' own, with no method replaced or hooked."""
     if model is not network_of(model):
         return False
-    modules = list(model.modules())
-    if any(module._forward_hooks or module._forward_pre_hooks for module in modules):
-        return False
     owner = action_law_owner(model)
-    parts = modules if owner is None else [*modules, owner.action_dist]
-    return all(
-        type(part).__module__.startswith(_LIBRARIES)
-        and not any(callable(getattr(type(part), name, None)) for name in vars(part))
-        for part in parts
-    )
+    laws = [] if owner is None else [owner.action_dist]
+    return is_stock(model, _LIBRARIES, *laws)

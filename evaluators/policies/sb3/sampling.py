@@ -9,11 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 
 from evaluators.policies.base import Rows
+from evaluators.policies.pytorch import sampling
 from evaluators.seeding.noise import Noise
 
 
@@ -54,34 +54,21 @@ class EpisodeSampler:
         self._law.exploration_mat = self._law.exploration_matrices[0]
 
 
-def _category(distribution: Any, noise: Noise) -> torch.Tensor:
-    """By the inverse of the distribution function, which never picks a masked action."""
-    chances = distribution.probs
-    cumulative = chances.cpu().numpy().cumsum(axis=1, dtype=np.float64)
-    points = noise.random((len(chances), 1)) * cumulative[:, -1:]
-    return torch.as_tensor((cumulative <= points).sum(axis=1), device=chances.device)
-
-
 def _categorical(law: Any, noise: Noise) -> torch.Tensor:
-    return _category(law.distribution, noise)
+    return sampling.categorical(law.distribution, noise)
 
 
 def _multi_categorical(law: Any, noise: Noise) -> torch.Tensor:
     parts = law.distributions if hasattr(law, "distributions") else law.distribution
-    return torch.stack([_category(part, noise) for part in parts], dim=1)
+    return torch.stack([sampling.categorical(part, noise) for part in parts], dim=1)
 
 
 def _bernoulli(law: Any, noise: Noise) -> torch.Tensor:
-    chances = law.distribution.probs
-    draws = torch.as_tensor(noise.random(tuple(chances.shape)) < chances.cpu().numpy())
-    return draws.to(chances)
+    return sampling.bernoulli(law.distribution, noise)
 
 
 def _gaussian(law: Any, noise: Noise) -> torch.Tensor:
-    normal = law.distribution
-    draws = torch.as_tensor(noise.normal(0, 1, tuple(normal.loc.shape))).to(normal.loc)
-    actions: torch.Tensor = normal.loc + normal.scale * draws
-    return actions
+    return sampling.normal(law.distribution, noise)
 
 
 def _squashed_gaussian(law: Any, noise: Noise) -> torch.Tensor:

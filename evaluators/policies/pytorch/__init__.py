@@ -1,0 +1,1 @@
+"""Torch modules. Importing these modules loads torch."""

@@ -1,0 +1,60 @@
+"""Objects whose ``predict`` takes only a batch."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.policies.plain import FORM, PAIR, VECTOR, Then, assert_plain, evaluate, greedy, mlp
+
+
+def having(predict, **more):
+    return SimpleNamespace(predict=predict, **more)
+
+
+@pytest.mark.parametrize(
+    "predict",
+    [
+        lambda x: x.argmax(axis=1),
+        lambda x: x.argmax(axis=1).tolist(),
+        lambda x, batch_size=None: x,
+        lambda x, deterministic=False: x if deterministic else -x,
+    ],
+)
+def test_actions_or_values(predict):
+    report = evaluate(having(predict))
+    assert_plain(report, np.argmax)
+    assert report.collection.width > 1
+
+
+def test_continuous_actions():
+    report = evaluate(having(lambda x: x[:, :2]), VECTOR, PAIR)
+    assert_plain(report, lambda seen: seen[:2], VECTOR, PAIR)
+
+
+def test_a_modules_own_predict_is_used_in_eval_mode():
+    class Model(Then):
+        def predict(self, x):
+            return -self.network(torch.as_tensor(x).float())
+
+    model = Model(mlp(3, torch.nn.Dropout(0.5)))
+    report = evaluate(model)
+    assert model.training
+    assert_plain(report, greedy(Then(model.network.eval(), torch.neg)))
+
+
+@pytest.mark.parametrize(
+    ("model", "deterministic", "message"),
+    [
+        (having(lambda x: (x.argmax(axis=1), None)), True, "returns 2 outputs" + FORM),
+        (having(lambda x: x.argmax()), True, "not a row for each.*plain function" + FORM),
+        (having(lambda x, reward: 0), True, "takes neither" + FORM),
+        (having(lambda x, **options: x.argmax(axis=1)), True, r"batched\(policy.predict\)"),
+        (having(lambda x: x.argmax(axis=1)), False, "nothing to sample" + FORM),
+        (having(lambda x: x, sample_action=None), False, r"batched\(model.sample_action\)"),
+    ],
+)
+def test_what_would_take_a_guess(model, deterministic, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(model, deterministic=deterministic)
