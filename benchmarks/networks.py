@@ -14,7 +14,7 @@ from torch import nn
 from benchmarks.common import show, timed
 from evaluators import RiskEvaluator, batched
 
-ROUNDS = 5
+ROUNDS = 3
 COPIES = 256
 
 
@@ -36,12 +36,20 @@ def categorical(logits):
     return torch.distributions.Categorical(logits=logits)
 
 
-#: The env, its episodes, the network's head, and the code that takes actions from its output.
-CASES = {
-    "action values": ("CartPole-v1", 50_000, nn.Identity(), lambda values: values.argmax(1)),
-    "actions": ("Pendulum-v1", 512, nn.Tanh(), lambda actions: actions),
-    "a distribution": ("MountainCar-v0", 512, categorical, lambda law: law.sample()),
-}
+def highest(values):
+    return values.argmax(1)
+
+
+def balancing():
+    """A network that has learnt to lean with CartPole's pole, so that its episodes are long."""
+    network = Network(4, 2, nn.Identity())
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(300):
+        x = 0.3 * torch.randn(256, 4)
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(network(x), (x[:, 2] + 0.5 * x[:, 3] > 0).long()).backward()
+        optimizer.step()
+    return network
 
 
 def by_hand(network, choose):
@@ -63,13 +71,9 @@ def loop(env_id, act, steps):
     return ticks * COPIES
 
 
-def compare(name, env_id, episodes, head, choose):
-    env = gym.make(env_id)
-    outputs = getattr(env.action_space, "n", 1)
-    torch.manual_seed(0)
-    network = Network(env.observation_space.shape[0], outputs, head)
+def compare(name, env_id, episodes, network, choose):
     act, evaluator = by_hand(network, choose), RiskEvaluator(env_id, workers=1)
-    is_sampled = head is categorical
+    is_sampled = network.head is categorical
 
     def audit(policy):
         return evaluator.evaluate(
@@ -88,10 +92,13 @@ def compare(name, env_id, episodes, head, choose):
     ours = best.pop("ours")
     for peer, theirs in best.items():
         note = f"{1 / ours:,.0f} against {1 / theirs:,.0f} steps a second"
-        show(f"{env_id}, {name}: time / that of {peer}", ours / theirs, at_most=1.1, note=note)
+        show(f"{env_id}, {name} / {peer}", ours / theirs, at_most=1.1, note=note)
 
 
 def main():
     torch.set_num_threads(1)
-    for name, case in CASES.items():
-        compare(name, *case)
+    torch.manual_seed(0)
+    compare("action values", "CartPole-v1", 4000, balancing(), highest)
+    compare("short episodes", "CartPole-v1", 50_000, Network(4, 2, nn.Identity()), highest)
+    compare("actions", "Pendulum-v1", 2048, Network(3, 1, nn.Tanh()), lambda actions: actions)
+    compare("sampled", "MountainCar-v0", 2048, Network(2, 3, categorical), lambda law: law.sample())

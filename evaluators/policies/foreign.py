@@ -131,13 +131,15 @@ def _of_zip(path: Path) -> Format | None:
     try:
         with zipfile.ZipFile(path) as file:
             members = file.namelist()
-            if "policy.pth" in members:
+            # A model that is cut short may end with one of the torch zips that it holds.
+            is_whole = any(info.header_offset == 0 for info in file.infolist())
+            if "policy.pth" in members or not is_whole:
                 return None
             if "data" in members and _names_sbx(file):
                 return _SBX
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
         return None  # it is damaged, as its reader will say
-    if members and all(name.endswith(".npy") for name in members):
+    if all(name.endswith(".npy") for name in members):
         return _ARRAYS
     return _by_members({name.rpartition("/")[2] for name in members})
 

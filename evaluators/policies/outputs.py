@@ -100,8 +100,13 @@ def _differ_by_ones(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
 
 def _inside_box(actions: Array, space: Box) -> Array:
     nearest = np.minimum(np.maximum(actions, space.low), space.high)
-    with np.errstate(invalid="ignore"):  # an infinite action is nowhere
-        is_near = np.abs(actions - nearest) <= _ROUNDING * (1 + np.abs(nearest))
+    if not (nearest == actions).all():
+        _refuse_beyond_rounding(actions, nearest, space)
+    return np.asarray(nearest, space.dtype)
+
+
+def _refuse_beyond_rounding(actions: Array, nearest: Array, space: Box) -> None:
+    is_near = np.isclose(actions, nearest, _ROUNDING, _ROUNDING)
     if not is_near.all():
         raise Unreadable(
             f"gives the action {_first_wrong(actions, is_near)}, which is outside {space}, and "
@@ -109,7 +114,6 @@ def _inside_box(actions: Array, space: Box) -> Array:
             f"output.clip({space.low.min():g}, {space.high.max():g})",
             "To clip it, wrap the env in gymnasium.wrappers.ClipAction",
         )
-    return np.asarray(nearest, space.dtype)
 
 
 def _whole_actions(actions: Array, space: Any) -> Array:

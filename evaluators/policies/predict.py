@@ -8,7 +8,9 @@ import numpy as np
 from evaluators.policies.base import ActTogether, Policy, Rows, Spaces, function_name, reset_method
 from evaluators.policies.batched import checked_actions
 from evaluators.policies.stages import Stage, pipeline
-from mcp_gym.aliases import Array
+from mcp_gym.aliases import Array, Bools
+
+_ALONE = "if it maps a batch to its actions, pass evaluators.batched(policy.predict)"
 
 
 class PredictPolicy(Policy):
@@ -31,18 +33,24 @@ class PredictPolicy(Policy):
             row_of_lane = np.zeros(width, np.intp)  # an idle lane borrows the first row
             row_of_lane[rows.lanes] = np.arange(len(rows.lanes))
             starts = rows.fresh[row_of_lane]
-            result = self._model.predict(
-                prepare(rows.observations[row_of_lane], every_lane, starts),
-                state=state,
-                episode_start=starts,
-                deterministic=self._deterministic,
-            )
-            if not (isinstance(result, tuple | list) and len(result) == 2):
-                raise ValueError(
-                    "policy.predict takes SB3's arguments, so it must return (actions, state); if "
-                    "it returns the actions alone, pass evaluators.batched(policy.predict)"
-                )
-            actions, state = result
+            batch = prepare(rows.observations[row_of_lane], every_lane, starts)
+            actions, state = self._predicted(batch, state, starts)
             return checked_actions(actions, width, "policy.predict")[rows.lanes]
 
         return act
+
+    def _predicted(self, batch: Any, state: Any, starts: Bools) -> Sequence[Any]:
+        """A ``predict`` with ``**kwargs`` only seems to be SB3's, and may turn out not to be."""
+        try:
+            result = self._model.predict(
+                batch, state=state, episode_start=starts, deterministic=self._deterministic
+            )
+        except TypeError as error:
+            if "unexpected keyword argument 'state'" in str(error):
+                raise TypeError(f"policy.predict refuses SB3's arguments; {_ALONE}") from error
+            raise
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise ValueError(
+                f"policy.predict takes SB3's arguments but returns no (actions, state); {_ALONE}"
+            )
+        return result

@@ -28,7 +28,9 @@ from tests.policies.plain import (
     row,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
+)
 TWO = spaces.Discrete(2)
 PARTS = spaces.MultiDiscrete([2, 3], start=[1, -1])
 
@@ -281,9 +283,15 @@ class Cleared(Leaky):
         self.memory = None
 
 
+class LeakyOfNumpy(Leaky):
+    def forward(self, observation):
+        return super().forward(torch.from_numpy(observation).float()).numpy()
+
+
 def test_memory_is_refused_unless_it_is_cleared():
-    with pytest.raises(ValueError, match="carries something from one episode to the next"):
-        evaluate(Leaky(), VECTOR, PAIR)
+    for leaky in (Leaky(), LeakyOfNumpy()):
+        with pytest.raises(ValueError, match="carries something from one episode to the next"):
+            evaluate(leaky, VECTOR, PAIR)
     module = Cleared()
     report = evaluate(module, VECTOR, PAIR)
     assert_plain(report, lambda seen: module(row(seen))[0], VECTOR, PAIR, reset=module.reset)

@@ -16,7 +16,9 @@ from evaluators.cli import main
 from evaluators.policies.forms import open_onnx
 from tests.policies.plain import FORM, Then, assert_plain, evaluate, greedy, mlp
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
+)
 
 
 @pytest.fixture

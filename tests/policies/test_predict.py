@@ -58,3 +58,9 @@ def test_a_modules_own_predict_is_used_in_eval_mode():
 def test_what_would_take_a_guess(model, deterministic, message):
     with pytest.raises(ValueError, match=message):
         evaluate(model, deterministic=deterministic)
+
+
+def test_keywords_that_are_passed_on_as_in_a_pipeline():
+    model = having(lambda x, **options: (lambda x: x.argmax(axis=1))(x, **options))
+    with pytest.raises(TypeError, match=r"batched\(policy.predict\)"):
+        evaluate(model)
