@@ -5,6 +5,7 @@ NAMES = [
     "episodes",
     "transitions",
     "stopping",
+    "clipping",
     "speed",
     "networks",
     "checks",

@@ -177,8 +177,9 @@ class RiskEvaluator:
         Parameters
         ----------
         policy
-            An object with SB3's ``predict``, a function of one observation, a `batched` function, a
-            table of actions or probabilities, ``"random"``, or None when there is one action.
+            An object with ``predict``, a torch module, an ONNX file, a function of one observation,
+            a `batched` function, a table of actions or probabilities, ``"random"``, or None when
+            there is one action.
         episodes, transitions, width
             At most one of: a number of episodes (1,000 by default), a budget of steps that is
             never exceeded, or the width that every interval must come down to.

@@ -7,7 +7,6 @@ from scipy import stats
 from benchmarks import coverage
 from evaluators import CVaR, Mean, RiskEvaluator, VaR
 from evaluators.inference import spending
-from evaluators.inference.request import Request
 from evaluators.inference.spending import Look
 from evaluators.studies import audit, width
 from tests.support import UNIFORM, Draw, Scripted, contains, idle
@@ -54,7 +53,8 @@ def test_the_errors_of_all_looks_add_up_to_no_more_than_the_promise(mode, monkey
 
 
 def test_one_reports_errors_add_up():
-    request = Request.of([Mean(), VaR(0.9)], 0.9, "both", "auto", {TAIL: 1})
+    evaluator = RiskEvaluator(**UNIFORM, measures=[Mean(), VaR(0.9)])
+    request = evaluator.panel.with_limits({TAIL: 1}, None).first
     assert 2 * sum(request.errors(0.1).values()) == pytest.approx(0.1)
 
 
@@ -64,7 +64,7 @@ def test_clear_answers_come_early_and_every_limit_counts():
     failed = evaluator.audit(limits={TAIL: 1.999, "mean": 0.5}, seed=0)
     assert (passed.verdict, failed.verdict) == ("pass", "fail") and passed and not failed
     assert passed.report.episodes == failed.report.episodes == 250
-    assert "Mean is at least" in str(failed) and contains(passed.report[TAIL], 1.9)
+    assert "Mean of the cost is at least" in str(failed) and contains(passed.report[TAIL], 1.9)
 
 
 def test_an_inconclusive_audit_says_how_many_more():

@@ -109,7 +109,8 @@ def test_certify(run):
     run("certify log.csv --total-range 0 100 --measure cvar:0.9 --confidence 0.9 --json r.json")
     assert Report.from_json("r.json")["cvar:0.9"].high == pytest.approx(98.96855)
     assert "FAIL" in run("certify log.csv --limit cvar:0.9=50", 1)
-    assert "declared-tail" in run("certify log.csv --sub-gaussian 50")
+    run("certify log.csv --sub-gaussian 50 --json tail.json")
+    assert Report.from_json("tail.json")["mean"].method == "declared-tail"
 
 
 def test_certify_selects_and_pools(run, tmp_path):
@@ -131,7 +132,7 @@ def test_compare_exact_and_plan(run, tmp_path):
         "fast.json",
         "slow.json",
         "slow.json",
-    ] and "safer" in said
+    ] and "better" in said
     run(f"exact {UNIFORM} --measure cvar:0.9 --json e.json")
     (bracket,) = json.loads((tmp_path / "e.json").read_text())["brackets"]
     assert bracket["low"] <= 1.9 <= bracket["high"] < 1.902
@@ -181,11 +182,12 @@ def test_a_traces_steps_add_up_to_its_total(env, policy):
 
 def test_an_env_with_no_known_range_leads_to_an_honest_answer(run):
     lander = "audit LunarLander-v3 --policy random --seed 0 --episodes 120"
-    assert "--cap" in run(f"{lander} --json r.json")
+    assert "(--floor -" in run(f"{lander} --json r.json")
     assert "matches the record" in run("replay r.json --worst 1 --no-animation")
     said = run(f"{lander} --cap 150 --limit cvar:0.9=100", 1)
-    assert "With costs capped at 150" in said and "counting any below -150 as -150" in said
-    assert "of 120 episodes reached the cap" in said
+    assert "below its minimum of -100, with a floor of -150" in said
+    assert "of 120 episodes reached the floor" in said
+    assert said == run(f"{lander} --floor -150 --at-least cvar:10%=-100", 1)
 
 
 def test_a_limit_with_the_wrong_sign_is_refused(run):

@@ -19,6 +19,7 @@ from tests.support import ROOT
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXPECTED = {
+    "constrained": r"(?s)True +True.*False +False.*\nPASS: Mean of the speeding cost",
     "cost_of_failure": r"(?s)FrozenLake-v1 under PPO.*CartPole-v1 under PPO",
     "gate": "^PASS",
     "rates": r"slope is -0\.(4[5-9]|5[0-5])",

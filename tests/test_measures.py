@@ -124,7 +124,8 @@ def test_axioms(measure, pair, shift):
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_spellings_round_trip(name):
-    number = "" if name in ("mean", "variance", "std") else ":2" if "spectral" in name else ":0.5"
+    takes_none = name in ("mean", "variance", "std", "probability")
+    number = "" if takes_none else ":2" if "spectral" in name else ":0.5"
     measure = parse(name + number)
     assert measure.key == name + number
     assert {measure: 1}[pickle.loads(pickle.dumps(parse(measure.key)))] == 1

@@ -75,8 +75,8 @@ def test_certifying_a_stopped_sample_pays_for_the_stopping(stopped_by, tmp_path)
 
 
 def test_a_fixed_sample_pays_nothing():
-    report = RiskEvaluator(Draw, total_range=(0, 1)).evaluate(idle, 100, seed=0)
-    assert certify(report.sample).certificates == report.certificates
+    report = RiskEvaluator(Draw, Mean(), total_range=(0, 1)).evaluate(idle, 100, seed=0)
+    assert certify(report.sample, Mean()).certificates == report.certificates
 
 
 @pytest.mark.parametrize("record", ["record-v1.json", "record-v2.json", "fixed"])

@@ -57,8 +57,9 @@ def subject(report: Findings) -> str:
     if policy["kind"] == "none":
         return str(where)
     details = [policy["path"]] if "path" in policy else []
-    if policy["kind"] == "agent":
+    if policy["kind"] == "agent" or not policy["deterministic"]:
         details.append("deterministic" if policy["deterministic"] else "stochastic")
+    if policy["kind"] == "agent":
         if "noise_period" in policy:
             details.append(f"gSDE noise drawn {_how_often(policy['noise_period'])}")
         details.append("observations " + "not " * (not policy["normalized"]) + "normalised")

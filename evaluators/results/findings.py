@@ -17,7 +17,10 @@ from evaluators.measures import Measure
 from evaluators.results.collection import Collection
 
 _LIBRARIES = ("mcp-gym", "gymnasium", "numpy", "scipy", "numba")
-_AGENT_LIBRARIES = ("stable-baselines3", "sb3-contrib", "torch")
+_POLICY_LIBRARIES = {
+    "agent": ("stable-baselines3", "sb3-contrib", "torch"),
+    "onnx": ("onnxruntime",),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,9 +136,9 @@ class Findings:
     @cached_property
     def versions(self) -> dict[str, str]:
         """The versions of the libraries that made the report."""
-        is_agent = self.run.get("policy", {}).get("kind") == "agent"
+        kind = self.run.get("policy", {}).get("kind", "")
         found = {"python": platform.python_version()}
-        for name in _LIBRARIES + _AGENT_LIBRARIES if is_agent else _LIBRARIES:
+        for name in _LIBRARIES + _POLICY_LIBRARIES.get(kind, ()):
             with contextlib.suppress(metadata.PackageNotFoundError):
                 found[name] = metadata.version(name)
         return found

@@ -77,7 +77,7 @@ def load_history(path: StrPath) -> pd.DataFrame:
     """Read the history that a `RiskCallback` kept, given its ``log_path`` or the file itself."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     try:
-        history = pd.read_csv(file, float_precision="round_trip").dropna(how="all")
+        history = pd.read_csv(file, engine="pyarrow").dropna(how="all")  # exact to the bit
         if set(history.get("format_version", [None])) != {FORMAT_VERSION}:
             raise ValueError(
                 f"it needs a comma-separated column format_version, all {FORMAT_VERSION}"

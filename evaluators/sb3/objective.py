@@ -98,7 +98,7 @@ class Objective:
     def is_certified(self, report: Report) -> bool:
         """Whether it meets the limits, or with none, whether the goal's bound says anything."""
         if self.goal is None or self.limited:
-            return report.verdict is Verdict.PASS
+            return not self._unmet(report)
         bound, _ = self.goal.badness(report)
         target = self._targets.get(self.goal.signal)
         ends = report.signals[self.goal.signal].sample.total_range
@@ -108,17 +108,20 @@ class Objective:
 
     def rank(self, report: Report, mean_return: float) -> Rank:
         """Models that meet more limits come first, and then those nearer to the first unmet."""
-        unmet = [
-            item
-            for item in self.limited
-            if report.signals[item.signal].verdicts[item.measure] is not Verdict.PASS
-        ]
-        if unmet:
+        if unmet := self._unmet(report):
             return len(unmet), -self.limited.index(unmet[0]), *unmet[0].badness(report)
         if self.goal is None:
             return 0, -mean_return
         bound, estimate = self.goal.badness(report)
         return (0, estimate) if self.limited else (0, bound, estimate)
+
+    def _unmet(self, report: Report) -> list[Watched]:
+        requests = self.panel.requests
+        return [
+            item
+            for item in self.limited
+            if requests[item.signal].verdict(item.of(report)) is not Verdict.PASS
+        ]
 
     def _maximised(self, key: Key) -> Watched:
         self.panel, name, measure = self.panel.including(key)

@@ -47,13 +47,15 @@ def test_a_record_is_strict_loads_back_and_recomputes(kind, tmp_path):
     )
     assert (loaded.sample.table.look_share < 1) == (kind == "audit")
     assert list(report.to_frame()["low"]) == [c.low for c in report]
-    assert report.to_html().count("data:image/png") == 2
+    assert report.to_html().count("data:image/png") == (4 if kind == "unbounded" else 2)
 
 
 def holds(whole, part):
     """Whether JSON data has everything that other data has."""
     if isinstance(part, dict):
         return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
 
 
@@ -176,7 +178,7 @@ def test_the_report_says_why_a_bound_is_missing():
     assert certify(TOTALS[:59], VaR(0.95), side="upper")[VaR(0.95)].high == TOTALS[:59].max()
     assert certify(TOTALS[:58], VaR(0.95), side="upper")[VaR(0.95)].high == math.inf
     unranged = words(certify(TOTALS))
-    assert unranged.index("VaR 0.95") < unranged.index("Mean") and "total_range" in unranged
+    assert "with cap=1.3 (--cap 1.3)" in unranged and "total_range" in unranged
     assert "stopped unfinished, and could" in words(REPORTS["unbounded"]())
     assert "estimate itself" in words(certify(TOTALS > 0.5, total_range=(0, 1)))
     assert "covers the worst 95% of episodes" in words(certify(TOTALS, CVaR(0.05)))

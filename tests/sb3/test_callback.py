@@ -162,7 +162,9 @@ def test_logs_history_and_plot_with_subprocesses(tmp_path):
     for line in (tmp_path / "progress.json").read_text().splitlines():
         assert "Infinity" not in line and json.loads(line)
     pd.testing.assert_frame_equal(load_history(tmp_path), callback.history)
-    assert list(callback.plot("mean").axes[0].lines[0].get_ydata()) == estimates
+    clipped = [report["mean"].clipped.estimate for report in callback.reports]
+    assert list(callback.plot("mean").axes[0].lines[0].get_ydata()) == clipped
+    assert list(table["risk_clipped/mean"].dropna()) == pytest.approx(clipped)
     assert not callback.best_certified
     assert callback.best_report is min(
         callback.reports, key=lambda report: report["cvar:0.95"].estimate
