@@ -5,6 +5,7 @@ theme:
   highlightjs: false
 nav:
   - index.md
+  - signals.md
   - audits.md
   - policies.md
   - sb3.md

@@ -49,7 +49,7 @@ callback = RiskCallback(
     best_model_save_path="courier",
     verbose=0,
 )
-PPO("MlpPolicy", "Courier-v0", n_steps=512, seed=0).learn(6000, callback=callback)
+PPO("MlpPolicy", gym.make("Courier-v0"), n_steps=512, seed=0).learn(6000, callback=callback)
 
 columns = ["timesteps", "return_mean", "speeding_mean_high", "certified", "new_best"]
 print(callback.history[columns].round(2).to_string(index=False), end="\n\n")

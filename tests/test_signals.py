@@ -398,7 +398,21 @@ def test_the_command_line_gives_a_joint_verdict(tmp_path, monkeypatch, capsys):
         assert_plain(Report.from_json("r.json"))
         assert main(f"{command} {shared} --limit crash=0.1".split()) == 1
     assert "The probability of crash is at least 0.1" in capsys.readouterr().out
-    assert main(["audit", "Drive-v0", "--policy", "random", "--event", "slow=judge:slow", "--json", "r.json"]) == 0
+    assert (
+        main(
+            [
+                "audit",
+                "Drive-v0",
+                "--policy",
+                "random",
+                "--event",
+                "slow=judge:slow",
+                "--json",
+                "r.json",
+            ]
+        )
+        == 0
+    )
     assert main(["replay", "r.json", "--signal", "slow", "--no-animation"]) == 2
     assert main(["replay", "r.json", "--signal", "slow", "--no-animation", "--trust"]) == 0
 
