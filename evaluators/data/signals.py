@@ -20,6 +20,7 @@ from mcp_gym.aliases import Range
 #: A name, or a function of (observation, action, reward, next_observation, terminated, info).
 Origin = str | Callable[..., Any]
 _NAME = re.compile(r"[^\W\d][\w-]*")
+_SUCCESS = ("success", "is_success")
 
 
 class When(str, Enum):
@@ -39,6 +40,7 @@ class Signal:
     declared: Declarations = field(default_factory=Declarations)
     clip: float | None = None
     when: When | None = None
+    wanted: bool = False
 
 
 class Return(Signal):
@@ -122,11 +124,18 @@ class Event(Signal):
         key or the column that is named as the signal is.
     when
         ``"ever"`` if it counts at any step, or ``"end"`` if only at the last.
+    wanted
+        True for a success, of which more is better. It tells comparisons, gates and sweeps which
+        way is worse. An event that reads ``is_success``, or is named ``success``, is always wanted.
     """
 
-    def __init__(self, source: Origin | None = None, *, when: str = "ever") -> None:
+    def __init__(
+        self, source: Origin | None = None, *, when: str = "ever", wanted: bool = False
+    ) -> None:
         check.choice("when", when, [item.value for item in When])
-        super().__init__(Kind.EVENT, source, when=When(when))
+        if not isinstance(wanted, bool):
+            raise TypeError(f"wanted must be True or False, got {wanted!r}")
+        super().__init__(Kind.EVENT, source, when=When(when), wanted=wanted)
 
 
 class SignalSamples(dict[str, CostSample]):
@@ -171,6 +180,16 @@ def arranged(
         name: Signal(**{**vars(signals[name]), "clip": signals[name].clip or clip})
         for name in names
     }
+
+
+def wanted_events(signals: Mapping[str, Signal]) -> frozenset[str]:
+    """The names of the events of which more is better, default ones included."""
+    return frozenset(
+        name
+        for name, signal in {**DEFAULT_SIGNALS, **signals}.items()
+        if signal.kind is Kind.EVENT
+        and (signal.wanted or name in _SUCCESS or signal.source == "info:is_success")
+    )
 
 
 def checked_signals(signals: Any) -> dict[str, Signal]:

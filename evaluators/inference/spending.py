@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from evaluators.data.sample import CostSample
 from evaluators.measures import Measure
@@ -17,6 +17,9 @@ _FULL_WEIGHT = 2500  # smaller looks get less of the error, since a late stop co
 _FOR_AIMED = 0.35  # of an audit's error, for the one look that the first look aims
 _FIRST_TRY, _SECOND_TRY = 0.85, 0.12  # when running to a width
 _FOR_PLANNED = 0.9  # of a callback's error, for the evaluations of its first `learn`
+# Of a comparison's error, for the policies' own certificates.
+_FOR_OWN_IN_PAIRS, _FOR_OWN_IN_A_GATE, _FOR_OWN_IN_RUNS = 0.15, 0.05, 0.2
+_Name = TypeVar("_Name")
 
 
 class Look(NamedTuple):
@@ -45,14 +48,14 @@ def over_measures(
 
 
 def over_signals(
-    limited: Mapping[str, int], asked: Mapping[str, int], unasked: Mapping[str, int]
-) -> dict[str, float]:
+    limited: Mapping[_Name, int], asked: Mapping[_Name, int], unasked: Mapping[_Name, int]
+) -> dict[_Name, float]:
     """Each signal's share, from its number of measures. Each signal is in one of the groups.
 
     The first group that has any gets most, and so on for the rest.
     """
     groups = [group for group in (limited, asked, unasked) if group]
-    shares: dict[str, float] = {}
+    shares: dict[_Name, float] = {}
     left = 1.0
     for group in groups:
         for_group = left if group is groups[-1] else left * _FOR_LIMITS
@@ -74,6 +77,21 @@ def against_a_limit(mean_error: float, can_pass: bool) -> float:
 def confidence_of_each(confidence: float, parts: int) -> float:
     """The confidence that each of several claims needs, for all to hold together."""
     return 1 - (1 - confidence) / parts
+
+
+def for_own_reports(*, is_paired: bool, has_margins: bool) -> float:
+    """The share of a comparison's error for the policies' certificates. Differences get the rest.
+
+    With neither pairs nor margins, a difference just subtracts those certificates.
+    """
+    if has_margins:
+        return _FOR_OWN_IN_A_GATE
+    return _FOR_OWN_IN_PAIRS if is_paired else 1.0
+
+
+def for_runs_certificates(error: float) -> float:
+    """What training runs' own certificates share. The rest lets five runs bound a median."""
+    return error * _FOR_OWN_IN_RUNS
 
 
 def over_an_audit(error: float, most: int) -> tuple[list[Look], float]:

@@ -11,6 +11,7 @@ from evaluators.bounds.evidence import Evidence
 from evaluators.data.tails import SubExponential
 from evaluators.measures.base import Levelled, Method, MonotoneMeasure
 from evaluators.measures.law import Law
+from mcp_gym.aliases import Bools
 
 __all__ = ["Below", "CVaR", "Exceedance", "Probability", "VaR"]
 
@@ -128,10 +129,14 @@ class Chance(MonotoneMeasure, ABC):
     def methods(self) -> dict[str, Method]:
         return {"clopper-pearson": Method(self._count), **super().methods()}
 
-    def _count(self, evidence: Evidence, error: float, upper: bool) -> float:
+    def counted(self, evidence: Evidence, upper: bool) -> Bools:
+        """The episodes that may be above the cut, or if not ``upper`` those that surely are."""
         values = evidence.high if upper else evidence.low
         slack = evidence.rounding * (values != np.rint(values))  # whole numbers are exact
-        count = np.count_nonzero((values + slack if upper else values - slack) > self.cut)
+        return (values + slack if upper else values - slack) > self.cut
+
+    def _count(self, evidence: Evidence, error: float, upper: bool) -> float:
+        count = np.count_nonzero(self.counted(evidence, upper))
         return binomial.probability(int(count), evidence.n, error, upper)
 
 

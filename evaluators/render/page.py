@@ -4,18 +4,21 @@ import base64
 import io
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
 from evaluators.render import answers, notes, text, wording
 from evaluators.results.findings import Findings, SignalFindings
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _WORST = 5
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("evaluators.render")
     return jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -29,7 +32,7 @@ def _context(report: Findings) -> dict[str, Any]:
 
 
 def fragment(report: Findings) -> str:
-    return _templates().get_template("notebook.html").render(_context(report))
+    return templates().get_template("notebook.html").render(_context(report))
 
 
 def render(report: Findings) -> str:
@@ -40,7 +43,7 @@ def render(report: Findings) -> str:
         what = answers.noun(signal)
         figures[f"The distribution of the {what}"] = _image(plots.distribution, signal)
         figures[f"The worst episodes' mean {what}"] = _image(plots.cvar_by_level, signal)
-    page = _templates().get_template("page.html")
+    page = templates().get_template("page.html")
     return page.render(
         _context(report), worst=_worst(report), details=_details(report), figures=figures
     )
@@ -51,12 +54,13 @@ def _worst(report: Findings) -> list[list[str]]:
     lengths = report.sample.lengths
     table = [["episode", *report.signals, "steps"]]
     for place in wording.worst(report.sample, _WORST).tolist():
-        cells = [_outcome(signal, place) for signal in report.signals.values()]
+        cells = [outcome(signal, place) for signal in report.signals.values()]
         table.append([str(place), *cells, f"{lengths[place]:,}"])
     return table if lengths.any() else [row[:-1] for row in table]
 
 
-def _outcome(signal: SignalFindings, place: int) -> str:
+def outcome(signal: SignalFindings, place: int) -> str:
+    """One episode's total, in words."""
     sample = signal.sample
     total, low, high = (column[place] for column in (sample.totals, sample.low, sample.high))
     if sample.is_event:
@@ -80,7 +84,13 @@ def _details(report: Findings) -> list[list[str]]:
 def _image(draw: Callable[[Any, SignalFindings], None], signal: SignalFindings) -> str:
     from matplotlib.figure import Figure
 
-    figure, buffer = Figure(figsize=(4.9, 3.5), layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=(4.9, 3.5), layout="constrained")
     draw(figure.subplots(), signal)
+    return embedded(figure)
+
+
+def embedded(figure: "Figure") -> str:
+    """A figure as the text of a PNG image."""
+    buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=170, metadata={"Software": None})
     return base64.b64encode(buffer.getvalue()).decode()

@@ -26,7 +26,7 @@ from mcp_gym import checks as check
 from mcp_gym.aliases import Floats, Ints, Range
 
 FORMAT_VERSION = 2
-#: The version of the JSON of a comparison, a plan or an exact law.
+#: The version of the JSON of a plan or an exact law.
 OUTPUT_VERSION = 1
 MAX_BYTES = 2**32
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError, ArithmeticError)
@@ -176,18 +176,28 @@ def dumps(report: Findings) -> str:
     return strict_json(to_plain(report)) + "\n"
 
 
-def load(path: StrPath, kind: type[_Kind]) -> _Kind:
+def read(path: StrPath) -> dict[str, Any]:
+    """The JSON of a record, if this release knows its version."""
     check.integer(f"the size of {path}", Path(path).stat().st_size, 0, MAX_BYTES)
     with refusing_damage(path):
-        data = json.loads(Path(path).read_bytes())
+        data: dict[str, Any] = json.loads(Path(path).read_bytes())
         version = data["format_version"]
-        if version == 1:
-            return _from_plain(from_version_1(data), kind)
-        if version == FORMAT_VERSION:
-            return _from_plain(data, kind)
-    raise ValueError(
-        f"{path} has format_version {version!r}, not {FORMAT_VERSION}; upgrade mcp-gym"
-    )
+    if version not in (1, FORMAT_VERSION):
+        raise ValueError(
+            f"{path} has format_version {version!r}, not {FORMAT_VERSION}; upgrade mcp-gym"
+        )
+    return data
+
+
+def load(path: StrPath, kind: type[_Kind]) -> _Kind:
+    data = read(path)
+    if "reports" in data:
+        raise ValueError(
+            f"{path} holds several reports; open it with Comparison.from_json, "
+            "RunsComparison.from_json or Sweep.from_json"
+        )
+    with refusing_damage(path):
+        return from_plain(from_version_1(data) if data["format_version"] == 1 else data, kind)
 
 
 @contextlib.contextmanager
@@ -200,7 +210,7 @@ def refusing_damage(path: StrPath) -> Iterator[None]:
         raise ValueError(f"{path} is not a valid mcp-gym record: {cause}") from None
 
 
-def _from_plain(data: dict[str, Any], kind: type[_Kind]) -> _Kind:
+def from_plain(data: dict[str, Any], kind: type[_Kind]) -> _Kind:
     signals = [_signal(entry, data) for entry in (data, *data["other_signals"])]
     if sum(signal.request.share for signal in signals) > 1 + 1e-9:
         raise ValueError("its signals' shares of the error add up to more than 1")

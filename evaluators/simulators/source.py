@@ -70,6 +70,10 @@ class Source:
         source.kwargs = {**defaults, **self.kwargs}
         return source
 
+    def with_arguments(self, arguments: Mapping[str, Any]) -> "Source":
+        """A new source, with these arguments in place of the user's."""
+        return Source(self._factory, {**self.kwargs, **arguments})
+
     def refuse_lacking(self, trained: Mapping[str, Any], profile: Profile) -> None:
         """Refuse an env that is seen to lack an argument that an agent was trained with."""
         if profile.arguments is None:
