@@ -1,6 +1,6 @@
 """Blocks: runs of consecutive episodes, which are the unit of work and of saving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,11 @@ class Block(NamedTuple):
 
     def seeds(self, seed: int) -> list[Seeds]:
         return seeds_of(seed, self.stream, self.first, self.size)
+
+    def cut(self, count: int) -> tuple["Block", "Block"]:
+        """Its first ``count`` episodes, and the rest."""
+        rest = self._replace(first=self.first + count, size=self.size - count)
+        return self._replace(size=count), rest
 
 
 class Episodes(NamedTuple):
@@ -54,6 +59,14 @@ class Episodes(NamedTuple):
         return cls(
             np.zeros(size), lengths, np.zeros(size, dtype=bool), states, 0, np.zeros((others, size))
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
+        if len(parts) == 1:
+            return parts[0]
+        *columns, transitions, others = zip(*parts, strict=True)
+        sums, lengths, ended, states = map(np.concatenate, columns)
+        return cls(sums, lengths, ended, states, sum(transitions), np.hstack(others))
 
     def same_as(self, other: "Episodes") -> bool:
         return np.array_equal(self.totals, other.totals) and np.array_equal(
