@@ -52,7 +52,9 @@ def clipped(evidence: Evidence, share: float, error: float, *, both_ends: bool) 
     high = np.minimum(np.maximum(highs, floor.high), top.high)
     totals = np.minimum(np.maximum(ranked, floor.estimate), top.estimate)
     least = max(evidence.a, min(floor.low, top.low))
-    return replace(evidence, totals=totals, low=low, high=high, a=least, b=top.high, tail=None)
+    return replace(
+        evidence, totals=totals, low=low, high=high, a=least, b=top.high, tail=None, is_clipped=True
+    )
 
 
 def _top_quantile(

@@ -25,7 +25,15 @@ def with_end(values: Floats, end: float, upper: bool) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Per-episode estimates and intervals, the range [a, b] of a total, and its declared tail."""
+    """Per-episode estimates and intervals, the range [a, b] of a total, and its declared tail.
+
+    Attributes
+    ----------
+    is_clipped
+        Whether the range is a bracket on the cost's own quantiles.
+    is_forecast
+        Whether it stands for a typical sample, and is not one.
+    """
 
     totals: Floats
     low: Floats
@@ -35,6 +43,8 @@ class Evidence:
     tail: SubExponential | None = None
     rounding: float = 0.0
     designs: frozenset[Design] = frozenset({Design.INDEPENDENT})
+    is_clipped: bool = False
+    is_forecast: bool = False
     memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -72,7 +82,8 @@ class Evidence:
     def resized(self, n: int) -> "Evidence":
         """A sample of ``n`` episodes with the same shape, for forecasts."""
         rank = ((np.arange(n) + 0.5) * (self.n / n)).astype(np.intp)
-        return replace(self, totals=self.ranked[rank], low=self.lows[rank], high=self.highs[rank])
+        totals, low, high = self.ranked[rank], self.lows[rank], self.highs[rank]
+        return replace(self, totals=totals, low=low, high=high, is_forecast=True)
 
 
 #: Maps (evidence, error, whether the upper side is wanted) to a bound.

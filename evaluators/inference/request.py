@@ -63,6 +63,8 @@ class Request:
         The share that is clipped at each end, if the clipped cost is the target.
     optional
         Whether nobody asked for it, so that it is left out if the env lacks it.
+    recorded
+        When a certificate is computed again, the bound that it used. Defaults change over releases.
     """
 
     measures: tuple[Measure, ...]
@@ -75,6 +77,7 @@ class Request:
     clip: float | None = None
     share: float = 1.0
     optional: bool = False
+    recorded: str = ""
 
     @classmethod
     def of(
@@ -112,7 +115,8 @@ class Request:
             raise ValueError(f"an event has a probability, and nothing else does; got {measure}")
         if isinstance(measure, Below) and self.kind is not Kind.RETURN:
             raise ValueError(f"{measure} is for a return; for a cost, use Exceedance")
-        check.choice(f"method for {measure}", self.method, ["auto", *measure.methods()])
+        named = [name for name, method in measure.methods().items() if method.when is None]
+        check.choice(f"method for {measure}", self.method, ["auto", *named])
         if self.clip is not None and self.clips(measure) and self.clip >= measure.share:
             raise ValueError(
                 f"clip={self.clip:g} would clip all of the tail that {measure} reads; keep it "
@@ -257,7 +261,12 @@ class Request:
 
     def _method(self, measure: Measure, evidence: Evidence) -> tuple[str, Method]:
         methods = measure.methods()
-        name = next(iter(methods)) if self.method == "auto" else self.method
+        name = self.method
+        if name in ("auto", "bootstrap"):
+            suited = [key for key, method in methods.items() if method.suits(evidence)]
+            if name == "bootstrap":
+                suited = [key for key in suited if methods[key].approximate]
+            name = self.recorded if self.recorded in suited else suited[0]
         method = methods[name]
         if method.approximate and self.method == "auto":
             raise ValueError(f"{measure} has no certified method; pass method='bootstrap'")

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evaluators.bounds import band, concentration
+from evaluators.bounds import band, bins, concentration, pilot, resampling
 from evaluators.bounds.evidence import Bound, Evidence
 from evaluators.data.table import Design
 from evaluators.data.tails import SubExponential
@@ -18,18 +18,26 @@ from evaluators.measures.law import Law
 from mcp_gym import checks as check
 from mcp_gym.aliases import Floats
 
-_RESAMPLES = 1000
+_FOR_THE_BAND = 0.05  # of the error of an upper bound that a pilot chooses
 #: The measures that can be spelled with numbers alone, by name.
 SPELLINGS: dict[str, Callable[..., "Measure"]] = {}
 
 
 class Method(NamedTuple):
-    """A way to bound a measure, proved for ``designs``. A ``joint`` error covers both sides."""
+    """A way to bound a measure, proved for ``designs``. A ``joint`` error covers both sides.
+
+    One with a condition ``when`` cannot be asked for by name. It takes the place of those after it
+    for the evidence that meets the condition, which must never read the values.
+    """
 
     bound: Bound
     joint: bool = False
     approximate: bool = False
     designs: frozenset[Design] = frozenset({Design.INDEPENDENT})
+    when: Callable[[Evidence], bool] | None = None
+
+    def suits(self, evidence: Evidence) -> bool:
+        return self.when is None or self.when(evidence)
 
 
 @dataclass(frozen=True)
@@ -75,8 +83,11 @@ class Measure(ABC):
         """The measure of a law."""
 
     def methods(self) -> dict[str, Method]:
-        """The ways to bound this measure, by name. The first is the default."""
-        return {"bootstrap": Method(self._bootstrap, approximate=True)}
+        """The ways to bound this measure, by name. The first that suits is the default."""
+        return {
+            "binned-bootstrap": Method(self._binned_bootstrap, approximate=True, when=_is_large),
+            "bootstrap": Method(self._bootstrap, approximate=True),
+        }
 
     def limit(self, a: float, b: float, upper: bool) -> float:
         """The most, or least, that the measure can be for a cost in [a, b]."""
@@ -103,11 +114,23 @@ class Measure(ABC):
 
     def _bootstrap(self, evidence: Evidence, error: float, upper: bool) -> float:
         if self not in evidence.memo:
-            rng, n = np.random.default_rng(0), evidence.n
-            draws = (np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(_RESAMPLES))
+            draws = resampling.counts(evidence.n)
             laws = (Law.of_sample(np.repeat(evidence.ranked, counts)) for counts in draws)
             evidence.memo[self] = [self.of(law) for law in laws]
         return float(np.quantile(evidence.memo[self], 1 - error if upper else error))
+
+    def _binned_bootstrap(self, evidence: Evidence, error: float, upper: bool) -> float:
+        """The same, with each value moved to the middle of its bin and the estimate moved back."""
+        if self not in evidence.memo:
+            values, shares = bins.middles(evidence.ranked)
+            moved = self.of(Law.of_ranked(values, shares)) - self.of(Law.of_sample(evidence.ranked))
+            draws = resampling.binned_shares(shares, evidence.n)
+            evidence.memo[self] = [self.of(Law.of_ranked(values, draw)) - moved for draw in draws]
+        return self._bootstrap(evidence, error, upper)
+
+
+def _is_large(evidence: Evidence) -> bool:
+    return evidence.n >= bins.FEWEST
 
 
 class MonotoneMeasure(Measure, ABC):
@@ -159,6 +182,26 @@ class MonotoneMeasure(Measure, ABC):
         """The measure of one side's sample, moved outward by a radius."""
         value = self.edge(Law.of_sample(evidence.side(upper)[0]), upper)
         return value + radius if upper else value - radius
+
+
+class LeastMean(MonotoneMeasure, ABC):
+    """A measure that is the least of a family of means, of which a pilot can choose one."""
+
+    @abstractmethod
+    def dual(self, seen: pilot.Pilot) -> pilot.Dual | None:
+        """The member of the family that is least for the pilot."""
+
+    def methods(self) -> dict[str, Method]:
+        return {"pilot": Method(self._piloted, when=pilot.suits), **super().methods()}
+
+    def _piloted(self, evidence: Evidence, error: float, upper: bool) -> float:
+        if not upper:
+            return self._band(evidence, error, upper)
+        # The band stands by for a pilot that was misled, or whose episodes were left unfinished.
+        banded = self._band(evidence, error * _FOR_THE_BAND, upper)
+        piloted = pilot.upper(evidence, self.dual, error * (1 - _FOR_THE_BAND))
+        rounding = 1e-12 * (abs(evidence.b) + abs(float(evidence.highs[-1])))
+        return min(banded, piloted + rounding)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from evaluators.bounds import bins
 from evaluators.bounds.search import last_safe, minimum
 from evaluators.measures.base import MonotoneMeasure, elementwise
 from evaluators.measures.law import Law
@@ -24,10 +25,14 @@ class _Curve(NamedTuple):
     knots: Floats
     heights: Floats
     slopes: Floats
+    middles: Floats
 
     @classmethod
     def through(cls, knots: Floats, heights: Floats) -> "_Curve":
-        return cls(knots, heights, np.maximum.accumulate(np.diff(heights) / np.diff(knots)))
+        slopes = np.maximum.accumulate(np.diff(heights) / np.diff(knots))
+        middles = (knots[:-1] + knots[1:]) / 2
+        middles[[0, -1]] = knots[[0, -1]]
+        return cls(knots, heights, slopes, middles)
 
 
 @dataclass(frozen=True)
@@ -58,45 +63,54 @@ class PhiEntropic(MonotoneMeasure):
         _ = self._curve
 
     def of(self, law: Law) -> float:
-        return self._dual(law, self._curve.heights)
+        is_large = (law.episodes or 0) >= bins.FEWEST
+        guide = Law(*bins.means(law.values)) if is_large else law
+        return self._dual(law, guide, self._curve.heights)
 
     def edge(self, law: Law, upper: bool) -> float:
         if not np.isfinite(law.values).all():
             return math.inf if upper else -math.inf
         # Chords lie above φ, so they allow too few laws; the floor lies below it.
-        value = self._dual(law, self._floor) if upper else self.of(law)
+        value = self._dual(law, law, self._floor if upper else self._curve.heights)
         return value + (1e-8 if upper else -1e-8) * law.spread
 
-    def _dual(self, law: Law, heights: Floats) -> float:
-        """The least μ + ν·radius + ν·E φ*((cost − μ)/ν) over μ and ν > 0."""
+    def _dual(self, law: Law, guide: Law, heights: Floats) -> float:
+        """The least μ + ν·radius + ν·E φ*((cost − μ)/ν) over μ, at the ν that is best for ``guide``.
+
+        That is the law itself, or bins of it, which are quicker to search and almost as good.
+        """
         if law.spread == 0:
             return float(law.values[0])
-        curve, costs = self._curve, (law.values - law.values[0]) / law.spread
-        middles = (curve.knots[:-1] + curve.knots[1:]) / 2
-        middles[[0, -1]] = curve.knots[[0, -1]]
+
+        def scaled(other: Law) -> Law:
+            return replace(other, values=(other.values - law.values[0]) / law.spread)
+
+        at_nu = partial(self._at_nu, scaled(guide), heights)
+        value, log_nu = minimum(at_nu, -25.0, 16.0, steps=56)
+        if guide is not law:
+            value = self._at_nu(scaled(law), heights, log_nu)
+        return float(law.values[0]) + law.spread * min(value, 0.0)
+
+    def _at_nu(self, law: Law, heights: Floats, log_nu: float) -> float:
+        """The least over μ alone, for costs in [−1, 0]."""
+        curve, costs, nu = self._curve, law.values, math.exp(log_nu)
         at_one = int(np.searchsorted(curve.knots, 1.0))
         pivots = curve.slopes[[max(at_one - 1, 0), min(at_one, len(curve.slopes) - 1)]]
 
-        def best(log_nu: float) -> float:
-            nu = math.exp(log_nu)
+        def surplus(mu: float) -> float:  # interpolated, since a smooth root is found sooner
+            return law.mean(np.interp((costs - mu) / nu, curve.slopes, curve.middles)) - 1
 
-            def surplus(mu: float) -> float:  # interpolated, since a smooth root is found sooner
-                return law.mean(np.interp((costs - mu) / nu, curve.slopes, middles)) - 1
-
-            mu = last_safe(surplus, 1e-9 - nu * pivots[0], -1 - 1e-9 - nu * pivots[1], 1e-11)
-            if heights is not curve.heights and curve.knots[-1] == _LARGEST_RATIO:
-                mu = max(mu, -nu * curve.slopes[-1])  # φ goes on, at least this steeply
-            knot = np.searchsorted(curve.slopes, (costs - mu) / nu)
-            conjugate = curve.knots[knot] * (costs - mu) - nu * heights[knot]
-            return mu + nu * self.radius + law.mean(conjugate)
-
-        value = minimum(best, -25.0, 16.0, steps=56)[0]
-        return float(law.values[0]) + law.spread * min(value, 0.0)
+        mu = last_safe(surplus, 1e-9 - nu * pivots[0], -1 - 1e-9 - nu * pivots[1], 1e-11)
+        if heights is not curve.heights and curve.knots[-1] == _LARGEST_RATIO:
+            mu = max(mu, -nu * curve.slopes[-1])  # φ goes on, at least this steeply
+        knot = np.searchsorted(curve.slopes, (costs - mu) / nu)
+        conjugate = curve.knots[knot] * (costs - mu) - nu * heights[knot]
+        return mu + nu * self.radius + law.mean(conjugate)
 
     @cached_property
     def _floor(self) -> Floats:
         """Heights lowered by the most that φ can sag below the chords on either side."""
-        knots, heights, slopes = self._curve
+        knots, heights, slopes, _ = self._curve
         padded = np.pad(slopes, 1, "edge")
         sag = np.pad((padded[2:] - padded[:-2]) * np.diff(knots) / 2, 1)
         return np.asarray(heights - np.maximum(sag[:-1], sag[1:]))

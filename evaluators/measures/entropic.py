@@ -4,14 +4,19 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import kl_div
 
 from evaluators.bounds import gaffke
 from evaluators.bounds.evidence import Evidence
-from evaluators.bounds.search import minimum
-from evaluators.measures.base import Levelled, Method, MonotoneMeasure
+from evaluators.bounds.pilot import Dual, Pilot
+from evaluators.bounds.search import last_safe, minimum
+from evaluators.measures.base import LeastMean, Levelled, Method, MonotoneMeasure
 from evaluators.measures.law import Law
+from mcp_gym.aliases import Floats
 
 __all__ = ["EVaR", "Entropic"]
+
+_LOG_THETAS = (-40.0, 40.0)  # the range searched, for costs that span 1
 
 
 def _below_worst(law: Law, theta: float) -> float:
@@ -20,6 +25,12 @@ def _below_worst(law: Law, theta: float) -> float:
     near_one = law.mean(np.expm1(exponents))
     log = math.log1p(near_one) if near_one > -0.5 else math.log(law.mean(np.exp(exponents)))
     return log / theta
+
+
+def _from_mean(bound: float, theta: float, upper: bool) -> float:
+    """A bound on the entropic risk of X, from one on the mean of exp(θX) − 1."""
+    bound *= 1 - 1e-15 if upper else 1 + 1e-15  # near −1, the logarithm magnifies rounding
+    return math.log1p(bound) / theta if bound > -1 else -math.inf
 
 
 @dataclass(frozen=True)
@@ -48,11 +59,10 @@ class Entropic(MonotoneMeasure, spelled=True):
             return top
         scaled = np.expm1(self.theta * (values - top))
         bound = gaffke.mean(scaled, math.expm1(self.theta * (end - top)), error, upper)
-        bound *= 1 - 1e-15 if upper else 1 + 1e-15  # near −1, the logarithm magnifies rounding
-        return top + math.log1p(bound) / self.theta if bound > -1 else -math.inf
+        return top + _from_mean(bound, self.theta, upper)
 
 
-class EVaR(Levelled, spelled=True):
+class EVaR(Levelled, LeastMean, spelled=True):
     """Entropic value at risk: the tightest bound on VaR and CVaR that Chernoff's method gives."""
 
     takes_unbounded_gains = True
@@ -69,4 +79,35 @@ class EVaR(Levelled, spelled=True):
             theta = math.exp(log_theta) / spread
             return _below_worst(law, theta) + radius / theta
 
-        return float(finite[0]) + min(minimum(chernoff, -40.0, 40.0, steps=50)[0], 0.0)
+        return float(finite[0]) + min(minimum(chernoff, *_LOG_THETAS, steps=50)[0], 0.0)
+
+    def dual(self, seen: Pilot) -> Dual | None:
+        """The best θ tilts the pilot to a divergence of ln(1/tail), which rises with θ."""
+        top, radius = float(seen.highs[0]), -math.log(self.tail)
+        spread = top - float(seen.lows[-1])
+        if spread < 1e-280:
+            return None
+
+        def excess(log_theta: float, most: bool) -> float:
+            return _divergence(seen, math.exp(log_theta) / spread, most) - radius
+
+        flat, steep = _LOG_THETAS
+        if excess(flat, most=True) > 0 or excess(steep, most=False) < 0:
+            return None
+        least = math.exp(last_safe(lambda x: excess(x, most=True), flat, steep, 1e-12)) / spread
+        most = math.exp(last_safe(lambda x: -excess(x, most=False), steep, flat, 1e-12)) / spread
+        # Entropic risk rises with θ, and the other term falls.
+        return Dual(
+            lambda costs: np.expm1(most * (costs - top)),
+            lambda mean: top + _from_mean(mean, most, upper=True) + radius / least,
+        )
+
+
+def _divergence(seen: Pilot, theta: float, most: bool) -> float:
+    """The most, or least, Kullback–Leibler divergence that tilting by θ can give the pilot."""
+    lows: Floats = np.exp(theta * (seen.lows - seen.lows[0]))
+    highs: Floats = np.exp(theta * (seen.highs - seen.highs[0]))
+    least_ratios, most_ratios = lows / seen.mean(highs), highs / seen.mean(lows)
+    if most:  # q·ln q − q + 1 is convex, and least at 1
+        return seen.mean(np.maximum(kl_div(least_ratios, 1), kl_div(most_ratios, 1)))
+    return seen.mean(kl_div(np.clip(1, least_ratios, most_ratios), 1))

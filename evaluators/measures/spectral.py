@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from evaluators.measures.base import SPELLINGS, MonotoneMeasure, elementwise
+from evaluators.bounds.pilot import Dual, Pilot
+from evaluators.measures.base import SPELLINGS, LeastMean, elementwise
 from evaluators.measures.law import Law
 from mcp_gym import checks as check
 from mcp_gym.aliases import Floats
@@ -22,11 +23,15 @@ _MOST_CELLS = 2**21
 
 
 class _Table(NamedTuple):
-    """The weight on the worst ``shares`` of episodes: its estimate, and a bound from below."""
+    """The weight on the worst ``shares`` of episodes: its estimate, and a bound from below.
+
+    ``slopes`` are those of that bound, from each share to the next.
+    """
 
     shares: Floats
     estimate: Floats
     least: Floats
+    slopes: Floats
     peak: float
 
 
@@ -43,7 +48,7 @@ class _Family:
 
 
 @dataclass(frozen=True)
-class Spectral(MonotoneMeasure):
+class Spectral(LeastMean):
     """∫ spectrum(u)·VaR(u) du over [0, 1].
 
     Parameters
@@ -99,6 +104,35 @@ class Spectral(MonotoneMeasure):
         weights = table.least + missing * (upper | (table.shares >= self.share))
         return self._integral(law, weights / weights[-1])
 
+    def dual(self, seen: Pilot) -> Dual:
+        """The measure integrates a concave function of the share above each cost.
+
+        Replace that function by its tangent at the pilot's share. An episode then counts as the
+        tangent's value at 1 up to its cost, and as its value at 0 from there on.
+        """
+        at_zero, at_one = self._tangents(np.cumsum(seen.weights))
+        lows, highs = seen.lows, seen.highs
+        before = np.append(0.0, np.cumsum((-np.diff(lows) * (at_one[:-1] - 1))[::-1]))
+        beyond = np.append(0.0, np.cumsum(-np.diff(highs) * at_zero[:-1]))
+
+        def transform(costs: Floats) -> Floats:
+            under_the_pilot = at_zero[-1] * np.maximum(highs[-1] - costs, 0)
+            added = np.interp(costs, lows[::-1], before) + np.interp(-costs, -highs, beyond)
+            return np.asarray(costs + added + under_the_pilot)
+
+        return Dual(transform)
+
+    def _tangents(self, shares: Floats) -> tuple[Floats, Floats]:
+        """The values at 0 and 1 of lines that lie above the weight on the worst share."""
+        table = self._table
+        cells = np.searchsorted(table.shares[:-1], shares) - 1
+        cells[-1] = len(table.slopes) - 1  # the last share is 1, but for rounding
+        total = max(float(table.least[-1]), 1.0)
+        heights = (table.least[cells] + total - table.least[-1]) / total  # as on the upper edge
+        slopes = table.slopes[cells] / total
+        at_zero = heights - slopes * table.shares[cells]
+        return at_zero, at_zero + slopes
+
     def lipschitz(self, width: float) -> float | None:
         return self._table.peak if math.isfinite(self._table.peak) else None
 
@@ -142,9 +176,8 @@ class Spectral(MonotoneMeasure):
         if not abs(estimate[-1] - 1) <= 1e-5:
             raise ValueError(f"spectrum must integrate to 1; divide it by {estimate[-1]:.8g}")
         shares = np.append(0.0, 1 - grid[-2::-1])
-        return _Table(
-            shares, estimate / estimate[-1], least, float(np.maximum(heights[-1], _at_one(density)))
-        )
+        peak = float(np.maximum(heights[-1], _at_one(density)))
+        return _Table(shares, estimate / estimate[-1], least, heights[-2::-1], peak)
 
 
 def _at_one(density: Callable[[Floats], Floats]) -> float:

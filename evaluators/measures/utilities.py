@@ -12,8 +12,9 @@ import numpy as np
 from evaluators.bounds import gaffke
 from evaluators.bounds.dirichlet import Prefixes
 from evaluators.bounds.evidence import Evidence, with_end
+from evaluators.bounds.pilot import Dual, Pilot
 from evaluators.bounds.search import first_safe, last_safe, minimum
-from evaluators.measures.base import Levelled, Method, MonotoneMeasure, elementwise
+from evaluators.measures.base import LeastMean, Levelled, Method, MonotoneMeasure, elementwise
 from evaluators.measures.law import Law
 from mcp_gym.aliases import Floats
 
@@ -21,6 +22,7 @@ __all__ = ["OCE", "Expectile", "Shortfall"]
 
 _PROBE = np.concatenate([-np.geomspace(100, 1e-4, 61), [0.0], np.geomspace(1e-4, 100, 61)])
 _HUGE = 1e300
+_CHORD = 1e-8  # the step over which a slope is taken, as a share of the way to the range's top
 
 
 def _losses(loss: Any, values: Floats) -> Floats:
@@ -36,7 +38,7 @@ def _losses(loss: Any, values: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class OCE(MonotoneMeasure):
+class OCE(LeastMean):
     """The optimised certainty equivalent: the least ξ + E loss(cost − ξ) over ξ.
 
     Parameters
@@ -66,6 +68,27 @@ class OCE(MonotoneMeasure):
         with np.errstate(over="ignore"):
             value = minimum(lambda x: x + law.mean(loss(below - x)), -law.spread, 0.0)[0]
         return float(law.values[0]) + min(value, 0.0)
+
+    def dual(self, seen: Pilot) -> Dual:
+        """The best ξ rises with each cost, and ξ + loss(cost − ξ) is convex in ξ."""
+        loss = elementwise("loss", self.loss)
+        shifts = {self._best_shift(seen, costs) for costs in (seen.lows, seen.highs)}
+        return Dual(lambda costs: np.max([shift + loss(costs - shift) for shift in shifts], axis=0))
+
+    def _best_shift(self, seen: Pilot, costs: Floats) -> float:
+        """The least ξ among the costs at which the mean slope of loss(cost − ξ) is down to 1."""
+        loss, below = elementwise("loss", self.loss), costs - costs[0]
+
+        def excess(shift: float) -> float:
+            step = -_CHORD * shift
+            if step == 0:
+                return -1.0
+            with np.errstate(over="ignore", invalid="ignore"):
+                slope = seen.mean(loss(below - shift) - loss(below - shift - step)) / step
+            # The logarithm keeps the search quick when the loss is exponential.
+            return math.log(max(slope, _CHORD)) if slope < _HUGE else _HUGE
+
+        return float(costs[0]) + last_safe(excess, 0.0, float(below[-1]), 1e-12)
 
     def lipschitz(self, width: float) -> float:
         # By convexity, a chord beyond the largest argument is steeper than any slope before it.
