@@ -4,7 +4,10 @@ import sys
 NAMES = [
     "episodes",
     "transitions",
+    "duals",
     "stopping",
+    "probabilities",
+    "split",
     "clipping",
     "speed",
     "networks",

@@ -21,11 +21,11 @@ def mean_width(pool, n, method, total_range, draws=40):
     return float(np.mean(widths))
 
 
-def size_for(width_at, width, start):
+def size_for(width_at, width, start, within=0.004):
     """The n at which a falling ``width_at(n)`` equals ``width``, by secant steps on log scales."""
     n, current, power = start, width_at(start), 0.7
     for _ in range(12):
-        if abs(current / width - 1) < 0.004:
+        if abs(current / width - 1) < within:
             break
         following = max(round(n * np.clip((current / width) ** (1 / power), 0.2, 5)), 2)
         reached = width_at(following)

@@ -29,6 +29,8 @@ class Evidence:
 
     Attributes
     ----------
+    anytime
+        If the run paid for bounds that hold at every size, their error over that of this look.
     is_clipped
         Whether the range is a bracket on the cost's own quantiles.
     is_forecast
@@ -43,6 +45,7 @@ class Evidence:
     tail: SubExponential | None = None
     rounding: float = 0.0
     designs: frozenset[Design] = frozenset({Design.INDEPENDENT})
+    anytime: float = 0.0
     is_clipped: bool = False
     is_forecast: bool = False
     memo: dict[Any, Any] = field(default_factory=dict, init=False)

@@ -70,6 +70,8 @@ class EpisodeTable:
     look_share
         How it was stopped: the share of the error that a look at just these episodes may spend. It
         is 1 if their number was fixed in advance, and less if the run could have stopped elsewhere.
+    anytime_share
+        The share that the run kept for bounds that hold at every number of episodes, if any.
     """
 
     ids: range
@@ -78,6 +80,7 @@ class EpisodeTable:
     weights: Floats | None = None
     groups: Ints | None = None
     look_share: float = 1.0
+    anytime_share: float = 0.0
 
     def __post_init__(self) -> None:
         columns = {"lengths": self.lengths, "weights": self.weights, "groups": self.groups}

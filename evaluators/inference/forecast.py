@@ -4,16 +4,20 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.special import logit
 
+from evaluators.bounds import martingale
 from evaluators.bounds.evidence import Evidence
 from evaluators.bounds.search import last_safe
 from evaluators.inference.request import Request
 from evaluators.measures import Measure
+from evaluators.measures.quantiles import Chance
 
 _LARGEST_TRIED = 100_000
 _RESAMPLES = 20
 _MOST_DOUBT = 0.35
 _SLOWEST_DECAY = 0.2  # a width that falls more slowly than n^−0.2 has met a floor
+_LUCK = 1.5  # standard deviations by which a count is taken to stray towards a verdict
 
 
 def episodes_for(ratio: Callable[[int], float], start: int = 16) -> int | None:
@@ -76,3 +80,33 @@ def episodes_for_verdict(pilots: Sequence[tuple[Request, Evidence]], error: floa
     if any(request.method == "bootstrap" for request, _ in pilots):
         return None
     return episodes_for(ratio, pilots[0][1].n)
+
+
+class Tally:
+    """The count so far of a probability that has a limit, and what a martingale may soon say of it.
+
+    ``anytime`` is the report's error for such bounds.
+    """
+
+    def __init__(self, request: Request, measure: Chance, seen: Evidence, anytime: float) -> None:
+        error, sides = request.errors(anytime)[measure], (False, True)
+        self._errors = [request.on_side(measure, error, upper, anytime=True) for upper in sides]
+        self._counts = [int(measure.counted(seen, upper).sum()) for upper in sides]
+        self._seen = seen.n
+        self._log_odds = float(logit(np.clip(request.limits[measure], 0, 1)))
+        self._passes_by_upper = measure not in request.at_least
+
+    def may_pass(self, n: int) -> bool:
+        return self._may_clear(n, upper=self._passes_by_upper)
+
+    def may_fail(self, n: int) -> bool:
+        return self._may_clear(n, upper=not self._passes_by_upper)
+
+    def _may_clear(self, n: int, upper: bool) -> bool:
+        """Whether, with some luck, this side's bound is clear of the limit at ``n`` episodes."""
+        count, more = self._counts[upper], n - self._seen
+        rate = (count + 0.5) / (self._seen + 1)
+        luck = _LUCK * math.sqrt(more * rate * (1 - rate) * n / self._seen)
+        added = min(max(more * rate + (-luck if upper else luck), 0), more)
+        hoped = count + round(added)
+        return martingale.shortfall(hoped, n, self._log_odds, self._errors[upper], upper) <= 0

@@ -22,10 +22,12 @@ from evaluators.measures.law import Law
 from evaluators.measures.quantiles import Chance
 from mcp_gym import checks as check
 
-DEFAULT_MEASURES = (Mean(), VaR(0.95), CVaR(0.95))
+DEFAULT_TAIL = CVaR(0.95)
+DEFAULT_MEASURES = (Mean(), VaR(0.95), DEFAULT_TAIL)
 _RANGE_OR_TAIL = ("gaffke", "order-statistics", "band")
 #: The methods whose bounds are proved to rise with the values and with the range.
 _MONOTONE_METHODS = ("auto", "band", "dkw")
+_SEARCH_PRECISION = 1e-7  # of an estimate that is found by a search, as PhiEntropic's is
 
 
 def as_measure(value: Any) -> Measure:
@@ -43,9 +45,10 @@ def is_clippable(measure: Measure) -> bool:
 
 
 def evidence_of(sample: CostSample) -> Evidence:
-    arrays = sample.totals, sample.low, sample.high
+    arrays, table = (sample.totals, sample.low, sample.high), sample.table
+    anytime = table.anytime_share / table.look_share
     return Evidence(
-        *arrays, *sample.total_range, sample.tail, sample.rounding, sample.table.designs
+        *arrays, *sample.total_range, sample.tail, sample.rounding, table.designs, anytime=anytime
     )
 
 
@@ -63,6 +66,8 @@ class Request:
         The share that is clipped at each end, if the clipped cost is the target.
     optional
         Whether nobody asked for it, so that it is left out if the env lacks it.
+    focus
+        The tail measure that gets most of the error, unless there are limits.
     recorded
         When a certificate is computed again, the bound that it used. Defaults change over releases.
     """
@@ -77,6 +82,7 @@ class Request:
     clip: float | None = None
     share: float = 1.0
     optional: bool = False
+    focus: spending.Focus | None = None
     recorded: str = ""
 
     @classmethod
@@ -94,8 +100,10 @@ class Request:
         side = check.choice("side", side, SIDES)
         if kind is Kind.EVENT:
             return cls((Probability(),), confidence, side, kind=kind)
+        focus = None
         if measures is None:
             measures = DEFAULT_MEASURES
+            focus = None if side == "lower" else spending.Focus(DEFAULT_TAIL)
         elif isinstance(measures, str) or not isinstance(measures, Iterable):
             measures = [measures]
         if clip is not None:
@@ -105,10 +113,12 @@ class Request:
             request = request.including(as_measure(measure))
         if not request.measures:
             raise ValueError("measures is empty; give at least one, such as CVaR(0.95)")
-        return request
+        return replace(request, focus=focus)
 
     def including(self, measure: Measure) -> "Request":
-        """With this measure too, if it makes sense for the signal."""
+        """With this measure too, if it makes sense for the signal. That ends any other focus."""
+        if self.focus is not None and measure != self.focus.measure:
+            return replace(self, focus=None).including(measure)
         if measure in self.measures:
             return self
         if self.kind is Kind.EVENT or isinstance(measure, Probability):
@@ -131,13 +141,27 @@ class Request:
     def errors(self, total: float) -> dict[Measure, float]:
         """The error for each side of each measure, when the report's is ``total``."""
         for_a_side = total * self.share / len(SIDES[self.side])
-        return spending.over_measures(for_a_side, self.measures, self.limits)
+        if self.limits or self.focus is None:
+            return spending.over_measures(for_a_side, self.measures, self.limits)
+        tail, share, _ = self.focus
+        return spending.over_measures(for_a_side, self.measures, [tail], share)
 
-    def on_side(self, measure: Measure, error: float, upper: bool) -> float:
+    def on_side(self, measure: Measure, error: float, upper: bool, anytime: bool = False) -> float:
         """One side's error, given its average over the sides."""
-        if self.side != "both" or measure not in self.limits:
+        if self.side != "both":
             return error
-        return spending.against_a_limit(error, can_pass=upper != (measure in self.at_least))
+        if measure in self.limits:
+            can_pass = upper != (measure in self.at_least)
+            return spending.against_a_limit(error, can_pass, anytime)
+        if not self.limits and self.focus is not None and measure == self.focus.measure:
+            return spending.over_sides(error, self.focus.safe, is_favoured=upper)
+        return error
+
+    @property
+    def watched(self) -> list[Chance]:
+        """The limited measures that an audit can look at as often as it likes."""
+        chances = [measure for measure in self.limits if isinstance(measure, Chance)]
+        return chances if self.method == "auto" else []
 
     def verdict(self, certificate: Certificate) -> Verdict:
         """A certificate's answer to the limit on its measure."""
@@ -186,6 +210,19 @@ class Request:
         found = self._clipped(measure, evidence, error * len(SIDES[self.side]), self.clip)
         assert found is not None
         return replace(found, error=error)
+
+    def again(
+        self, old: Certificate, measure: Measure, evidence: Evidence, error: float
+    ) -> Certificate:
+        """A certificate computed afresh, by the bound that it names."""
+        # Numbers may differ in their last digits, from another order of operations.
+        error = old.error if math.isclose(old.error, error) else error
+        new = replace(self, recorded=old.method).certificate(measure, evidence, error)
+        if old.clipped is not None:  # a record of version 1 has none
+            new = self.with_clipped(new, evidence)
+        if math.isclose(old.estimate, new.estimate, rel_tol=_SEARCH_PRECISION):
+            new = replace(new, estimate=old.estimate)
+        return replace(new, measure=old.measure)
 
     def with_clipped(self, found: Certificate, evidence: Evidence) -> Certificate:
         """Add the clipped certificate, where a side is infinite for want of a range.
@@ -236,6 +273,8 @@ class Request:
 
     def _bounded(self, measure: Measure, evidence: Evidence, error: float) -> Certificate:
         name, method = self._method(measure, evidence)
+        if method.anytime:
+            error *= evidence.anytime
         estimate = measure.of(Law.of_sample(evidence.ranked))
         least, most = ends = [measure.limit(evidence.a, evidence.b, up) for up in SIDES["both"]]
         label = name
@@ -283,7 +322,7 @@ class Request:
         if method.joint:
             spent = min(error * len(SIDES[self.side]), 0.5)
         else:
-            spent = min(self.on_side(measure, error, upper), 0.5)
+            spent = min(self.on_side(measure, error, upper, method.anytime), 0.5)
         if evidence.tail is not None:  # the noise of an unfinished episode may leave its interval
             spent -= evidence.n * ESCAPE
         return spent
@@ -298,6 +337,9 @@ class Request:
         return math.isfinite(self.certificate(measure, ideal.resized(size), 0.05).width(side))
 
     def width_parts(self, certificate: Certificate, evidence: Evidence) -> WidthParts:
+        if evidence.anytime:  # a martingale's certificate states the error of all its looks
+            evidence = replace(evidence, anytime=1.0)
+
         def width(view: Evidence) -> float:
             return self.certificate(certificate.measure, view, certificate.error).width(self.side)
 

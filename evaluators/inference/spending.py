@@ -1,5 +1,6 @@
 """The one place that shares out the error, 1 − confidence. Every split is a union bound."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple, TypeVar
@@ -10,11 +11,15 @@ from evaluators.measures import Measure
 FIRST_LOOK = 250
 _FOR_LIMITS = 0.9  # for the measures with a limit, when there are others
 _FOR_PASSING = 0.75  # of a limited measure's error, for the side that can pass
+_FOR_PASSING_ANYTIME = 0.54  # the same for a martingale, which takes as long to fail
+_FOR_THE_TAIL, _FOR_ITS_SAFE_SIDE = 0.7, 0.85  # when the measures are the default ones
 _FOR_BRACKETS = 0.3  # of a clipped certificate's error, for finding its quantiles
 _EARLY_LOOKS = (FIRST_LOOK, 500, 1000)
 _GROWTH = 1.35
 _FULL_WEIGHT = 2500  # smaller looks get less of the error, since a late stop costs little there
 _FOR_AIMED = 0.35  # of an audit's error, for the one look that the first look aims
+_FIRST_GLANCE, _GLANCE_GROWTH = 10, 1.01
+_FOR_GLANCES = 0.1  # of an audit's error, when it has limits on other measures than probabilities
 _FIRST_TRY, _SECOND_TRY = 0.85, 0.12  # when running to a width
 _FOR_PLANNED = 0.9  # of a callback's error, for the evaluations of its first `learn`
 # Of a comparison's error, for the policies' own certificates.
@@ -23,11 +28,35 @@ _Name = TypeVar("_Name")
 
 
 class Look(NamedTuple):
-    """Episodes ``skip`` to ``episodes``, certified with this error."""
+    """Episodes ``skip`` to ``episodes``, certified with this error.
+
+    ``anytime`` is the error of a bound that holds at every size, which several looks share. Where
+    it is not 0, such a bound takes the place of one for this size alone.
+    """
 
     episodes: int
     error: float
     skip: int = 0
+    anytime: float = 0.0
+
+
+class Schedule(NamedTuple):
+    """An audit's looks, and the error kept for one whose size is aimed.
+
+    ``glances`` are further looks, close together, which may be passed over.
+    """
+
+    looks: list[Look]
+    aimed: float
+    glances: list[Look]
+
+
+class Focus(NamedTuple):
+    """A measure that gets ``share`` of a signal's error, and its upper bound ``safe`` of that."""
+
+    measure: Measure
+    share: float = _FOR_THE_TAIL
+    safe: float = _FOR_ITS_SAFE_SIDE
 
 
 def at_its_look(confidence: float, sample: CostSample) -> float:
@@ -36,15 +65,18 @@ def at_its_look(confidence: float, sample: CostSample) -> float:
 
 
 def over_measures(
-    error: float, measures: Sequence[Measure], limited: Collection[Measure]
+    error: float,
+    measures: Sequence[Measure],
+    favoured: Collection[Measure],
+    share: float = _FOR_LIMITS,
 ) -> dict[Measure, float]:
-    """Each measure's share. Those that have a limit get most."""
-    others = len(measures) - len(limited)
-    if not limited or not others:
+    """Each measure's error. The ``favoured`` ones, such as those with a limit, get ``share``."""
+    others = len(measures) - len(favoured)
+    if not favoured or not others:
         return dict.fromkeys(measures, error / len(measures))
-    with_limit = error * _FOR_LIMITS / len(limited)
-    without = error * (1 - _FOR_LIMITS) / others
-    return {measure: with_limit if measure in limited else without for measure in measures}
+    more = error * share / len(favoured)
+    less = error * (1 - share) / others
+    return {measure: more if measure in favoured else less for measure in measures}
 
 
 def over_signals(
@@ -69,9 +101,14 @@ def over_clipping(error: float, brackets: int) -> tuple[float, float]:
     return error * _FOR_BRACKETS / brackets, error * (1 - _FOR_BRACKETS)
 
 
-def against_a_limit(mean_error: float, can_pass: bool) -> float:
+def over_sides(mean_error: float, share: float, is_favoured: bool) -> float:
+    """One side's error, when the favoured side gets ``share`` of both."""
+    return 2 * mean_error * (share if is_favoured else 1 - share)
+
+
+def against_a_limit(mean_error: float, can_pass: bool, anytime: bool = False) -> float:
     """One side's error. The one that can pass gets more, since that takes longer than failing."""
-    return 2 * mean_error * (_FOR_PASSING if can_pass else 1 - _FOR_PASSING)
+    return over_sides(mean_error, _FOR_PASSING_ANYTIME if anytime else _FOR_PASSING, can_pass)
 
 
 def confidence_of_each(confidence: float, parts: int) -> float:
@@ -105,6 +142,30 @@ def over_an_audit(error: float, most: int) -> tuple[list[Look], float]:
     weights = {size: min(size, _FULL_WEIGHT) for size in sizes}
     total = sum(weights.values())
     return [Look(size, (error - aimed) * weights[size] / total) for size in sizes], aimed
+
+
+def over_a_watch(error: float, most: int, *, has_others: bool) -> Schedule:
+    """An audit with limits on probabilities, and if it ``has_others``, on other measures too.
+
+    The last look and the aimed one keep bounds for their own sizes, which are tighter there. What
+    they leave goes to a martingale, once for all the other looks. Any measure that has none pays
+    look by look, so the looks' errors add up to ``error`` as well.
+    """
+    looks, aimed = over_an_audit(error, most)
+    if len(looks) == 1:
+        return Schedule(looks, aimed, [])
+    if has_others:
+        for_glances = error * _FOR_GLANCES
+        (*early, last), aimed = over_an_audit(error - for_glances, most)
+    else:
+        early, last, aimed = [], looks[-1], 0.0
+        for_glances = error - last.error
+    anytime = error - aimed - last.error
+    sizes = [_FIRST_GLANCE]
+    while (size := math.ceil(sizes[-1] * _GLANCE_GROWTH)) < most:
+        sizes.append(size)
+    glances = [Look(size, for_glances / len(sizes), anytime=anytime) for size in sizes]
+    return Schedule([*(look._replace(anytime=anytime) for look in early), last], aimed, glances)
 
 
 def over_tries(error: float) -> Iterator[float]:

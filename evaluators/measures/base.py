@@ -27,7 +27,8 @@ class Method(NamedTuple):
     """A way to bound a measure, proved for ``designs``. A ``joint`` error covers both sides.
 
     One with a condition ``when`` cannot be asked for by name. It takes the place of those after it
-    for the evidence that meets the condition, which must never read the values.
+    for the evidence that meets the condition, which must never read the values. One that is
+    ``anytime`` holds at every number of episodes at once.
     """
 
     bound: Bound
@@ -35,6 +36,7 @@ class Method(NamedTuple):
     approximate: bool = False
     designs: frozenset[Design] = frozenset({Design.INDEPENDENT})
     when: Callable[[Evidence], bool] | None = None
+    anytime: bool = False
 
     def suits(self, evidence: Evidence) -> bool:
         return self.when is None or self.when(evidence)

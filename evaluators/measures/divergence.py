@@ -75,7 +75,7 @@ class PhiEntropic(MonotoneMeasure):
         return value + (1e-8 if upper else -1e-8) * law.spread
 
     def _dual(self, law: Law, guide: Law, heights: Floats) -> float:
-        """The least μ + ν·radius + ν·E φ*((cost − μ)/ν) over μ, at the ν that is best for ``guide``.
+        """The least μ + ν·radius + ν·E φ*((cost − μ)/ν) over μ, at the best ν for ``guide``.
 
         That is the law itself, or bins of it, which are quicker to search and almost as good.
         """

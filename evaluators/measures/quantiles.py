@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evaluators.bounds import binomial, concentration, gaffke, unbounded
+from evaluators.bounds import binomial, concentration, gaffke, martingale, unbounded
 from evaluators.bounds.evidence import Evidence
 from evaluators.data.tails import SubExponential
 from evaluators.measures.base import Levelled, Method, MonotoneMeasure
@@ -127,17 +127,22 @@ class Chance(MonotoneMeasure, ABC):
         return float((b if upper else a) > self.cut)
 
     def methods(self) -> dict[str, Method]:
-        return {"clopper-pearson": Method(self._count), **super().methods()}
+        watched = Method(self._martingale, when=lambda evidence: evidence.anytime > 0, anytime=True)
+        return {"martingale": watched, "clopper-pearson": Method(self._count), **super().methods()}
 
     def counted(self, evidence: Evidence, upper: bool) -> Bools:
         """The episodes that may be above the cut, or if not ``upper`` those that surely are."""
         values = evidence.high if upper else evidence.low
         slack = evidence.rounding * (values != np.rint(values))  # whole numbers are exact
-        return (values + slack if upper else values - slack) > self.cut
+        return np.asarray((values + slack if upper else values - slack) > self.cut)
 
     def _count(self, evidence: Evidence, error: float, upper: bool) -> float:
         count = np.count_nonzero(self.counted(evidence, upper))
         return binomial.probability(int(count), evidence.n, error, upper)
+
+    def _martingale(self, evidence: Evidence, error: float, upper: bool) -> float:
+        count = np.count_nonzero(self.counted(evidence, upper))
+        return martingale.probability(int(count), evidence.n, error, upper)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ def from_version_1(data: dict[str, Any]) -> dict[str, Any]:
         "first_id": first,
         "is_event": False,
         "look_share": _look_share(data, first),
+        "anytime_share": 0.0,
     }
     unclipped = {"at_least": False, "clipped": None}
     return data | {
@@ -30,6 +31,7 @@ def from_version_1(data: dict[str, Any]) -> dict[str, Any]:
         "clip": None,
         "optional": False,
         "error_share": 1.0,
+        "focus": None,
         "certificates": [entry | unclipped for entry in data["certificates"]],
         "sample": data["sample"] | added,
         "other_signals": [],

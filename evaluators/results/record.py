@@ -16,6 +16,7 @@ from evaluators.data.signals import checked_clip
 from evaluators.data.tails import SubExponential
 from evaluators.inference.certificates import SIDES, Certificate, WidthParts
 from evaluators.inference.request import Request
+from evaluators.inference.spending import Focus
 from evaluators.measures import Measure
 from evaluators.measures.base import Method, parse
 from evaluators.measures.law import Law
@@ -84,6 +85,7 @@ def to_plain(report: Findings) -> dict[str, Any]:
         | {
             "first_id": report.sample.ids.start,
             "look_share": report.sample.table.look_share,
+            "anytime_share": report.sample.table.anytime_share,
             "lengths": _column(report.sample.lengths),
         },
         "other_signals": others,
@@ -109,6 +111,7 @@ def _plain_signal(signal: SignalFindings) -> dict[str, Any]:
         "assumptions": list(sample.assumptions),
         **{name: getattr(request, name) for name in ("side", "method", "clip", "optional")},
         "error_share": request.share,
+        "focus": request.focus and request.focus._asdict() | {"measure": request.focus.measure.key},
         "certificates": certificates,
         "sample": {
             "total_range": list(sample.total_range),
@@ -246,6 +249,7 @@ def _signal(data: dict[str, Any], record: dict[str, Any]) -> SignalFindings:
         clip,
         check.number("error_share", data["error_share"], "(0, 1]"),
         bool(data["optional"]),
+        None if data["focus"] is None else _focus(data["focus"], certificates),
     )
     if clip is not None:  # then a clipped certificate is the measure's own
         certificates = tuple(
@@ -256,6 +260,14 @@ def _signal(data: dict[str, Any], record: dict[str, Any]) -> SignalFindings:
         m: WidthParts(*(_or(e[part], math.inf) for part in WidthParts._fields)) for m, e in pairs
     }
     return signal
+
+
+def _focus(entry: dict[str, Any], certificates: tuple[Certificate, ...]) -> Focus:
+    measure = parse(_text(entry["measure"]))
+    if all(found.measure != measure for found in certificates):
+        raise ValueError(f"its focus is on {measure}, for which it has no certificate")
+    share, safe = (check.number(name, entry[name], "(0, 1)") for name in ("share", "safe"))
+    return Focus(measure, share, safe)
 
 
 def _certificate(entry: dict[str, Any], index: int) -> Certificate:
@@ -304,7 +316,8 @@ def _sample(data: dict[str, Any], shared: dict[str, Any]) -> CostSample:
     if list(loaded.assumptions) != data["assumptions"]:
         raise ValueError("its assumptions disagree with its sample's premises")
     share = check.number("look_share", shared["look_share"], "(0, 1]")
-    return replace(loaded, table=replace(loaded.table, look_share=share))
+    anytime = check.number("anytime_share", shared["anytime_share"], "[0, 1)")
+    return replace(loaded, table=replace(loaded.table, look_share=share, anytime_share=anytime))
 
 
 def _premise(entry: dict[str, Any]) -> Assumption:

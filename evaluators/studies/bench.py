@@ -166,8 +166,9 @@ def _as_run(panel: Panel, runner: Runner) -> Panel:
 
 def _reported(runner: Runner, panel: Panel, look: Look, facts: dict[str, Any]) -> Report:
     share = look.error / (1 - panel.confidence)
+    anytime = look.anytime / (1 - panel.confidence)
     samples = {
-        name: replace(sample, table=replace(sample.table, look_share=share))
+        name: replace(sample, table=replace(sample.table, look_share=share, anytime_share=anytime))
         for name, sample in runner.samples(look.skip).items()
     }
     blocks, carried_over = [], 0

@@ -1,6 +1,5 @@
 """`Report`: certificates that hold together, with the sample and assumptions behind them."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -150,15 +149,12 @@ class Audit:
 def _recomputed(signal: SignalFindings, given: Mapping[str, Measure]) -> SignalFindings:
     evidence, errors = evidence_of(signal.sample), signal.request.errors(signal.error)
     limits = {given.get(m.key, m): limit for m, limit in signal.request.limits.items()}
-    request, certificates = replace(signal.request, limits=limits), []
-    for old in signal.certificates:
-        # The recorded error may differ in its last bit, from another order of operations.
-        error = old.error if math.isclose(old.error, errors[old.measure]) else errors[old.measure]
-        new = request.certificate(given.get(old.measure.key, old.measure), evidence, error)
-        if old.clipped is not None:  # a record of version 1 has none
-            new = request.with_clipped(new, evidence)
-        certificates.append(replace(new, measure=old.measure))
-    result = replace(signal, certificates=tuple(certificates))
+    request = replace(signal.request, limits=limits)
+    certificates = tuple(
+        request.again(old, given.get(old.measure.key, old.measure), evidence, errors[old.measure])
+        for old in signal.certificates
+    )
+    result = replace(signal, certificates=certificates)
     vars(result).update(widths=signal.widths)
     return result
 

@@ -44,7 +44,12 @@ MEASURES = [
     Monotone(Mean()),
     Lipschitz(Mean(), 1),
 ]
-CASES = [(m, name) for m in MEASURES for name in m.methods() if name != "bootstrap"]
+CASES = [
+    (measure, name)
+    for measure in MEASURES
+    for name, method in measure.methods().items()
+    if not method.approximate and method.when is None  # the others have files of their own
+]
 CHANCES = [*np.linspace(0.005, 0.995, 34), 0.2, 0.2 + 1e-6, 0.0, 1.0]  # 0.2 ends at the level
 
 
@@ -68,7 +73,7 @@ def test_two_atoms(measure, method):
 @pytest.mark.parametrize(("measure", "method"), CASES, ids=str)
 def test_no_bound_is_vacuous(measure, method):
     totals = np.random.default_rng(0).random(4000)
-    default = method == next(iter(measure.methods()))
+    default = method == next(name for other, name in CASES if other is measure)
     found = certified(totals, measure, method)
     assert 0 < found.width() < (0.05 if default else 0.9 if method == "truncation" else 0.25)
 

@@ -12,7 +12,7 @@ from scipy import stats
 from evaluators import OCE, CostSample, EVaR, Report, RiskEvaluator, Spectral, certify
 from evaluators.bounds import pilot
 from evaluators.bounds.evidence import Evidence, downward
-from tests.support import UNIFORM, contains, miss_rates, samples_of
+from tests.support import ROOT, UNIFORM, contains, miss_rates, samples_of
 
 HINGE = OCE(lambda x: np.maximum(x, 0) / 0.2)  # CVaR at 0.8
 STEP = Spectral(lambda u: 5.0 * (u > 0.8))  # and so is this
@@ -158,3 +158,11 @@ def test_rollouts_cover_recompute_and_run_to_a_width(tmp_path):
     assert sum(report.widths[measure]) == pytest.approx(report[measure].width("upper"))
     report.to_json(tmp_path / "record.json")
     assert Report.from_json(tmp_path / "record.json").recomputed() == report
+
+
+def test_a_record_of_version_1_recomputes_by_the_band_that_it_used():
+    report = Report.from_json(ROOT / "tests/data/record-v1-band.json")
+    assert report.request.method == "auto" and report.episodes >= pilot.FEWEST
+    for fresh, stored in zip(report.recomputed(), report, strict=True):
+        assert (fresh.method, fresh.high) == (stored.method, pytest.approx(stored.high, rel=1e-6))
+    assert certify(report.sample, EVaR(0.7))[EVaR(0.7)].high < report[EVaR(0.7)].high
