@@ -155,8 +155,10 @@ def test_the_intervals_hold_together():
 def test_the_errors_of_an_audit_add_up_and_favour_its_limits():
     evaluator = RiskEvaluator(Drive, signals=SIGNALS)
     report = evaluator.audit(idle_many, {"crash": 0.5}, at_least={("return", Mean()): 2}).report
-    errors = {(found.signal, found.measure): 2 * found.error for found in report}
-    assert sum(errors.values()) == pytest.approx(0.05 * report.sample.table.look_share)
+    table = report.sample.table
+    paid = [table.anytime_share if c.method == "martingale" else table.look_share for c in report]
+    errors = [2 * found.error / share for found, share in zip(report, paid, strict=True)]
+    assert sum(errors) == pytest.approx(0.05)
     assert report["crash"].error > 20 * report["skid"].error
 
 
@@ -216,7 +218,7 @@ class TestReturns:
 class TestEvents:
     @pytest.mark.parametrize("source", ["info:crahsed", "info:crahsed > 0"])
     def test_a_key_that_never_appears_is_an_error(self, source):
-        with pytest.raises(ValueError, match=r"info\['crahsed'\], which no step of 250"):
+        with pytest.raises(ValueError, match=r"info\['crahsed'\], which no step of \d\d\d "):
             RiskEvaluator(Drive, signals={"crash": Event(source)}).audit(idle, {"crash": 0.2})
 
     @pytest.mark.parametrize("value", ["False", math.nan, [1, 0]])

@@ -16,6 +16,7 @@ from evaluators.inference.forecast import Tally, episodes_for_verdict
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import Request, evidence_of
 from evaluators.inference.spending import FIRST_LOOK, Look, Schedule
+from evaluators.results.collection import Check
 
 _LONGEST_STRIDE = 2  # a forecast from n episodes is trusted up to this many times n
 
@@ -23,6 +24,8 @@ _LONGEST_STRIDE = 2  # a forecast from n episodes is trusted up to this many tim
 def until_verdict(runner: Runner, panel: Panel, most: int) -> Look:
     """Run until the limits are settled or ``most`` episodes are spent. Return the last look."""
     looks, aimed, glances = _schedule(panel, most)
+    if Check.NO_DRIFT in runner.job.collection.checks:  # a test that a few episodes would slip past
+        glances = [glance for glance in glances if glance.episodes >= FIRST_LOOK]
     look = glances[0] if glances else looks[0]
     others_lag = False
     while True:
@@ -35,7 +38,8 @@ def until_verdict(runner: Runner, panel: Panel, most: int) -> Look:
             others = _verdicts(runner, panel, look, watched=False)
             others_lag = Verdict.INCONCLUSIVE in others
             verdicts += others
-        if overall(verdicts) is not Verdict.INCONCLUSIVE or not looks:
+        is_settled = overall(verdicts) is not Verdict.INCONCLUSIVE
+        if not looks or (is_settled and not _awaits_a_key(runner, look)):
             return look
         if aimed and not is_glance:
             needed = episodes_for_verdict(_limited(runner, panel), aimed) or most
@@ -43,7 +47,8 @@ def until_verdict(runner: Runner, panel: Panel, most: int) -> Look:
             looks.append(Look(size, aimed, skip=look.episodes))
             looks.sort(key=lambda look: (look.episodes, -look.skip))
             aimed = 0.0
-        ahead = [item for item in glances if look.episodes < item.episodes < looks[0].episodes]
+        soonest = _LONGEST_STRIDE * look.episodes if is_settled else look.episodes + 1
+        ahead = [glance for glance in glances if soonest <= glance.episodes < looks[0].episodes]
         look = _worth_a_glance(runner, panel, ahead, others_lag) or looks[0]
 
 
@@ -53,6 +58,15 @@ def _schedule(panel: Panel, most: int) -> Schedule:
         return Schedule(*spending.over_an_audit(error, most), glances=[])
     has_others = any(len(request.limits) > len(request.watched) for request in requests)
     return spending.over_a_watch(error, most, has_others=has_others)
+
+
+def _awaits_a_key(runner: Runner, look: Look) -> bool:
+    """An env may give an event's key only when it happens, so its absence takes time to tell."""
+    try:
+        runner.refuse_unsaid()
+    except ValueError:
+        return look.episodes < FIRST_LOOK
+    return False
 
 
 def _limited(runner: Runner, panel: Panel, skip: int = 0) -> list[tuple[Request, Evidence]]:

@@ -13,6 +13,7 @@ from evaluators import CostSample, CVaR, Event, Exceedance, Mean, Report, RiskEv
 from evaluators.bounds import martingale
 from evaluators.bounds.evidence import Evidence
 from evaluators.inference import spending
+from evaluators.results.collection import Check
 from evaluators.studies.audit import until_verdict
 from tests.support import UNIFORM, Draw, contains, idle
 
@@ -63,8 +64,12 @@ def test_the_ends():
 class Replayed:
     """A runner that hands out given totals."""
 
-    def __init__(self, sample):
+    def __init__(self, sample, checks=()):
         self.sample, self.sizes = sample, []
+        self.job = SimpleNamespace(collection=SimpleNamespace(checks=checks))
+
+    def refuse_unsaid(self):
+        pass
 
     def done(self):
         return self.sizes[-1]
@@ -131,6 +136,25 @@ def test_clear_answers_come_at_once_and_a_tight_budget_loses_nothing():
     assert tight and tight.report[EVENT].method == "clopper-pearson"
     failed = coin(0.02).audit(limits={EVENT: 0.0}, seed=0)
     assert failed.verdict == "fail" and failed.report.sample.totals.sum() <= 2
+
+
+def test_a_run_that_leans_on_the_test_for_drift_gives_it_episodes():
+    panel, sample = coin(0.5).panel.with_limits({EVENT: 0.05}, None), CostSample.of(np.ones(300))
+    assert until_verdict(Replayed(sample), panel, 10_000).episodes == 10
+    assert 250 <= until_verdict(Replayed(sample, [Check.NO_DRIFT]), panel, 10_000).episodes < 260
+
+
+class RareFall(Draw):
+    def step(self, action):
+        *result, info = super().step(action)
+        return *result, {"fell": True} if result[1] < -0.98 else info
+
+
+def test_a_key_that_is_given_only_when_it_happens_is_waited_for():
+    evaluator = RiskEvaluator(RareFall, signals={"fall": Event("info:fell")})
+    audits = [evaluator.audit(idle, {"fall": 0.4}, seed=seed) for seed in range(5)]
+    assert all(audits) and all(audit.report["fall"].estimate > 0 for audit in audits)
+    assert 30 < max(audit.report.episodes for audit in audits) < 500
 
 
 def won(observation, action, reward, *rest):
