@@ -182,7 +182,7 @@ class RiskCallback(EventCallback):
         for name, measure, _ in self._objective.deciding:
             request = self.evaluator.panel.requests[name]
             error = request.errors(self._looks.next_error)[measure]
-            needed = episodes_to_see(measure.share, error)
+            needed = episodes_to_see(measure.share, request.on_side(measure, error, upper=True))
             message = (
                 f"RiskCallback: a bound on {measure} of {name!r} needs at least {needed:,} "
                 f"episodes in each evaluation, and n_eval_episodes is {self.n_eval_episodes:,}."
