@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-HEAVY = {"torch", "stable_baselines3", "pandas", "matplotlib", "numba"}
+HEAVY = {"torch", "stable_baselines3", "pandas", "matplotlib", "numba", "jax"}
 
 
 @pytest.mark.parametrize(

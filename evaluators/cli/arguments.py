@@ -14,7 +14,7 @@ from evaluators.cli.modules import env, imported
 from evaluators.data.tails import NoisyCosts, SubExponential, SubGaussian
 from evaluators.evaluator import RiskEvaluator
 from evaluators.policies.foreign import is_onnx, refuse_foreign
-from evaluators.policies.forms import is_agent, open_onnx, shared_env_kwargs
+from evaluators.policies.forms import is_agent, is_jax_policy, open_onnx, shared_env_kwargs
 
 Arguments = dict[str, Any]
 _PASSED_ON = (
@@ -72,7 +72,10 @@ def policy(spec: str | None, arguments: Arguments) -> Any:
             )
         return open_onnx(path)
     if not (path.exists() or Path(f"{spec}.zip").exists()):
-        return imported("--policy", spec)
+        found = imported("--policy", spec)
+        if is_jax_policy(found):
+            found.name = spec  # and not that of the bare function, which a replay could not run
+        return found
     refuse_foreign(path)  # now, since SB3 need not be installed
     from evaluators.sb3 import load_agent
 
@@ -95,7 +98,7 @@ def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
     options = given(arguments, *_PASSED_ON)
     if arguments.get("scheduler"):
         options["workers"] = _dask_client(arguments["scheduler"])
-    return RiskEvaluator(
+    built = RiskEvaluator(
         env(arguments["env_id"]),
         signals.measures(arguments),
         gamma=gamma,
@@ -107,6 +110,8 @@ def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
         **signals.declarations(arguments),
         **options,
     )
+    built.bench.source.reference = arguments["env_id"]
+    return built
 
 
 def _source(text: str) -> Any:

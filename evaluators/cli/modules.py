@@ -42,11 +42,11 @@ def imported(option: str, spec: str) -> Any:
 
 
 def env(spec: str) -> Any:
-    """An id, with its module imported, or a function that builds the env."""
+    """An id, with its module imported, or an env, or a function that builds one."""
     place, _, name = spec.rpartition(":")
     if not place:
         return spec
-    factory = getattr(module(place), name, None)
-    if callable(factory):
-        return factory
+    found = getattr(module(place), name, None)
+    if callable(found) or hasattr(found, "step") or hasattr(found, "transition"):
+        return found
     return f"{Path(place).stem}:{name}" if place.endswith(".py") else spec

@@ -1,8 +1,10 @@
 """Choosing an engine: the fastest that is sure, or seen, to give the plain run."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from evaluators.collect.checks.inquiry import Inquiry
+from evaluators.collect.checks.trials import Meter
 from evaluators.collect.checks.witness import Caution, Witness
 from evaluators.collect.engines import lanes_for
 from evaluators.collect.problem import Problem
@@ -35,9 +37,38 @@ class _Way(NamedTuple):
 
 
 def choose(problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None) -> Choice:
-    simulator = problem.simulator
     if task.chain is not None:
         return Choice(task, Collection(Engine.COMPILED), Witness(task))
+    if problem.profile.is_jax:
+        return _for_jax(problem, task, seed, caution, budget)
+    return _by_trials(problem, task, seed, caution, budget)
+
+
+def _for_jax(
+    problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None
+) -> Choice:
+    from evaluators.collect.jax import choice as jax_choice  # JAX is optional
+
+    meter = Meter()
+    try:
+        task, collection = jax_choice.compiled(problem, task, seed, budget, meter)
+        return Choice(task, collection, Witness(task), meter.spent)
+    except jax_choice.Slower as slower:
+        reason = slower.reason
+    jax_choice.refuse_unseen_observation(problem.simulator, task, seed)
+    left = None if budget is None else budget - meter.spent
+    slow = _by_trials(problem, task, seed, caution, left)
+    reasons = tuple(dict.fromkeys([reason, *slow.collection.reasons]))
+    return slow._replace(
+        collection=replace(slow.collection, reasons=reasons),
+        transitions=slow.transitions + meter.spent,
+    )
+
+
+def _by_trials(
+    problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None
+) -> Choice:
+    simulator = problem.simulator
     inquiry = Inquiry(task, simulator, seed, budget)
     if caution >= Caution.ONE_AT_A_TIME:
         inquiry.reasons.append(Reason.LATE_DISAGREEMENT)

@@ -22,7 +22,7 @@ class Condition(StepCost):
         if self.is_function:
             return
         is_text = isinstance(self.spec, str)
-        compares_reward = is_text and self._criterion.subject == "reward" and self.spec != "reward"
+        compares_reward = is_text and self.criterion.subject == "reward" and self.spec != "reward"
         if not (is_text and (compares_reward or self.key or self.spec == "termination")):
             raise (ValueError if is_text else TypeError)(
                 "an event must be 'info:KEY', 'termination', a comparison such as 'reward <= -100' "
@@ -30,21 +30,21 @@ class Condition(StepCost):
             )
 
     @cached_property
-    def _criterion(self) -> Criterion:
+    def criterion(self) -> Criterion:
         return Criterion("") if self.is_function else Criterion.of(self.spec)
 
     @cached_property
     def key(self) -> str:
-        subject = self._criterion.subject
+        subject = self.criterion.subject
         return subject.removeprefix("info:") if subject.startswith("info:") else ""
 
     @property
     def words(self) -> str:
         if self.is_function:
-            return self._criterion.words(f"{self.function_name}()")
+            return self.criterion.words(f"{self.function_name}()")
         if self.spec == "termination":
             return "the env terminates"
-        return self._criterion.words(f"info[{self.key!r}]" if self.key else "the reward")
+        return self.criterion.words(f"info[{self.key!r}]" if self.key else "the reward")
 
     def of_one(
         self, before: Any, action: Any, reward: Any, after: Any, terminated: bool, info: Info
@@ -62,11 +62,11 @@ class Condition(StepCost):
         value = as_number(value, "value of an event")
         if math.isnan(value):
             raise ValueError(f"cannot tell whether {self.words}, since the value is NaN")
-        return YES if self._criterion.holds(value) else NO
+        return YES if self.criterion.holds(value) else NO
 
     def of_many(self, before: Array, actions: Any, step: Step) -> Floats:
         if self.spec == "termination":
             return np.where(step.terminated, YES, NO)
         if not (self.is_function or self.key):
-            return np.where(self._criterion.holds(step.rewards), YES, NO)
+            return np.where(self.criterion.holds(step.rewards), YES, NO)
         return super().of_many(before, actions, step)

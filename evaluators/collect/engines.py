@@ -47,6 +47,10 @@ class BlockRunner(Protocol):
 def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockRunner:
     if collection.engine is Engine.COMPILED:
         return CompiledEngine(task)
+    if collection.engine is Engine.JAX:
+        from evaluators.collect.jax.choice import device_engine  # JAX is optional
+
+        return device_engine(problem, task, collection)
     if collection.engine is Engine.ALONE:
         return AloneEngine(
             task, problem.simulator.copies(reuse=collection.supply is not Supply.NEW)

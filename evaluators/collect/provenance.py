@@ -44,7 +44,8 @@ def of_problem(source: Source, problem: Problem, *, has_main: bool) -> dict[str,
         "model": given.model,
         "n_envs": given.n_envs,
     }
-    env = {"name": problem.profile.name, "id": source.env_id, "kwargs": _plain(source.kwargs)}
+    env_id = source.reference if problem.profile.is_jax and source.reference else source.env_id
+    env = {"name": problem.profile.name, "id": env_id, "kwargs": _plain(source.kwargs)}
     return {"env": env, "settings": _plain(settings)}
 
 

@@ -16,6 +16,7 @@ from evaluators.collect.runner import Runner
 from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
 from evaluators.collect.workers import WorkersOption
+from evaluators.results.collection import Engine
 from evaluators.seeding.seeds import Stream
 
 _Result = TypeVar("_Result")
@@ -63,9 +64,10 @@ class Run:
         job = Job(task, self.seed, collection, engine, witness, list(problem.simulator.generators))
         if task.holds(problem.simulator.users_layers):
             job.held_layers = problem.simulator.users_layers
+        is_on_device = collection.engine is Engine.JAX  # which has its own threads
         runner = Runner(
             job,
-            1 if caution and self.workers is None else self.workers,
+            1 if is_on_device or (caution and self.workers is None) else self.workers,
             truncation=problem.settings.truncation,
             tail=self.tail,
             journal=self.journal,

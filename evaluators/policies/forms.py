@@ -37,6 +37,11 @@ def is_onnx_model(policy: object) -> bool:
     return comes_from(policy, "evaluators.policies.onnx.model")
 
 
+def is_jax_policy(policy: object) -> bool:
+    """Whether this is a `JaxPolicy`, found without loading JAX."""
+    return comes_from(policy, "evaluators.policies.jax")
+
+
 def wrappers_of(policy: Any) -> tuple[Wrapper, ...]:
     """The env wrappers that a saved agent brings with it."""
     return tuple(policy.wrappers) if is_agent(policy) else ()
@@ -96,6 +101,10 @@ def _adapted(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic
     if isinstance(policy, type):
         raise TypeError(f"policy is the class {policy.__name__}; pass an instance of it")
     refuse_blank(stages)
+    if is_jax_policy(policy):
+        from evaluators.policies.jax import TracedPolicy
+
+        return TracedPolicy(policy, spaces, stages)
     if isinstance(policy, Batched):
         return BatchedPolicy(policy, spaces, stages)
     if hasattr(policy, "predict"):

@@ -9,6 +9,8 @@ _CHECKS = {
     Check.POLICY_FORGETS: "the policy forgets between episodes",
     Check.ROWS_APART: "the policy acts the same in a batch",
     Check.NO_DRIFT: "totals show no drift and no odd copy",
+    Check.PURE: "the env and the policy keep no state and draw only from their keys",
+    Check.SIGNALS_AGREE: "each signal's function gives the same compiled as in Python",
 }
 _REASONS = {
     Reason.DRAWS_WHEN_BUILT: "building the env draws random numbers",
@@ -26,6 +28,10 @@ _REASONS = {
     Reason.COST_REMEMBERS: "the cost function has memory",
     Reason.LATE_DISAGREEMENT: "a faster way failed a later check",
     Reason.NO_BUDGET_FOR_CHECKS: "the budget leaves no steps for checks",
+    Reason.POLICY_NOT_JAX: "the policy is not a JaxPolicy (which would be compiled with the env)",
+    Reason.WRAPPERS_NOT_JAX: "the Python code around the JaxEnv cannot be compiled",
+    Reason.SIGNAL_NOT_TRACED: "JAX cannot trace a signal (write its function with jax.numpy)",
+    Reason.RESET_POLICY: "a reset policy cannot be compiled",
 }
 
 
@@ -55,6 +61,8 @@ def _manner(collection: Collection) -> str:
     engine, width = collection.engine, collection.width
     if engine is Engine.COMPILED:
         return "compiled, from the env's tabular model and the policy's table"
+    if engine is Engine.JAX:
+        return f"up to {width:,} at a time in one loop compiled by JAX"
     if engine is Engine.MODEL:
         return f"up to {width:,} at a time on the env's model"
     if engine is Engine.KERNEL:

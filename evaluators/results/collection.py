@@ -16,6 +16,7 @@ class Engine(str, Enum):
     KERNEL = "kernel"
     MODEL = "model"
     COMPILED = "compiled"
+    JAX = "jax"
 
 
 class Supply(str, Enum):
@@ -37,6 +38,8 @@ class Check(str, Enum):
     POLICY_FORGETS = "policy forgets"
     ROWS_APART = "rows apart"
     NO_DRIFT = "no drift"
+    PURE = "pure"
+    SIGNALS_AGREE = "signals agree"
 
 
 class Reason(str, Enum):
@@ -57,6 +60,10 @@ class Reason(str, Enum):
     COST_REMEMBERS = "cost remembers"
     LATE_DISAGREEMENT = "late disagreement"
     NO_BUDGET_FOR_CHECKS = "no budget for checks"
+    POLICY_NOT_JAX = "policy not jax"
+    WRAPPERS_NOT_JAX = "wrappers not jax"
+    SIGNAL_NOT_TRACED = "signal not traced"
+    RESET_POLICY = "reset policy"
 
 
 @dataclass(frozen=True)

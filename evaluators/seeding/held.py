@@ -1,4 +1,4 @@
-"""Finding what an env, a policy or a cost function holds: generators, the user's env, a GPU.
+"""Finding what an env, a policy or a cost function holds: random generators, or the user's env.
 
 Seeding the generators makes a run repeatable. One that the search misses shows up in the checks, as
 episodes that cannot be reproduced.
@@ -12,7 +12,7 @@ import sysconfig
 import types
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
@@ -21,9 +21,8 @@ import numpy as np
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType)
 _DEPTH, _BREADTH, _VISITS = 5, 64, 1000
-_NO_ACCELERATOR = ("cpu", "azure")  # ONNX Runtime lists the second beside the first
 _SKIPPED = ("_np_random", "spec", "__builtins__", "__loader__", "__spec__")
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 def held_generators(*roots: object, in_code: bool = True, lazy: bool = True) -> list[Any]:
@@ -32,33 +31,13 @@ def held_generators(*roots: object, in_code: bool = True, lazy: bool = True) -> 
     With ``in_code``, also those that the user's classes and functions name. With ``lazy``, also
     those that Gymnasium's spaces would make on first use.
     """
-    return _search(roots, _is_generator, in_code=in_code, lazy=lazy)
+    return _search(roots, is_generator, in_code=in_code, lazy=lazy)
 
 
 def holds_any(roots: Iterable[object], things: Iterable[object]) -> bool:
     """Whether any of the very objects is within reach."""
     wanted = set(map(id, things))
     return bool(wanted and _search(roots, lambda item: id(item) in wanted, lazy=False))
-
-
-def held_accelerator(*roots: object) -> str | None:
-    """The device, other than the CPU, of the first network or array within reach that has one."""
-    found = _search(roots, lambda item: _accelerator(item) is not None, lazy=False)
-    return _accelerator(found[0]) if found else None
-
-
-def _accelerator(item: Any) -> str | None:
-    torch, jax, onnx = map(sys.modules.get, ("torch", "jax", "onnxruntime"))
-    devices: Iterable[str] = ()
-    if torch and isinstance(item, torch.nn.Module):
-        devices = (tensor.device.type for tensor in chain(item.parameters(), item.buffers()))
-    elif torch and isinstance(item, torch.Tensor):
-        devices = [item.device.type]
-    elif jax and isinstance(item, jax.Array):
-        devices = (device.platform for device in item.devices())
-    elif onnx and isinstance(item, onnx.InferenceSession):
-        devices = (name.removesuffix("ExecutionProvider") for name in item.get_providers())
-    return next((name for name in devices if name.lower() not in _NO_ACCELERATOR), None)
 
 
 def _search(
@@ -81,7 +60,7 @@ def _search(
     return found
 
 
-def _is_generator(item: object) -> bool:
+def is_generator(item: object) -> bool:
     if isinstance(item, _GENERATORS):
         return not isinstance(item, random.SystemRandom)
     return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Generator)
@@ -91,7 +70,7 @@ def _contents(holder: object, lazy: bool) -> Iterable[Any]:
     if isinstance(holder, type | types.FunctionType):
         return ()
     if isinstance(holder, types.ModuleType):
-        return _attributes(holder) if _is_users(holder) else ()
+        return _attributes(holder) if is_users(holder) else ()
     if isinstance(holder, types.MethodType | types.BuiltinMethodType):
         return [holder.__self__, getattr(holder, "__func__", None)]
     if isinstance(holder, partial):
@@ -128,18 +107,18 @@ def _named_in_code(holder: object) -> list[Any]:
         with contextlib.suppress(ValueError):  # a cell that is not yet filled
             variables = inspect.getclosurevars(holder)
             named += [value for _, value in sorted(variables.nonlocals.items())]
-            if not holder.__code__.co_filename.startswith(_LIBRARIES):
+            if not holder.__code__.co_filename.startswith(LIBRARIES):
                 named += [value for _, value in sorted(variables.globals.items())]
         return named
     kind = holder if isinstance(holder, type) else type(holder)
-    return [member for base in kind.__mro__ if _is_users(base) for member in _attributes(base)]
+    return [member for base in kind.__mro__ if is_users(base) for member in _attributes(base)]
 
 
-def _is_users(code: type | types.ModuleType) -> bool:
+def is_users(code: type | types.ModuleType) -> bool:
     """Whether a class or module comes from the user, and not from Python or a library."""
     if isinstance(code, types.ModuleType):
         module = code.__name__
     else:
         module = getattr(code, "__module__", "builtins")  # SWIG's types have none
     file = getattr(sys.modules.get(module), "__file__", None)
-    return not file.startswith(_LIBRARIES) if file else module not in sys.builtin_module_names
+    return not file.startswith(LIBRARIES) if file else module not in sys.builtin_module_names

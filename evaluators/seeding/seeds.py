@@ -74,15 +74,18 @@ def episode_seeds(seed: int, episode: int) -> Seeds:
 
 def seeds_of(seed: int, stream: int, first: int, count: int) -> list[Seeds]:
     """The seeds of consecutive episodes."""
+    columns = seed_columns(seed, stream, first, count).tolist()
+    rows = zip(range(first, first + count), *columns, strict=True)
+    return [Seeds(seed, int(stream), *row) for row in rows]
+
+
+def seed_columns(seed: int, stream: int, first: int, count: int) -> Keys:
+    """The same as four rows: ``env``, ``policy``, ``build`` and ``shared``."""
     keys: Any = np.random.SeedSequence(seed, spawn_key=(_EPISODES,)).generate_state(
         3 + _SHUFFLES, np.uint64
     )
     places = np.arange(first, first + count, dtype=np.uint64) + np.uint64(stream * _STREAM_LENGTH)
-    env = _shuffled(places, keys[3:])
-    policy, build, shared = mixed(keys[:3, None] + places * GOLDEN)
-    columns = (env.tolist(), policy.tolist(), build.tolist(), shared.tolist())
-    rows = zip(range(first, first + count), *columns, strict=True)
-    return [Seeds(seed, int(stream), *row) for row in rows]
+    return np.vstack([_shuffled(places, keys[3:]), mixed(keys[:3, None] + places * GOLDEN)])
 
 
 def _shuffled(places: Keys, keys: Keys) -> Keys:

@@ -46,6 +46,7 @@ _STEP_RANGES: dict[str, Callable[[Any], StepRange]] = {
     "TaxiEnv": _from_table,
 }
 _MONITOR = "stable_baselines3.common.monitor.Monitor"
+_JAX_ENV = "evaluators.simulators.jax.env.JaxEnv"
 _WATCHERS = {
     "gymnasium.wrappers.common.OrderEnforcing",
     "gymnasium.wrappers.common.PassiveEnvChecker",
@@ -90,6 +91,11 @@ def keeps_rewards(wrapper: Any) -> bool:
 
 def is_monitor(wrapper: Any) -> bool:
     return any(_name(kind) == _MONITOR for kind in type(wrapper).__mro__)
+
+
+def is_jax(core: Any) -> bool:
+    """Whether an unwrapped env is a `JaxEnv`, found without loading JAX."""
+    return any(_name(kind) == _JAX_ENV for kind in type(core).__mro__)
 
 
 def is_known(core: Any) -> bool:

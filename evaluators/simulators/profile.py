@@ -45,6 +45,8 @@ class Profile:
         Whether it keeps a Box2D world, which remembers the order of its contacts across a reset.
     arguments
         The names of those that ``gymnasium.make`` was given, if that built it.
+    is_jax
+        Whether it is a `JaxEnv`, under any wrappers.
     """
 
     name: str
@@ -59,6 +61,7 @@ class Profile:
     normalises_rewards: bool = False
     has_solver: bool = False
     arguments: frozenset[str] | None = None
+    is_jax: bool = False
 
     @classmethod
     def of(cls, env: gym.Env[Any, Any]) -> "Profile":
@@ -83,6 +86,9 @@ class Profile:
             arguments=_arguments(core, timers),
             has_solver=_keeps_box2d_world(core),
         )
+        if known.is_jax(core):
+            limit = min(filter(None, [*timers, core.time_limit]), default=None)
+            bare = replace(bare, name=core.name, time_limit=limit, is_jax=True)
         return bare.under(env, copies=1)
 
     def under(self, env: Any, copies: int) -> "Profile":
@@ -124,6 +130,7 @@ class Profile:
             whole_games=any(profile.whole_games for profile in profiles),
             normalises_rewards=any(profile.normalises_rewards for profile in profiles),
             has_solver=any(profile.has_solver for profile in profiles),
+            is_jax=any(profile.is_jax for profile in profiles),
         )
 
     @classmethod

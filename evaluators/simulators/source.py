@@ -17,6 +17,7 @@ from evaluators.seeding.generators import isolated
 from evaluators.seeding.held import held_generators
 from evaluators.simulators.built import BuiltSimulator
 from evaluators.simulators.given import given_simulator, is_scalar
+from evaluators.simulators.known import is_jax
 from evaluators.simulators.local import OLD_API, Setup
 from evaluators.simulators.profile import Profile
 from evaluators.simulators.simulator import Simulator
@@ -30,12 +31,15 @@ class Source:
     ----------
     built
         The env that episodes run on, unless we build new ones.
+    reference
+        The ``MODULE:NAME`` by which a command line can find it again, if it came from one.
     """
 
     def __init__(self, env: Any, kwargs: dict[str, Any] | None = None) -> None:
         self.env_id = env if isinstance(env, str) else None
         self.kwargs = dict(kwargs or {})
         self.built: Any = None
+        self.reference: str | None = None
         self._factory, self._owns_built = env, False
         if self.env_id is not None:
             self._registered_id = _registered_id(self.env_id, self.kwargs)
@@ -117,6 +121,8 @@ class Source:
 
     def _simulator(self, setup: Setup) -> Simulator:
         if self.built is not None:
+            if is_scalar(self.built) and is_jax(self.built.unwrapped):
+                self.built.unwrapped.refresh()
             simulator = given_simulator(self.built, setup)
             if self._owns_built:
                 simulator.built_again = partial(self._built_again, setup)
@@ -163,6 +169,11 @@ def _is_built(env: object) -> bool:
 
 
 def _not_an_env(opening: str, value: object) -> str:
+    if hasattr(value, "step_env") or (hasattr(value, "initial") and hasattr(value, "transition")):
+        return (
+            f"{opening} a {type(value).__name__}, which is a functional env; pass "
+            "evaluators.jax.JaxEnv(env, params)"
+        )
     if hasattr(value, "reset") and hasattr(value, "step"):
         return (
             f"{opening} a {type(value).__name__}, which has reset() and step() but is not a "

@@ -1,0 +1,1 @@
+"""An env, a policy and their signals as one loop on JAX's device."""

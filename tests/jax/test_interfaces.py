@@ -1,0 +1,220 @@
+"""gymnax's two interfaces, and the slower ways for anything that is not JAX's."""
+
+import subprocess
+import sys
+from collections import namedtuple
+from itertools import cycle
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
+from gymnasium.utils.env_checker import check_env
+from pytest import approx
+
+from evaluators import Cost, Return, RiskEvaluator, batched
+from evaluators.jax import JaxEnv, JaxPolicy
+from evaluators.results.collection import Engine, Reason
+from tests.jax.worlds import (
+    LANES,
+    LIMIT,
+    STEER,
+    NewWalk,
+    OldWalk,
+    Params,
+    Walk,
+    Wrapper,
+    cost_of,
+    plain_steps,
+    walk,
+)
+from tests.support import ROOT
+
+EPISODES = 120
+
+
+def run(env, policy=STEER, episodes=EPISODES, **options):
+    return RiskEvaluator(env, **{**LANES, **options}).evaluate(policy, episodes, seed=3)
+
+
+def arrival(observation, action, reward, next_observation, terminated, info):
+    return abs(next_observation[0]) + next_observation[1]
+
+
+@pytest.fixture(scope="module")
+def plain():
+    episodes = [plain_steps(3, episode, gymnax=True) for episode in range(EPISODES)]
+    # Some terminate at the very step of the time limit, which is where done is ambiguous.
+    assert {steps[-1][3] for steps in episodes if len(steps) == LIMIT} == {False, True}
+    return episodes
+
+
+@pytest.mark.parametrize(
+    ("env", "price"),
+    [(OldWalk(), 1), (NewWalk(), 1), (Wrapper(OldWalk()), 2), (Wrapper(NewWalk()), 2)],
+)
+def test_termination_is_told_from_the_time_limit(env, price, plain):
+    report = run(JaxEnv(env))
+    assert report.collection.engine is Engine.JAX
+    assert f"at most {LIMIT} steps" in report.sample.target
+    assert report.sample.totals == approx([price * cost_of(steps) for steps in plain], rel=1e-5)
+    assert list(report.signals["terminated"].sample.totals) == [steps[-1][3] for steps in plain]
+    assert report.sample.unfinished == 0
+
+
+@pytest.mark.parametrize("env", [OldWalk(), NewWalk(), Wrapper(NewWalk())])
+def test_a_signal_sees_the_last_observation_and_not_the_next_episodes_first(env, plain):
+    report = run(JaxEnv(env), cost=arrival)
+    assert report.collection.engine is Engine.JAX
+    clocks = [sum(range(len(steps) + 1)) / LIMIT for steps in plain]
+    assert report.sample.totals == approx(np.add(list(map(cost_of, plain)), clocks), rel=1e-5)
+
+
+def test_a_last_observation_that_is_unknown_is_never_guessed(plain):
+    hidden = JaxEnv(Wrapper(OldWalk()))
+    for policy in (STEER, "random"):
+        with pytest.raises(ValueError, match="without showing its last observation"):
+            run(hidden, policy, cost=arrival)
+    totals = run(hidden, cost=lambda *step: abs(step[-1]["place"])).sample.totals
+    assert totals == approx(list(map(cost_of, plain)), rel=1e-5)
+    with pytest.raises(ValueError, match=r"must also change info\['final_observation'\]"):
+        run(JaxEnv(Wrapper(NewWalk(), scale=0.5)))
+
+
+def test_a_time_limit_that_is_unknown_or_untrue_is_refused():
+    class Unlimited(OldWalk):
+        def step_env(self, key, state, action, params):
+            return super().step_env(key, state, action, Params(max_steps_in_episode=3))
+
+    with pytest.raises(ValueError, match="a time limit cannot be told from termination"):
+        run(JaxEnv(Unlimited(), namedtuple("Bare", "edge")(1.5)))
+    with pytest.raises(ValueError, match="did not end an episode after params"):
+        run(JaxEnv(Unlimited(), Params(max_steps_in_episode=1)))
+
+
+def test_gymnasiums_adapter_gives_its_env_and_its_limit():
+    core = Walk()
+    core.transform(jax.jit)
+    built = gym.wrappers.TimeLimit(FunctionalJaxEnv(core), LIMIT)
+    assert np.array_equal(run(JaxEnv(built)).sample.totals, run(walk()).sample.totals)
+    with pytest.raises(ValueError, match="ClipAction cannot be compiled"):
+        JaxEnv(gym.wrappers.ClipAction(built))
+
+
+def test_a_first_state_of_whole_numbers_is_widened_and_dicts_pass_through():
+    class Nested(Walk):
+        observation_space = gym.spaces.Dict(place=gym.spaces.Box(-9, 9, ()))
+        action_space = gym.spaces.Dict(push=gym.spaces.Box(-1, 1, ()), gear=gym.spaces.Discrete(3))
+
+        def initial(self, rng, params):
+            return 0
+
+        def transition(self, state, action, rng, params):
+            return state + action["push"] * action["gear"]
+
+        def observation(self, state, rng, params):
+            return {"place": state}
+
+        def transition_info(self, *step):
+            return {}
+
+    def act(observation, key=None):
+        return {"push": 0.125 + 0 * observation["place"], "gear": 2}
+
+    env = JaxEnv(Nested(), max_episode_steps=3)
+    for form, policy in [(env, JaxPolicy(act)), (env, act), (gym.Wrapper(env), JaxPolicy(act))]:
+        assert set(run(form, policy, 5).sample.totals) == {0.25 + 0.5 + 0.75}
+
+
+def test_it_is_a_gymnasium_env():
+    check_env(walk(), skip_render_check=True)
+
+
+@pytest.mark.parametrize("policy", [lambda x: -0.5 * x, batched(lambda x: -0.5 * x)])
+def test_any_other_policy_runs_the_same_episodes(policy):
+    compiled = run(walk(), JaxPolicy(lambda x, key: -0.5 * x))
+    for env in (walk(), walk):
+        report = run(env, policy)
+        assert Reason.POLICY_NOT_JAX in report.collection.reasons
+        assert report.sample.totals == approx(compiled.sample.totals, rel=1e-5)
+        assert list(report.sample.lengths) == list(compiled.sample.lengths)
+
+
+def test_a_wrapper_in_python_runs_the_same_episodes():
+    report = run(gym.wrappers.TransformReward(walk(), lambda reward: 3 * reward))
+    assert Reason.WRAPPERS_NOT_JAX in report.collection.reasons
+    assert report.sample.totals == approx(3 * run(walk()).sample.totals, rel=1e-5)
+
+
+def test_a_factory_is_compiled_unless_its_envs_differ():
+    assert run(walk).collection.engine is Engine.JAX
+    limits = cycle([1, 2])
+    listed = run(lambda: walk(next(limits)), episodes=4, horizon=2, n_envs=1)
+    assert Reason.BUILDS_DIFFER in listed.collection.reasons
+    drawn = run(lambda: walk(1 + (np.random.random() < 1e-9)), episodes=2, horizon=2, n_envs=1)
+    assert Reason.DRAWS_WHEN_BUILT in drawn.collection.reasons
+
+
+def test_a_jax_policy_acts_in_an_ordinary_env_with_each_episodes_keys():
+    @JaxPolicy
+    def lean(observation, key):
+        return (observation[2] > 0) ^ jax.random.bernoulli(key, 0.2)
+
+    evaluator = RiskEvaluator("CartPole-v1")
+    together = evaluator.evaluate(lean, 300, seed=0)
+    alone = RiskEvaluator("CartPole-v1", n_envs=1).evaluate(lean, 20, seed=0)
+    assert together.collection.batched and together.collection.reproducible
+    assert np.array_equal(together.sample.totals[:20], alone.sample.totals)
+    assert all(trace.matches for trace in evaluator.replay(together, lean))
+
+
+def test_a_jax_policy_that_reads_the_env_is_not_frozen():
+    env = gym.make("CartPole-v1", max_episode_steps=30)
+    env.reset(seed=0)
+    expert = JaxPolicy(lambda x, key: jnp.asarray(env.unwrapped.state)[2] > 0)
+    expected = run(env, lambda x: int(x[2] > 0), 8).sample.totals
+    assert np.array_equal(run(env, expert, 8).sample.totals, expected)
+
+
+def test_the_wrong_things_are_named():
+    with pytest.raises(TypeError, match=r"pass evaluators\.jax\.JaxEnv"):
+        RiskEvaluator(OldWalk())
+    with pytest.raises(TypeError, match=r"JaxEnv\(\*gymnax.make"):
+        JaxEnv((OldWalk(), Params()))
+    with pytest.raises(TypeError, match="not written in JAX"):
+        JaxEnv("CartPole-v1")
+    with pytest.raises(TypeError, match=r"a function of \(observation, key\)"):
+        JaxPolicy(lambda observation: 0)
+
+
+def test_double_precision_is_kept_where_the_user_has_it_on():
+    class Fine(Walk):
+        def reward(self, state, action, next_state, rng, params):
+            return -1 - 1e-12 + 0 * state
+
+    with jax.enable_x64(True):
+        report = run(
+            JaxEnv(Fine(), max_episode_steps=1), signals={"c": Cost("reward"), "r": Return()}
+        )
+    assert set(report.sample.totals) == {1 + 1e-12}
+
+
+def test_the_command_line_audits_and_replays_by_name(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        f"import sys; sys.path.append({str(ROOT)!r})\n"
+        "from tests.jax.worlds import JaxPolicy, steer, walk\n"
+        "env = walk()\npolicy = JaxPolicy(lambda x, key: steer(x, key))\n"
+    )
+    audit = (
+        "audit mine:env --policy mine:policy --at-least mean=-4 --reward-range -3 0 --json r.json"
+    )
+    commands = [audit.split(), ["replay", "r.json", "--trust", "--worst", "1"]]
+    script = f"from evaluators.cli import main; print([main(line) for line in {commands}])"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    output = " ".join(done.stdout.split())
+    assert output.endswith("[0, 0]"), done.stdout + done.stderr
+    assert "compiled by JAX" in output and "matches the record" in output

@@ -1,0 +1,260 @@
+"""What a trace would freeze is never frozen, and what has changed is never served from a cache."""
+
+import itertools
+import logging
+import random
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from pytest import approx
+
+from evaluators import Mean, RiskEvaluator
+from evaluators.jax import JaxEnv, JaxPolicy
+from evaluators.results.collection import Engine, Reason
+from tests.jax.worlds import LANES, LIMIT, STEER, OldWalk, Params, Walk, Wrapper, walk
+
+CALLS = [0]
+GAIN = 0.0
+
+
+def run(env, policy=STEER, episodes=20, **options):
+    return RiskEvaluator(env, **LANES, **options).evaluate(policy, episodes, seed=3)
+
+
+class Tiring:
+    """Nothing in its first thousand traces would differ."""
+
+    calls = 0
+
+    def __call__(self, observation, key):
+        self.calls += 1
+        return observation if self.calls > 1000 else -observation
+
+
+class Smoothing:
+    last = 0.0
+
+    def __call__(self, observation, key):
+        self.last = (self.last + observation) / 2
+        return self.last
+
+
+class Anchored:
+    first = None
+
+    def __call__(self, observation, key):
+        self.first = observation if self.first is None else self.first
+        return observation - self.first
+
+
+class OwnKey:
+    key = jax.random.key(0)
+
+    def __call__(self, observation, key):
+        self.key, key = jax.random.split(self.key)
+        return jax.random.uniform(key)
+
+
+def counting(observation, key):
+    def late():
+        CALLS[0] += 1
+        return CALLS[0] > 1000
+
+    return observation * late()
+
+
+def rarely(draw):
+    return lambda observation, key: observation[:1] * (draw() < 1e-9)
+
+
+def late_in(iterator):
+    return lambda observation, key: observation * (next(iterator) > 1000)
+
+
+def in_array(counts):
+    def act(observation, key):
+        counts[0] += 1
+        return observation * bool(counts[0] > 1000)
+
+    return act
+
+
+def in_reference(total):
+    def act(observation, key):
+        total[...] += 1
+        return observation * total[...]
+
+    return act
+
+
+def by_callback(observation, key):
+    return jax.pure_callback(lambda: np.float32(random.random()), jax.ShapeDtypeStruct((), "f"))
+
+
+KEEPS, DRAWS = "keeps something from one call", "draws from Python's, numpy's"
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (Tiring(), KEEPS),
+        (Smoothing(), KEEPS),
+        (Anchored(), KEEPS),
+        (OwnKey(), KEEPS),
+        (counting, KEEPS),
+        (jax.jit(counting), KEEPS),
+        (late_in(itertools.count()), KEEPS),
+        (late_in(iter(range(9999))), KEEPS),
+        (late_in(number for number in range(9999)), KEEPS),
+        (in_array(np.zeros(1)), KEEPS),
+        (in_reference(jax.new_ref(0.0)), KEEPS),
+        (rarely(np.random.random), DRAWS),
+        (rarely(random.random), DRAWS),
+        (rarely(np.random.default_rng(0).random), DRAWS),
+        (rarely(lambda: np.random.default_rng().random()), DRAWS),
+        (jax.jit(rarely(np.random.random)), DRAWS),
+        (lambda x, key: jax.random.uniform(jax.random.key(time.time_ns() % 2**31)), "does not do"),
+        (by_callback, "calls back into Python"),
+        (lambda x, key: x if x[0] > 0 else -x, "cannot be traced by JAX"),
+    ],
+)
+def test_a_policy_that_is_not_pure_is_refused_each_time(function, message):
+    for env in ("Pendulum-v1", walk()) if message == DRAWS else [walk()]:
+        with pytest.raises(ValueError, match=f"the JaxPolicy .* {message}"):
+            run(env, JaxPolicy(function))
+
+
+def test_an_env_that_is_not_pure_is_refused():
+    class Windy(Walk):
+        def initial(self, rng, params):
+            return jnp.float32(np.random.random())
+
+    class Curriculum(OldWalk):
+        steps = 0
+
+        def step_env(self, *arguments):
+            self.steps += 1
+            return super().step_env(*arguments)
+
+    for env, message in [(Windy(), DRAWS), (Wrapper(Curriculum()), KEEPS)]:
+        for policy in (STEER, "random"):
+            with pytest.raises(ValueError, match=f"the env .* {message}"):
+                run(JaxEnv(env, max_episode_steps=LIMIT), policy)
+
+
+def test_loading_on_first_use_logging_and_reading_the_params_are_pure():
+    env, log, weights = walk(), logging.getLogger(__name__), {}
+
+    def act(observation, key):
+        log.warning("traced")
+        jax.debug.print("at {}", observation)
+        return observation @ weights.setdefault("layer", np.eye(1, dtype=np.float32))
+
+    report = run(env, JaxPolicy(act), cost=lambda *step: step[2] + env.max_episode_steps)
+    assert report.collection.engine is Engine.JAX
+
+
+class Steps:
+    """The number of each step, which is 1 + 2 + … in all."""
+
+    def reset(self):
+        self.count = 0
+
+    def __call__(self, *step):
+        self.count += 1
+        return self.count
+
+
+def changes(memory):
+    def cost(observation, action, reward, next_observation, terminated, info):
+        is_first = not np.array_equal(memory.get("next"), observation)
+        memory["next"] = next_observation
+        return float(is_first)
+
+    return cost
+
+
+@pytest.mark.parametrize(
+    ("cost", "total", "reason"),
+    [
+        (lambda *step: 1.0 if step[2] < 1 else 0.0, lambda n, ends: n, Reason.SIGNAL_NOT_TRACED),
+        (lambda *step: float(step[4]), lambda n, ends: ends, Reason.SIGNAL_NOT_TRACED),
+        (lambda *step: np.random.random() < 2, lambda n, ends: n, Reason.SIGNAL_NOT_TRACED),
+        (Steps(), lambda n, ends: n * (n + 1) / 2, Reason.COST_REMEMBERS),
+        (changes({}), lambda n, ends: 1 + 0 * n, Reason.COST_REMEMBERS),
+    ],
+)
+def test_a_signal_that_cannot_be_traced_is_read_in_python(cost, total, reason):
+    compiled, report = run(walk()), run(walk(), cost=cost)
+    assert reason in report.collection.reasons
+    ends = compiled.signals["terminated"].sample.totals
+    assert ends.any()
+    assert list(report.sample.totals) == list(total(compiled.sample.lengths, ends))
+
+
+@pytest.mark.parametrize("cost", [lambda *step: step[4] is True, lambda *step: step[4] + step[4]])
+def test_a_signal_that_means_one_thing_in_python_and_another_in_jax_is_refused(cost):
+    with pytest.raises(ValueError, match=r"gives [12] in Python and [01] compiled"):
+        run(walk(), cost=cost)
+
+
+class Echo(Walk):
+    """One step costs the action."""
+
+    def reward(self, state, action, next_state, rng, params):
+        return -action[0]
+
+
+def test_a_changed_closure_is_never_served_from_a_cache(monkeypatch):
+    array, held = np.zeros(1, np.float32), {"weight": jnp.zeros(1)}
+    policy = JaxPolicy(jax.jit(lambda x, key: GAIN + array + held["weight"]))
+    evaluator = RiskEvaluator(JaxEnv(Echo(), max_episode_steps=1), **LANES)
+
+    def cost():
+        return evaluator.evaluate(policy, 5)[Mean()].estimate
+
+    assert cost() == 0
+    array[0] = 1
+    assert cost() == 1
+    held["weight"] += 2
+    assert cost() == 3
+    monkeypatch.setitem(globals(), "GAIN", 4.0)
+    assert cost() == 7
+
+
+@pytest.mark.parametrize("policy", [STEER, "random"])
+def test_a_changed_env_is_never_served_from_a_cache(policy):
+    core = OldWalk()
+    env = JaxEnv(Wrapper(core))
+    evaluator = RiskEvaluator(env, **LANES)
+    before = evaluator.evaluate(policy, 20, seed=0).sample
+    core.price = 3.0  # which the env's own jitted step does not notice
+    assert evaluator.evaluate(policy, 20, seed=0).sample.totals == approx(3 * before.totals)
+    env.params = Params(edge=99, max_steps_in_episode=9)
+    assert set(evaluator.evaluate(policy, 20, seed=0).sample.lengths) == {9}
+
+
+def test_new_weights_sizes_seeds_ranges_and_looks_compile_nothing():
+    def linear(gain):
+        weights = jnp.full((1, 1), gain)
+        return JaxPolicy(lambda x, key: jnp.sin(x @ weights))
+
+    def note(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(details["fun_name"])
+
+    first, second, compiled = linear(-0.5), linear(-0.25), []
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        report = run(walk(), first)
+        assert compiled == ["jit(advanced)"]
+        compiled.clear()
+        evaluator = RiskEvaluator(walk(), cost_range=(0, 4), gamma=0.9, **LANES)
+        assert evaluator.audit(second, {Mean(): 25}, seed=1)
+        RiskEvaluator(walk(), **LANES).replay(report, first)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert compiled == []
