@@ -7,6 +7,7 @@ nav:
   - index.md
   - signals.md
   - audits.md
+  - comparing.md
   - policies.md
   - sb3.md
   - guarantees.md

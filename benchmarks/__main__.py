@@ -9,6 +9,7 @@ NAMES = [
     "probabilities",
     "split",
     "clipping",
+    "pairing",
     "speed",
     "networks",
     "checks",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from evaluators.collect.journal import Journal
 from evaluators.collect.workers import checked_workers
@@ -12,26 +12,31 @@ from evaluators.data.sample import Kind
 from evaluators.data.signals import Signal, arranged, checked_clip, checked_signals, with_main
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.inference.limits import refuse_hopeless
+from evaluators.inference.margins import with_margins
 from evaluators.inference.panel import Limits, Panel
 from evaluators.inference.request import Request
 from evaluators.inference.spending import confidence_of_each
 from evaluators.measures import CVaR, Measure
-from evaluators.policies.forms import shared_env_kwargs
 from evaluators.results.files import StrPath
-from evaluators.seeding.seeds import derived, resolved
 from evaluators.simulators.source import Source
 from evaluators.studies import fixed, replay
 from evaluators.studies.audit import until_verdict
 from evaluators.studies.bench import Bench
-from evaluators.studies.compare import Comparison, by_name
+from evaluators.studies.compare import Comparison, cells_for, compare
 from evaluators.studies.exact import ExactLaw
+from evaluators.studies.gate import gate
+from evaluators.studies.grid import Cells, Resume, Sampling, by_name
 from evaluators.studies.report import Audit, Report
+from evaluators.studies.runs import Runs, RunsComparison, compare_runs
 from evaluators.studies.selection import Selection, select
+from evaluators.studies.sweep import Sweep, sweep
 from evaluators.studies.trace import Trace
 from evaluators.studies.width import until_width
 from mcp_gym import checks as check
 from mcp_gym.aliases import Range
 from mcp_gym.resets import ResetPolicy
+
+_Audit = TypeVar("_Audit", bound=Audit[Any])
 
 
 class RiskEvaluator:
@@ -229,7 +234,7 @@ class RiskEvaluator:
         seed: int | None = None,
         deterministic: bool = True,
         resume: StrPath | Journal | None = None,
-    ) -> Audit:
+    ) -> Audit[Report]:
         """Run until each measure is shown to be within its limit, or one is shown not to be.
 
         A wrong pass or a wrong fail has probability at most 1 − confidence, early stopping
@@ -255,31 +260,119 @@ class RiskEvaluator:
                 sitting.report(panel, study, seed, resume=resume, size=size, must_bound=True)
             )
 
-    def assert_within(self, policy: Any, limits: Limits | None = None, **options: Any) -> Audit:
+    def assert_within(
+        self, policy: Any, limits: Limits | None = None, **options: Any
+    ) -> Audit[Report]:
         """`audit` for a test suite: raise ``AssertionError``, with the report, unless it passes.
 
         The seed is 0 unless given, so that a test does not change from run to run.
         """
         __tracebackhide__ = True
-        audit = self.audit(policy, limits, **{"seed": 0, **options})
-        if not audit:
-            raise AssertionError(str(audit))
-        return audit
+        return _asserted(self.audit(policy, limits, **{"seed": 0, **options}))
 
     def compare(
         self,
         policies: Mapping[str, Any] | Sequence[Any],
         episodes: int = 1000,
         *,
+        paired: bool = True,
         seed: int | None = None,
         deterministic: bool = True,
-    ) -> Comparison:
-        """Certify the difference in each measure between every two policies, all together."""
-        named, confidence = by_name(policies, least=2), self.panel.confidence
-        each = self.panel.changed(
-            side="both", confidence=confidence_of_each(confidence, len(named))
-        )
-        return Comparison(self._each(named, each, episodes, seed, deterministic), confidence)
+        resume: Resume = None,
+    ) -> Comparison | RunsComparison:
+        """Certify the difference in each measure between every two policies, all together.
+
+        Parameters
+        ----------
+        policies
+            By name, or in a list. If any is a `Runs`, the result is a `RunsComparison`, which is
+            about the algorithms that made them.
+        episodes
+            For each policy.
+        paired
+            Run every policy on the same episode seeds, and bound differences episode by episode.
+            It is valid however little the policies' episodes have in common.
+        seed, deterministic, resume
+            As for `evaluate`.
+        """
+        panel, episodes = self.panel.changed(side="both"), _episodes("episodes", episodes)
+        sampling = Sampling(seed, deterministic, resume)
+        named = by_name({"runs": policies} if isinstance(policies, Runs) else policies, least=1)
+        if any(isinstance(policy, Runs) for policy in named.values()):
+            return compare_runs(self.bench, panel, named, episodes, sampling)
+        panel = panel.changed(focus=None)  # a difference needs both sides of every measure
+        return compare(self.bench, panel, by_name(policies, least=2), episodes, paired, sampling)
+
+    def no_worse(
+        self,
+        new: Any,
+        old: Any,
+        margins: Limits,
+        *,
+        max_episodes: int = 100_000,
+        seed: int | None = None,
+        deterministic: bool = True,
+        resume: Resume = None,
+    ) -> Audit[Comparison]:
+        """Run two policies on the same seeds, until it is clear whether the new one is no worse.
+
+        A wrong pass or a wrong fail has probability at most 1 − confidence, early stopping
+        included.
+
+        Parameters
+        ----------
+        margins
+            How much worse each measure may be, such as ``{Mean(): 2.0}`` or ``{"crash": 0.01}``.
+            Worse is a lower return, a higher cost, or a likelier event unless it is ``wanted``. A
+            negative margin asks for an improvement of that much.
+        max_episodes
+            The budget for each policy, after which the verdict is inconclusive.
+        seed, deterministic, resume
+            As for `evaluate`.
+        """
+        panel, by_topic = with_margins(self.panel.changed(side="both", focus=None), margins)
+        most = _episodes("max_episodes", max_episodes)
+        sampling = Sampling(seed, deterministic, resume)
+        return Audit(gate(self.bench, panel, by_topic, new, old, most, sampling))
+
+    def assert_no_worse(
+        self, new: Any, old: Any, margins: Limits, **options: Any
+    ) -> Audit[Comparison]:
+        """`no_worse` for a test suite, as `assert_within` is for `audit`."""
+        __tracebackhide__ = True
+        return _asserted(self.no_worse(new, old, margins, **{"seed": 0, **options}))
+
+    def sweep(
+        self,
+        policy: Any,
+        over: Mapping[str, Any],
+        episodes: int = 1000,
+        *,
+        limits: Limits | None = None,
+        at_least: Limits | None = None,
+        seed: int | None = None,
+        deterministic: bool = True,
+        resume: Resume = None,
+    ) -> Sweep:
+        """Certify one policy in several scenarios, all together.
+
+        Parameters
+        ----------
+        over
+            The values of each of the env's arguments, such as ``{"wind_power": [0, 10, 20]}``.
+            Every combination is a scenario. They add to ``env_kwargs``, or replace one of them.
+        episodes
+            For each scenario. All meet the same seeds.
+        limits, at_least
+            As for `audit`. The sweep passes only if they are certified in every scenario.
+        seed, deterministic, resume
+            As for `evaluate`.
+        """
+        panel = self.panel.with_limits(limits, at_least)
+        if panel.limited:
+            panel = panel.changed(side="both")
+        sampling = Sampling(seed, deterministic, resume)
+        return sweep(self.bench, panel, policy, over, _episodes("episodes", episodes), sampling)
 
     def pac_bayes(
         self,
@@ -305,7 +398,15 @@ class RiskEvaluator:
         method, kind = self.panel.first.method, self.panel.first.kind
         request = Request.of(CVaR(level), each, "upper", method, kind=kind)
         refuse_hopeless(request, self.bench.targets[first])
-        reports = self._each(named, Panel({first: request}), episodes, seed, deterministic)
+        episodes = _episodes("episodes", episodes)
+        cells = Cells(
+            cells_for(self.bench, named),
+            Panel({first: request}),
+            Sampling(seed, deterministic),
+            same_seeds=False,
+            size={"episodes": episodes},
+        )
+        reports = {name: outcome.report() for name, outcome in cells.run(episodes).items()}
         return select(reports, level, prior, mixture, confidence)
 
     def exact(
@@ -367,20 +468,13 @@ class RiskEvaluator:
         """Close a vector env that a factory built. Other copies are closed after each call."""
         self.bench.source.close()
 
-    def _each(
-        self, named: dict[str, Any], panel: Panel, episodes: int, seed: Any, deterministic: bool
-    ) -> dict[str, Report]:
-        study = partial(fixed.of_size, episodes=_episodes("episodes", episodes))
-        kwargs = shared_env_kwargs(named.values(), self.bench.source.kwargs)
-        for policy in named.values():  # so that a bad one is refused before any other is run
-            with self.bench.set_up(policy, deterministic, kwargs):
-                pass
-        seed, reports = resolved(seed), {}
-        for index, (name, policy) in enumerate(named.items()):
-            with self.bench.set_up(policy, deterministic, kwargs) as sitting:
-                reports[name] = sitting.report(panel, study, derived(seed, index))
-        return reports
-
 
 def _episodes(name: str, value: Any) -> int:
     return check.integer(name, value, most=check.MAX_EPISODES)
+
+
+def _asserted(audit: _Audit) -> _Audit:
+    __tracebackhide__ = True
+    if not audit:
+        raise AssertionError(str(audit))
+    return audit

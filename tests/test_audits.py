@@ -1,6 +1,3 @@
-import itertools
-import math
-
 import pytest
 from scipy import stats
 
@@ -112,22 +109,6 @@ def test_a_width_that_truncation_forbids_is_an_error():
         RiskEvaluator(**UNIFORM, truncation=2).evaluate(width=0.1, seed=0)
     with pytest.warns(UserWarning, match="not reached"):
         assert RiskEvaluator(**UNIFORM).evaluate(width=1e-4, max_episodes=500).episodes == 500
-
-
-def test_comparison():
-    evaluator = RiskEvaluator("MCP-Commute-v0", [Mean(), CVaR(0.95)])
-    policies = {"fast": [0] * 7, "again": [0] * 7, "slow": [1] * 7}
-    found = evaluator.compare(policies, 3000, seed=0)
-    for (first, second), measure in itertools.product(
-        itertools.combinations(policies, 2), evaluator.measures
-    ):
-        one, other = (evaluator.exact(policies[name])[measure] for name in (first, second))
-        difference = found.difference(measure, first, second)
-        assert difference.low <= one.low - other.high and one.high - other.low <= difference.high
-    assert [d.safer for d in found.differences] == [None, None, "fast", "slow", "again", "slow"]
-    errors = [2 * c.error for report in found.reports.values() for c in report]
-    assert math.isclose(sum(errors), 0.05) and "cannot tell" in str(found)
-    assert len(found.to_frame()) == 6
 
 
 def test_a_slice_of_the_coverage_study():

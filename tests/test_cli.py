@@ -125,6 +125,17 @@ def test_certify_selects_and_pools(run, tmp_path):
     assert Report.from_json("r.json")["mean"].estimate == (1 + 3) / 2
 
 
+def test_a_gate_exits_as_an_audit_does_and_replays(run, tmp_path):
+    gate = "compare MCP-Commute-v0 fast.json slow.json --seed 0"
+    assert run(f"{gate} --margin mean=0").startswith("PASS")
+    assert "should settle it" in run(f"{gate} --margin mean=-1.5 --episodes 100", 3)
+    run(f"{gate} --margin mean=0 --margin cvar:5%=1 --json g.json --html g.html", 1)
+    assert 'class="verdict fail"' in (tmp_path / "g.html").read_text()
+    replayed = run("replay g.json --worst 1 --no-animation")
+    assert replayed.startswith("new:") and " old: Episode" in replayed
+    assert "the new one, and then the old" in run(f"{gate} random --margin mean=0", 2)
+
+
 def test_compare_exact_and_plan(run, tmp_path):
     said = run("compare MCP-Commute-v0 fast.json --policy slow.json --seed 0 --json c.json")
     differences = json.loads((tmp_path / "c.json").read_text())["differences"]

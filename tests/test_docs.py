@@ -13,7 +13,7 @@ import evaluators
 import mcp_gym
 from evaluators.cli.commands import group
 from mcp_gym.envs import PROCESSES
-from tests.support import ROOT
+from tests.support import ROOT, ZOO
 
 #: ``python`` and ``bash`` blocks run here. A ``sh`` block is set-up, which CI runs itself.
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -22,9 +22,14 @@ EXPECTED = {
     "constrained": r"(?s)True +True.*False +False.*\nPASS: Mean of the speeding cost",
     "cost_of_failure": r"(?s)FrozenLake-v1 under PPO.*CartPole-v1 under PPO",
     "gate": "^PASS",
+    "quantized": "^PASS",
+    "seeds": r"PPO \(5 runs\) and A2C \(5 runs\)",
+    "wind": r"^FAIL: A limit is broken in \d of 4 scenarios",
     "rates": r"slope is -0\.(4[5-9]|5[0-5])",
     "training_band": r"at (\d+) of \1 checkpoints",
 }
+#: The examples that take a published agent.
+AGENTS = {"quantized": "ppo/Pendulum-v1_1", "wind": "ppo/LunarLander-v2_1"}
 
 
 def run(command, folder):
@@ -55,7 +60,12 @@ def test_a_pages_blocks_run_in_order(page, tmp_path):
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
 def test_an_example_shows_what_it_says(example, tmp_path):
-    assert re.search(EXPECTED[example.stem], run([sys.executable, str(example)], tmp_path))
+    command = [sys.executable, str(example)]
+    if example.stem in AGENTS:
+        if not ZOO.exists():
+            pytest.skip("the published agents are not here")
+        command.append(str(ZOO / AGENTS[example.stem]))
+    assert re.search(EXPECTED[example.stem], run(command, tmp_path))
 
 
 def test_the_manual_names_every_option_env_and_public_name():

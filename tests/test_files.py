@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from evaluators import Report, RiskEvaluator
-from evaluators.cli import actions, main
+from evaluators.cli import main, output
 from evaluators.collect import journal
 from mcp_gym.compilation import compiled
 from tests.support import Draw, idle
@@ -92,7 +92,7 @@ def test_resume_takes_numpy_numbers():
 
 @pytest.mark.parametrize("trouble", ["no cache folder", "full disk"])
 def test_an_audit_that_asked_for_no_file_needs_no_disk(trouble, tmp_path, monkeypatch):
-    monkeypatch.setattr(actions, "_PATIENCE", 0.0)
+    monkeypatch.setattr(output, "_PATIENCE", 0.0)
     if trouble == "full disk":
         monkeypatch.setattr(journal.np, "savez", disk_is_full)
     else:

@@ -347,17 +347,6 @@ def test_a_record_holds_every_signal(tmp_path):
         Report.from_json(tmp_path / "r.json")
 
 
-def test_a_comparison_knows_which_way_is_better():
-    signals = {"return": Return(Mean()), "late": Event("reward < -0.9")}
-    policies = {"low": idle, "high": lambda observation: np.array([0.5])}
-    found = RiskEvaluator(Draw, signals=signals).compare(policies, 500, seed=0)
-    assert found.difference("return", "low", "high").safer is None
-    clipped = found.difference("return", "low", "high", clipped=True)
-    assert clipped.safer == "low" and contains(clipped, 0.5)
-    assert found.difference("late", "low", "high").safer == "low"
-    assert "Mean, clipped" in str(found) and "rarer in low" in str(found)
-
-
 class TestLogs:
     READABLE = {name: SIGNALS[name] for name in SIGNALS.keys() - {"rough"}}  # noqa: RUF012
 

@@ -86,7 +86,10 @@ def _table(data: Any) -> Any:
     return {int(state): row for state, row in data.items()} if isinstance(data, dict) else data
 
 
-def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
+def evaluator(
+    arguments: Arguments, policies: Sequence[Any], scenario: Arguments | None = None
+) -> RiskEvaluator:
+    """``scenario`` has further arguments for the env."""
     agents = [item for item in policies if is_agent(item)]
     gamma, cost = literal(arguments["gamma"]), arguments["cost"] or "reward"
     if gamma == "agent":
@@ -106,7 +109,7 @@ def evaluator(arguments: Arguments, policies: Sequence[Any]) -> RiskEvaluator:
         signals=signals.others(arguments, _source) or None,
         cost=_source(cost),
         tail=tail(arguments),
-        env_kwargs=shared_env_kwargs(agents, dict(stated)),
+        env_kwargs=shared_env_kwargs(agents, dict(stated) | (scenario or {})),
         **signals.declarations(arguments),
         **options,
     )

@@ -44,13 +44,20 @@ def group() -> None:
 @option("--episodes", type=int, help="With --limit or --width, the most to run.  [default: 1000]")
 @option("--transitions", type=int, help="A budget of steps, in place of --episodes.")
 @option("--width", type=float, help="Run until every interval is this narrow.")
+@option(
+    "--sweep",
+    multiple=True,
+    metavar="KEY=VALUE,...",
+    help="Repeatable. Audit in each combination of these arguments of the env, with --episodes in "
+    "each.",
+)
 @options.target
 @options.bounds
 @options.verdict
 @options.stochastic
 @options.agent
 @options.rollouts
-@option("--resume", metavar="FOLDER", help="Keep finished blocks here, and continue from them.")
+@options.resume
 def audit(**arguments: Any) -> int:
     """Roll a policy out and certify its risk.
 
@@ -87,15 +94,34 @@ def certify(**arguments: Any) -> int:
 @click.argument("listed", metavar="[POLICY]...", nargs=-1)
 @option("--policy", "policies", multiple=True, help=f"Repeatable: {options.POLICY_HELP}")
 @options.measure
-@option("--episodes", default=1000, show_default=True, help="For each policy.")
+@option(
+    "--episodes",
+    type=int,
+    help="For each policy; with --margin, the most to run.  [default: 1000, or 100000]",
+)
+@option(
+    "--margin",
+    "margins",
+    multiple=True,
+    metavar="MEASURE=VALUE",
+    help="Repeatable. How much worse than the second policy the first may be, in a measure, a "
+    "SIGNAL:MEASURE or an EVENT. Exit with 0 for pass, 1 for fail and 3 for inconclusive.",
+)
+@option("--paired/--no-paired", default=True, help="Run all policies on the same episode seeds.")
 @options.target
 @options.bounds
 @options.json
+@options.html
 @options.stochastic
 @options.agent
 @options.rollouts
+@options.resume
 def compare(**arguments: Any) -> int:
-    """Say which of two or more policies is safer."""
+    """Say which of two or more policies is safer, or whether a new one is no worse than an old.
+
+    Each POLICY may start with NAME=. A folder of saved agents, or a quoted pattern such as
+    'logs/ppo/*', stands for the training runs of one algorithm.
+    """
     return _run("compare", arguments)
 
 
@@ -132,6 +158,7 @@ def exact(**arguments: Any) -> int:
 @option("--worst", default=3, show_default=True, help="How many episodes.")
 @option("--episode", "episodes", type=int, multiple=True, help="Repeatable: this one instead.")
 @option("--signal", metavar="NAME", help="The signal in which they are worst, such as an event.")
+@option("--of", metavar="NAME", help="In a comparison or a sweep: this policy, run or scenario.")
 @option("--policy", help="The policy, if it has moved or the record cannot hold it.")
 @option(
     "--animation/--no-animation",
@@ -142,6 +169,7 @@ def exact(**arguments: Any) -> int:
 def replay(**arguments: Any) -> int:
     """Run a record's worst episodes again, step by step.
 
-    Exits with 1 if a total differs from the record.
+    For a comparison they are those in which two policies differ most, under each. Exits with 1 if a
+    total differs from the record.
     """
     return _run("replay", arguments)

@@ -35,3 +35,16 @@ def assignments(option: str, form: str, texts: Sequence[str]) -> list[tuple[str,
             )
         pairs.append((name, literal(value)))
     return pairs
+
+
+def lists(option: str, texts: Sequence[str]) -> dict[str, list[Any]]:
+    """The values in ``KEY=VALUE,VALUE`` options."""
+    found: dict[str, list[Any]] = {}
+    for name, value in assignments(option, "KEY=VALUE,..., such as wind_power=0,10,20", texts):
+        if name in found:
+            raise ValueError(f"{option} names {name} twice; give all its values in one")
+        if isinstance(value, str):  # some are bare words, so they are not one literal
+            parts = [f"{name}={part}" for part in value.split(",") if part.strip()]
+            value = [item for _, item in assignments(option, "", parts)]
+        found[name] = list(value) if isinstance(value, list | tuple) else [value]
+    return found

@@ -37,6 +37,10 @@ confidence = option(
     help="The chance that all bounds hold together.",
 )
 json = option("--json", "json_path", type=OUTPUT, help="Write the result as JSON.")
+html = option("--html", "html_path", type=OUTPUT, help="Write a self-contained page.")
+resume = option(
+    "--resume", metavar="FOLDER", help="Keep finished blocks here, and continue from them."
+)
 seed = option("--seed", type=int, help="Fixes the sample.  [default: drawn and recorded]")
 
 env = _all(
@@ -80,6 +84,12 @@ target = _all(
         multiple=True,
         metavar="NAME=WHAT",
         help="The same, at an episode's last step.",
+    ),
+    option(
+        "--wanted",
+        multiple=True,
+        metavar="EVENT",
+        help="Repeatable. This event is a success, so in comparisons and sweeps more is better.",
     ),
     option(
         "--signal",
@@ -131,7 +141,7 @@ verdict = _all(
         help="Repeatable. The least for a measure of the return, or for an EVENT.",
     ),
     json,
-    option("--html", "html_path", type=OUTPUT, help="Write a self-contained page."),
+    html,
 )
 rollouts = _all(
     seed,

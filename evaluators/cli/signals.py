@@ -1,6 +1,6 @@
 """From the options that say what to certify, to signals, measures and limits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from evaluators.cli.literals import assignments
@@ -15,12 +15,16 @@ def limits(arguments: Arguments) -> Arguments:
     """``limits`` and ``at_least``, where they are given."""
     found = {}
     for name, option in (("limits", "--limit"), ("at_least", "--at-least")):
-        pairs = assignments(option, "MEASURE=VALUE, such as cvar:0.95=12", arguments[name])
-        if len(dict(pairs)) < len(pairs):
-            raise ValueError(f"{option} names one measure twice; keep one")
-        if pairs:
-            found[name] = dict(pairs)
+        if values := by_measure(option, arguments[name]):
+            found[name] = values
     return found
+
+
+def by_measure(option: str, texts: Sequence[str]) -> Arguments:
+    pairs = assignments(option, "MEASURE=VALUE, such as cvar:0.95=12", texts)
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"{option} names one measure twice; keep one")
+    return dict(pairs)
 
 
 def declarations(arguments: Arguments) -> Arguments:
@@ -51,7 +55,10 @@ def others(arguments: Arguments, source: Callable[[str], Any]) -> dict[str, Sign
         found.append((name, Cost(source(text), own or None, total_range=ranges.get(name))))
     for option, when in (("events", "ever"), ("final_events", "end")):
         pairs = _named("an event", arguments[option])
-        found += [(name, Event(source(text), when=when)) for name, text in pairs]
+        for name, text in pairs:
+            found.append((name, Event(source(text), when=when, wanted=name in arguments["wanted"])))
+    if unknown := set(arguments["wanted"]) - {name for name, signal in found if signal.wanted}:
+        raise ValueError(f"--wanted names {min(unknown)!r}, but no --event or --final-event does")
     if len(dict(found)) < len(found):
         raise ValueError("two signals have one name; rename one")
     return dict(found)

@@ -16,7 +16,7 @@ from evaluators.collect.blocks import Block, Episodes
 from evaluators.results.files import LOCK_NAME, StrPath, atomic, check_writable, write_text
 
 FORMAT_VERSION = 2
-_HEADER = "run.json"
+HEADER = "run.json"
 _BLOCK_NAME = re.compile(r"block-(\d+)-(\d+)-\d+\.npz")
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile)
 
@@ -79,7 +79,7 @@ class Journal:
         if self._is_optional:  # its name is new, and it may never exist
             yield
             return
-        check_writable(self.folder / _HEADER)
+        check_writable(self.folder / HEADER)
         lock = FileLock(self.folder / LOCK_NAME)
         try:
             lock.acquire(timeout=0)
@@ -151,7 +151,7 @@ class Journal:
     def _write(self) -> None:
         if self._waiting and not self.has_written:
             header = self._header | {"made_folder": self._made_folder}
-            write_text(self.folder / _HEADER, json.dumps(header))
+            write_text(self.folder / HEADER, json.dumps(header))
             self.has_written = True
         while self._waiting:
             block, episodes = self._waiting.pop()
@@ -179,7 +179,7 @@ class Journal:
             for path in self._saved.values():
                 path.unlink(missing_ok=True)
             if self._header.items() <= self._saved_header().items():  # and not a record, say
-                (self.folder / _HEADER).unlink()
+                (self.folder / HEADER).unlink()
         with suppress(OSError):
             (self.folder / LOCK_NAME).unlink(missing_ok=True)
             if self._made_folder:
@@ -188,10 +188,10 @@ class Journal:
     def _saved_header(self) -> dict[str, Any]:
         if self.folder.is_file():
             raise ValueError(f"resume={str(self.folder)!r} is a file; name a folder")
-        if not (self.folder / _HEADER).exists():
+        if not (self.folder / HEADER).exists():
             return {}
         try:
-            header = dict(json.loads((self.folder / _HEADER).read_bytes()))
+            header = dict(json.loads((self.folder / HEADER).read_bytes()))
             if header.get("format_version") == 1:
                 # It recorded a guess at the policy's memory, and nothing of its noise.
                 header["policy"].pop("memory", None)
@@ -200,6 +200,6 @@ class Journal:
                 header |= {"format_version": FORMAT_VERSION, "began_in_version_1": True}
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise ValueError(
-                f"{self.folder / _HEADER} is damaged ({error}); choose another folder"
+                f"{self.folder / HEADER} is damaged ({error}); choose another folder"
             ) from None
         return header

@@ -45,8 +45,8 @@ def of_problem(source: Source, problem: Problem, *, has_main: bool) -> dict[str,
         "n_envs": given.n_envs,
     }
     env_id = source.reference if problem.profile.is_jax and source.reference else source.env_id
-    env = {"name": problem.profile.name, "id": env_id, "kwargs": _plain(source.kwargs)}
-    return {"env": env, "settings": _plain(settings)}
+    env = {"name": problem.profile.name, "id": env_id, "kwargs": plain(source.kwargs)}
+    return {"env": env, "settings": plain(settings)}
 
 
 def of_panel(panel: Panel) -> dict[str, Any]:
@@ -103,20 +103,21 @@ def restored(data: Any) -> Any:
     return _VALUES[values.pop("class")](**values) if data.get("class") in _VALUES else values
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """An argument as JSON can hold it, or else as a note of what it was."""
     if isinstance(value, np.ndarray) and value.size > _LARGEST_ARRAY:
         return {OPAQUE: f"an array with SHA-256 {hashlib.sha256(value.tobytes()).hexdigest()}"}
     if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
+        return plain(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
     if type(value) in (list, tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     for name, kind in _VALUES.items():
         if isinstance(value, kind):
-            return {"class": name, **{key: _plain(getattr(value, key)) for key in asdict(value)}}
+            return {"class": name, **{key: plain(getattr(value, key)) for key in asdict(value)}}
     return {OPAQUE: function_name(value)}

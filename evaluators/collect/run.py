@@ -1,6 +1,6 @@
 """One run from start to end: choose a way, let a study draw on it, and start again if it fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,6 +12,7 @@ from evaluators.collect.engines import engine_for
 from evaluators.collect.job import Job
 from evaluators.collect.journal import Journal
 from evaluators.collect.problem import Problem
+from evaluators.collect.progress import Progress
 from evaluators.collect.runner import Runner
 from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
@@ -44,19 +45,15 @@ class Run:
         When a shortcut fails a check, all that it gave is dropped unseen, and the study starts
         again on a slower way with the same seeds.
         """
-        caution, spent = Caution.NONE, 0
-        while True:
-            with closing(self._runner(caution, spent)) as runner:
+        with closing(Progress()) as progress, closing(Attempt(self, progress)) as attempt:
+            while True:
                 try:
-                    self._refuse_endless(runner)
-                    return runner, study(runner)
+                    return attempt.runner, study(attempt.runner)
                 except Disagreement as disagreement:
-                    caution = max(disagreement.caution, Caution(caution + 1))
-                    spent = runner.transitions + disagreement.transitions
-                    if self.journal is not None:
-                        self.journal.forget()
+                    attempt.retry(disagreement)
 
-    def _runner(self, caution: Caution, spent: int) -> Runner:
+    def runner(self, caution: Caution, spent: int, progress: Progress) -> Runner:
+        """A new runner. ``spent`` are the transitions of those that failed before it."""
         problem = self.problem
         left = None if self.budget is None else self.budget - spent
         task, collection, witness, for_checks = choose(problem, self.task, self.seed, caution, left)
@@ -71,11 +68,12 @@ class Run:
             truncation=problem.settings.truncation,
             tail=self.tail,
             journal=self.journal,
+            progress=progress,
         )
         runner.transitions = spent + for_checks
         return runner
 
-    def _refuse_endless(self, runner: Runner) -> None:
+    def refuse_endless(self, runner: Runner) -> None:
         """Find out after one episode, not after all, that whole episodes do not exist."""
         problem, job = self.problem, runner.job
         if not problem.settings.must_end or problem.time_limit or self.budget is not None:
@@ -91,3 +89,44 @@ class Run:
                 "--gamma) or a number of steps (horizon=, --horizon); if episodes do end later, "
                 "raise max_steps (--max-steps)"
             )
+
+
+class Attempt:
+    """A run's ``runner``, which a more cautious one replaces whenever a shortcut fails a check."""
+
+    def __init__(self, run: Run, progress: Progress) -> None:
+        self._run, self._progress, self._caution = run, progress, Caution.NONE
+        self._start(spent=0)
+
+    def retry(self, disagreement: Disagreement) -> None:
+        self.close()
+        self._caution = max(disagreement.caution, Caution(self._caution + 1))
+        if self._run.journal is not None:
+            self._run.journal.forget()
+        self._progress.advance(-self.runner.started)
+        self._start(self.runner.transitions + disagreement.transitions)
+
+    def close(self) -> None:
+        self.runner.close()
+
+    def _start(self, spent: int) -> None:
+        self.runner = self._run.runner(self._caution, spent, self._progress)
+        try:
+            self._run.refuse_endless(self.runner)
+        except Disagreement as disagreement:
+            self.retry(disagreement)
+        except BaseException:
+            self.close()
+            raise
+
+
+def extend_all(attempts: Sequence[Attempt], episodes: int, planned: int = 0) -> None:
+    """Bring several runs up to a size. One whose shortcut fails starts again, and alone."""
+    for attempt in attempts:
+        while attempt.runner.done() < episodes:
+            try:
+                attempt.runner.extend(episodes, planned=planned)
+            except Disagreement as disagreement:
+                attempt.retry(disagreement)
+        # An env's constructor may set something global, which the next run's would set again.
+        attempt.runner.job.close()

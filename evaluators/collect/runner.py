@@ -51,6 +51,7 @@ class Runner:
         truncation: int | None,
         tail: Tail | None,
         journal: Journal | None,
+        progress: Progress,
     ) -> None:
         self.job, self.truncation, self._journal = job, truncation, journal
         self._tests_drift = Check.NO_DRIFT in job.collection.checks
@@ -58,7 +59,7 @@ class Runner:
         self.tail = None if self._tests_drift else tail
         self.transitions = self.least_size = 0
         self.carried_over: set[Block] = set()
-        self.progress = Progress()
+        self.progress = progress
         self._workers = Workers(job, workers, self.progress.advance)
         self._samples: dict[int, Samples] = {}
         self._said: set[str] = set()
@@ -136,7 +137,6 @@ class Runner:
 
     def close(self) -> None:
         self._workers.close()
-        self.progress.close()
         self.job.close()
 
     def _lead(self, stream: int) -> CostSample:

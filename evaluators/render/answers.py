@@ -46,7 +46,7 @@ def rows(report: Findings) -> list[Row]:
     found_rows = []
     for signal in report.signals.values():
         for found in signal.certificates:
-            found_rows.append(_row(signal, found)._replace(limit=_limit(signal, found.measure)))
+            found_rows.append(_row(signal, found)._replace(limit=limit(signal, found.measure)))
             if found.clipped and found.clipped.share != found.share:
                 found_rows.append(_row(signal, found.clipped))
     return found_rows
@@ -66,11 +66,12 @@ def own_limit(signal: SignalFindings, measure: Measure) -> tuple[float, bool]:
     return limit, measure in signal.request.at_least
 
 
-def _limit(signal: SignalFindings, measure: Measure) -> str:
+def limit(signal: SignalFindings, measure: Measure) -> str:
+    """A measure's limit in words, or nothing if it has none."""
     if measure not in signal.request.limits:
         return ""
-    limit, at_least = own_limit(signal, measure)
-    return f"at {'least' if at_least else 'most'} {limit:.10g}"
+    value, at_least = own_limit(signal, measure)
+    return f"at {'least' if at_least else 'most'} {value:.10g}"
 
 
 def summary(report: Findings) -> list[str]:
@@ -102,21 +103,22 @@ def sentence(signal: SignalFindings, found: Certificate) -> str:
     elif isinstance(measure, VaR):
         side = "reaches" if signal.is_return else "stays within"
         opening = f"In all but {tail} of episodes, the {what} {side}"
-    return f"{opening} {_with_bounds(own)}{_caveats(signal, found)}."
+    size = with_bounds(own.estimate, own.low, own.high, approximate=own.approximate)
+    return f"{opening} {size}{caveats(signal, found)}."
 
 
-def _with_bounds(found: Certificate) -> str:
-    estimate, low, high = wording.interval(found.estimate, found.low, found.high)
+def with_bounds(value: float, least: float, most: float, *, approximate: bool = False) -> str:
+    estimate, low, high = wording.interval(value, least, most)
     bounds = {
         (True, True): f"{low} to {high}",
         (True, False): f"at least {low}",
         (False, True): f"at most {high}",
         (False, False): "an estimate, with no bound",
-    }[math.isfinite(found.low), math.isfinite(found.high)]
-    return f"{estimate} ({'approximately ' if found.approximate else ''}{bounds})"
+    }[math.isfinite(least), math.isfinite(most)]
+    return f"{estimate} ({'approximately ' if approximate else ''}{bounds})"
 
 
-def _caveats(signal: SignalFindings, found: Certificate) -> str:
+def caveats(signal: SignalFindings, found: Certificate) -> str:
     """The ways in which the certified cost is not the plain one."""
     said, cap = [], signal.sample.cap
     if found.share:
@@ -137,12 +139,16 @@ def verdict(report: Findings) -> str:
         for measure, answer in signal.verdicts.items()
         if answer is report.verdict
     ]
-    if report.more_episodes:
-        more, total = report.more_episodes, report.episodes + report.more_episodes
-        sentences.append(f"About {more:,} more episodes ({total:,} in all) should settle it.")
-    elif report.verdict is Verdict.INCONCLUSIVE:
-        sentences.append("More episodes alone are unlikely to settle it.")
+    if report.verdict is Verdict.INCONCLUSIVE:
+        sentences.append(outlook(report.episodes, report.more_episodes))
     return " ".join(sentences)
+
+
+def outlook(episodes: int, more: int | None) -> str:
+    """What it would take to settle a question that these episodes left open."""
+    if not more:
+        return "More episodes alone are unlikely to settle it."
+    return f"About {more:,} more episodes ({episodes + more:,} in all) should settle it."
 
 
 def _against_limit(signal: SignalFindings, found: Certificate, answer: Verdict) -> str:
@@ -162,4 +168,4 @@ def _against_limit(signal: SignalFindings, found: Certificate, answer: Verdict) 
         passes = answer is Verdict.PASS
         finding = f"at most {high}, within" if passes else f"at least {low}, above"
         finding += " its limit of"
-    return f"{subject} is {finding} {limit:.10g}{_caveats(signal, found)}."
+    return f"{subject} is {finding} {limit:.10g}{caveats(signal, found)}."

@@ -1,7 +1,7 @@
 """Numbers and a report's heading in words, shared by the terminal, the notebook and the page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 
 import numpy as np
@@ -51,19 +51,30 @@ def subject(report: Findings) -> str:
     """What was judged."""
     if "env" not in report.run:
         return str(report.run.get("file", {}).get("path", "Given episodes"))
-    policy, env = report.run["policy"], report.run["env"]
-    arguments = ", ".join(f"{key}={value}" for key, value in env["kwargs"].items())
-    where = env["name"] + (f" ({arguments})" if 0 < len(arguments) <= 80 else "")
-    if policy["kind"] == "none":
-        return str(where)
-    details = [policy["path"]] if "path" in policy else []
-    if policy["kind"] == "agent" or not policy["deterministic"]:
-        details.append("deterministic" if policy["deterministic"] else "stochastic")
-    if policy["kind"] == "agent":
-        if "noise_period" in policy:
-            details.append(f"gSDE noise drawn {_how_often(policy['noise_period'])}")
-        details.append("observations " + "not " * (not policy["normalized"]) + "normalised")
-    return f"{where} under {policy['name']}" + (f" ({', '.join(details)})" if details else "")
+    if report.run["policy"]["kind"] == "none":
+        return env(report)
+    return f"{env(report)} under {policy(report)}"
+
+
+def env(report: Findings, without: Collection[str] = ()) -> str:
+    """The env of some rollouts, with its arguments but for those in ``without``."""
+    facts = report.run["env"]
+    shown = (f"{key}={value}" for key, value in facts["kwargs"].items() if key not in without)
+    arguments = ", ".join(shown)
+    return str(facts["name"]) + (f" ({arguments})" if 0 < len(arguments) <= 80 else "")
+
+
+def policy(report: Findings) -> str:
+    """The policy of some rollouts, with how it was run."""
+    facts = report.run["policy"]
+    details = [facts["path"]] if "path" in facts else []
+    if facts["kind"] == "agent" or not facts["deterministic"]:
+        details.append("deterministic" if facts["deterministic"] else "stochastic")
+    if facts["kind"] == "agent":
+        if "noise_period" in facts:
+            details.append(f"gSDE noise drawn {_how_often(facts['noise_period'])}")
+        details.append("observations " + "not " * (not facts["normalized"]) + "normalised")
+    return str(facts["name"]) + (f" ({', '.join(details)})" if details else "")
 
 
 def _how_often(period: int) -> str:
@@ -98,3 +109,14 @@ def listed(names: Sequence[str]) -> str:
     if len(names) < 2:
         return "".join(names)
     return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    """As `listed`, but a long list ends with a count of the rest."""
+    if len(names) <= most:
+        return listed(names)
+    return listed([*names[: most - 1], f"{len(names) - most + 1:,} others"])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

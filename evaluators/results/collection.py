@@ -94,6 +94,15 @@ class Collection:
     reasons: tuple[Reason, ...] = ()
     carried_over: int = 0
 
+    @property
+    def has_own_seeds(self) -> bool:
+        """Whether each episode follows from its own seeds alone, so that pairs are independent.
+
+        A native vector env has one seed for many episodes. Under two policies, one's episode may
+        then share its luck with any of the other's.
+        """
+        return self.reproducible and self.engine is not Engine.LOCKSTEP
+
     def to_plain(self) -> dict[str, Any]:
         return asdict(self) | {
             "engine": self.engine.value,

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from evaluators.collect import provenance
 from evaluators.collect.journal import Journal
@@ -15,12 +15,14 @@ from evaluators.collect.settings import Settings
 from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
 from evaluators.collect.workers import WorkersOption
-from evaluators.data.signals import Return, Signal
+from evaluators.data.sample import CostSample
+from evaluators.data.signals import Return, Signal, wanted_events
 from evaluators.inference.limits import refuse_hopeless, refuse_unfailing
 from evaluators.inference.panel import Panel
 from evaluators.inference.spending import Look
 from evaluators.measures import VaR
 from evaluators.policies.forms import adapt, env_kwargs_of, wrappers_of
+from evaluators.results.collection import Collection
 from evaluators.results.files import StrPath
 from evaluators.seeding.seeds import resolved
 from evaluators.simulators.source import Source
@@ -37,6 +39,8 @@ class Bench:
     ----------
     targets, process
         Each signal's target for any policy, and the model if there is one, as the env was at first.
+    wanted
+        The events of which more is better.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class Bench:
             problem = Problem(self.settings, simulator, self._solved)
         self.targets = {name: track.target for name, track in problem.tracks.items()}
         self.process = problem.process
+        self.wanted = wanted_events(signals)
 
     @contextmanager
     def set_up(
@@ -72,6 +77,18 @@ class Bench:
             source.refuse_lacking(trained, simulator.profile)
             problem = Problem(self.settings, simulator, self._solved)
             yield Sitting(self, source, problem, policy, deterministic)
+
+    def with_whole_episodes(self) -> "Bench":
+        """The same, but no episode is cut short for missing the tail."""
+        bench = copy.copy(self)
+        bench.tail_resets = False
+        return bench
+
+    def in_scenario(self, arguments: Mapping[str, Any]) -> "Bench":
+        """The same, with these arguments for the env. Close its ``source`` afterwards."""
+        bench = copy.copy(self)
+        bench.source = self.source.with_arguments(arguments)
+        return bench
 
     def for_returns(self, steps: int | None) -> "Bench":
         """The same env, with the undiscounted reward of whole episodes, or of at most ``steps``."""
@@ -120,22 +137,34 @@ class Sitting:
         width in order to stop, one that it never could is refused.
         """
         journal = resume if resume is None or isinstance(resume, Journal) else Journal(resume)
-        task = self.task(panel, with_optional=not (journal and journal.began_in_version_1()))
-        self._refuse_senseless(panel, task, must_bound, (size or {}).get("width"))
+        self.refuse_senseless(panel, must_bound=must_bound, width=(size or {}).get("width"))
         seed = resolved(journal.saved_seed() if journal and seed is None else seed)
+        prepared = self.prepared(panel, seed, journal, size, budget)
+        with nullcontext() if journal is None else journal.opened(prepared.header):
+            runner, look = prepared.run.serve(lambda runner: study(runner, _as_run(panel, runner)))
+        return prepared.outcome(runner, look).report()
+
+    def prepared(
+        self,
+        panel: Panel,
+        seed: int,
+        journal: Journal | None,
+        size: dict[str, Any] | None,
+        budget: int | None = None,
+    ) -> "Prepared":
+        task = self.task(panel, with_optional=not (journal and journal.began_in_version_1()))
         facts = provenance.of_problem(self._source, self.problem, has_main=panel.has_main)
         facts |= {"policy": self.policy.facts, "seed": seed}
         tail = self._tail(panel, task)
         asked = provenance.of_panel(panel) | {"tail_resets": tail is not None, "size": size}
         run = Run(self.problem, task, seed, self._bench.workers, tail, journal, budget)
-        with nullcontext() if journal is None else journal.opened(facts | asked):
-            runner, look = run.serve(lambda runner: study(runner, _as_run(panel, runner)))
-        runner.refuse_unsaid()
-        return _reported(runner, _as_run(panel, runner), look, facts)
+        return Prepared(run, panel, facts, header=facts | asked)
 
-    def _refuse_senseless(
-        self, panel: Panel, task: Task, must_bound: bool, width: float | None
+    def refuse_senseless(
+        self, panel: Panel, *, must_bound: bool = False, width: float | None = None
     ) -> None:
+        """Refuse, before any episode, a question that has no answer or only one."""
+        task = self.task(panel, with_optional=False)
         for track in task.tracks:
             if request := panel.asked.get(track.name):
                 if must_bound and (request.limits or width):
@@ -164,23 +193,51 @@ def _as_run(panel: Panel, runner: Runner) -> Panel:
     return panel.only([track.name for track in runner.job.task.tracks])
 
 
-def _reported(runner: Runner, panel: Panel, look: Look, facts: dict[str, Any]) -> Report:
-    share = look.error / (1 - panel.confidence)
-    anytime = look.anytime / (1 - panel.confidence)
-    samples = {
-        name: replace(sample, table=replace(sample.table, look_share=share, anytime_share=anytime))
-        for name, sample in runner.samples(look.skip).items()
-    }
-    blocks, carried_over = [], 0
-    for block in runner.blocks(look.skip):
-        blocks.append(block._asdict())
-        if block in runner.carried_over:
-            blocks[-1]["carried_over"] = True
-            carried_over += block.size
-    collection = replace(runner.job.collection, carried_over=carried_over)
-    run = facts | {
-        "collection": collection.to_plain(),
-        "episodes_run": runner.started,
-        "blocks": blocks,
-    }
-    return reported(panel, samples, runner.transitions, run=run, used_workers=runner.used_workers)
+class Outcome(NamedTuple):
+    """The episodes of a run's last look, and where they came from."""
+
+    panel: Panel
+    samples: dict[str, CostSample]
+    collection: Collection
+    transitions: int
+    run: dict[str, Any]
+    used_workers: bool
+
+    def report(self, confidence: float | None = None) -> Report:
+        """``confidence`` replaces the panel's, when this report is one of several."""
+        panel = self.panel if confidence is None else self.panel.changed(confidence=confidence)
+        return reported(
+            panel, self.samples, self.transitions, run=self.run, used_workers=self.used_workers
+        )
+
+
+class Prepared(NamedTuple):
+    """A run that is ready to start. ``facts`` are for its record, and ``header`` its journal."""
+
+    run: Run
+    panel: Panel
+    facts: dict[str, Any]
+    header: dict[str, Any]
+
+    def outcome(self, runner: Runner, look: Look) -> Outcome:
+        runner.refuse_unsaid()
+        error, samples = 1 - self.panel.confidence, {}
+        for name, sample in runner.samples(look.skip).items():
+            table = replace(
+                sample.table, look_share=look.error / error, anytime_share=look.anytime / error
+            )
+            samples[name] = replace(sample, table=table)
+        blocks, carried_over = [], 0
+        for block in runner.blocks(look.skip):
+            blocks.append(block._asdict())
+            if block in runner.carried_over:
+                blocks[-1]["carried_over"] = True
+                carried_over += block.size
+        collection = replace(runner.job.collection, carried_over=carried_over)
+        run = self.facts | {
+            "collection": collection.to_plain(),
+            "episodes_run": runner.started,
+            "blocks": blocks,
+        }
+        panel = _as_run(self.panel, runner)
+        return Outcome(panel, samples, collection, runner.transitions, run, runner.used_workers)

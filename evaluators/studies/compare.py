@@ -1,156 +1,167 @@
 """Certified differences between policies."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from evaluators.inference.panel import Key
+from evaluators.inference import spending
+from evaluators.inference.differences import Difference, Topic
+from evaluators.inference.margins import Margins
+from evaluators.inference.panel import Key, Panel
 from evaluators.measures import Measure
-from evaluators.render import answers, notes, text, wording
-from evaluators.results import record
-from evaluators.results.files import StrPath, write_text
+from evaluators.policies.forms import shared_env_kwargs
+from evaluators.render import comparison as rendering
+from evaluators.render.document import Document
+from evaluators.results import grid_record
+from evaluators.results.comparison import ComparisonFindings
+from evaluators.results.files import StrPath
+from evaluators.studies.bench import Bench, Outcome
+from evaluators.studies.grid import Cell, Cells, Sampling
+from evaluators.studies.publishing import Published, recomputed_at
 from evaluators.studies.report import Report
+from mcp_gym import checks as check
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Difference(NamedTuple):
-    """The measure of ``first`` less that of ``second``, and an interval that holds it.
-
-    ``safer`` names the policy with the lower risk, or is None if the data cannot tell. For an event
-    that is the one in which it is rarer.
-    """
-
-    measure: Measure
-    first: str
-    second: str
-    estimate: float
-    low: float
-    high: float
-    safer: str | None
-
-
-@dataclass(frozen=True, repr=False)
-class Comparison:
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(ComparisonFindings, Published):
     """Every policy's certificates and every difference, which all hold together.
 
     Attributes
     ----------
     reports
         Each policy's report, by name, at its share of the error.
+    paired
+        Whether the policies met the same episode seeds, and the bounds use that.
+    margins, verdict, more_episodes
+        For `RiskEvaluator.no_worse`: the margins, the answer to them, and about how many more
+        episodes of each policy an inconclusive gate would need.
     """
 
-    reports: dict[str, Report]
-    confidence: float
+    reports: Mapping[str, Report]
 
-    def difference(self, key: Key, first: str, second: str, *, clipped: bool = False) -> Difference:
-        """``key`` is as for a `Report`. With ``clipped``, it is between the clipped costs."""
-        one, other = self.reports[first][key], self.reports[second][key]
-        if clipped:
-            if one.clipped is None or other.clipped is None:
-                raise KeyError(f"{key!r} has no clipped certificate")
-            signal, (one, other) = one.signal, (one.clipped, other.clipped)
-        else:
-            signal = one.signal
-        low, high = one.low - other.high, one.high - other.low
-        safer = None
-        if not (one.approximate or low <= 0 <= high):
-            is_return = signal and self._first.signals[signal].is_return
-            more_is_better = bool(is_return and one.measure.in_cost_units)
-            safer = first if (low > 0) == more_is_better else second
-        return Difference(
-            one.measure, first, second, one.estimate - other.estimate, low, high, safer
-        )
+    def difference(self, key: Key, first: str, second: str) -> Difference:
+        """The measure of ``first`` less that of ``second``. ``key`` is as for a `Report`."""
+        return self._in_units(*self.topic(key), first, second)
 
     @property
     def differences(self) -> list[Difference]:
         """For each pair, one for each of a report's ``certificates``."""
-        return [difference for _, difference in self._asked()]
+        return [found for _, found in self._asked_differences()]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def differing_episodes(
+        self,
+        first: str | None = None,
+        second: str | None = None,
+        *,
+        count: int = 5,
+        signal: str | None = None,
+    ) -> "pd.DataFrame":
+        """The episodes in which two policies differ most, with each one's total.
+
+        Pass its index to `RiskEvaluator.replay` as ``episodes``. By default the policies are the
+        first two. In a gate, the episodes are those in which the new policy lost most.
+        """
         import pandas as pd
 
-        return pd.DataFrame(self._rows())
+        if not self.paired:
+            raise ValueError("the policies did not meet the same episodes, so none can be matched")
+        names = [name for name in (first, second) if name is not None]
+        one, other, *_ = [*names, *(name for name in self.reports if name not in names)]
+        for name in (one, other):
+            check.choice("a policy", name, self.reports)
+        signal = check.choice("signal", signal or self.main_signal, self.first.signals)
+        places = self.most_different((one, other), signal, check.integer("count", count))
+        totals = {name: self.reports[name].episode_frame()[signal] for name in (one, other)}
+        return pd.DataFrame(totals).iloc[places]
 
-    def to_json(self, path: StrPath | None = None) -> str:
-        """The differences and each policy's record, as strict JSON."""
-        data = {
-            "format_version": record.OUTPUT_VERSION,
-            "confidence": self.confidence,
-            "differences": self._rows(),
-            "reports": {name: record.to_plain(report) for name, report in self.reports.items()},
-        }
-        return write_text(path, record.strict_json(data))
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each of `differences`."""
+        import pandas as pd
 
-    @property
-    def _first(self) -> Report:
-        return next(iter(self.reports.values()))
-
-    def _asked(self) -> Iterator[tuple[str, Difference]]:
-        for pair in combinations(self.reports, 2):
-            for found in self._first:
-                key = (found.signal, found.measure) if found.signal else found.measure
-                yield found.signal, self.difference(key, *pair)
-
-    def _rows(self) -> list[dict[str, Any]]:
+        has_several = len(self.first.panel.asked) > 1
         rows = []
-        for signal, item in self._asked():
-            row = {**item._asdict(), "measure": item.measure.key}
-            rows.append({"signal": signal, **row} if len(self._first.panel.asked) > 1 else row)
-        return rows
+        for topic, found in self._asked_differences():
+            row = grid_record.plain_difference(found)
+            if clipped := row.pop("clipped"):
+                parts = ("estimate", "low", "high", "share", "safer")
+                row |= {f"clipped_{part}": clipped[part] for part in parts}
+            rows.append({"signal": topic.signal, **row} if has_several else row)
+        return pd.DataFrame(rows)
 
-    def __repr__(self) -> str:
-        own = [
-            [name, *row[:-1]]
-            for name, report in self.reports.items()
-            for row in answers.rows(report)
+    @staticmethod
+    def from_json(path: StrPath) -> "Comparison":
+        """Load a record that `to_json` wrote."""
+        return grid_record.load_comparison(path, Comparison, Report)
+
+    def recomputed(self, measures: Iterable[Measure] = ()) -> "Comparison":
+        """With everything computed afresh from the samples and the confidence.
+
+        ``measures`` is as for `Report.recomputed`.
+        """
+        each = confidence_of_own(self.confidence, len(self.reports), self.paired, self.margins)
+        return replace(self, reports=recomputed_at(self.reports, each, measures))
+
+    def _document(self) -> Document:
+        return rendering.document(self)
+
+    def _plain(self) -> dict[str, Any]:
+        return grid_record.plain_comparison(self)
+
+    def _asked_differences(self) -> list[tuple[Topic, Difference]]:
+        return [
+            (topic, self._in_units(topic, in_own_units, *pair))
+            for pair in self.pairs
+            for topic, in_own_units in self.asked()
         ]
-        gaps = (
-            note
-            for report in self.reports.values()
-            for signal in report.signals.values()
-            for note in notes.gaps(signal)
-        )
-        columns = ["signal", "measure", "estimate", "low", "high"]
-        return text.page(
-            f"{self._first.episodes:,} episodes each. "
-            f"{wording.promise(self._first, self.confidence)}",
-            text.table(["difference", *columns, "better"], list(self._shown()), labels=3),
-            text.table(["policy", *columns], own, labels=3),
-            text.bullets([*notes.definitions(self._first), *dict.fromkeys(gaps)]),
-        )
 
-    def _shown(self) -> Iterator[list[str]]:
-        for first, second in combinations(self.reports, 2):
-            for name, signal in self.reports[first].signals.items():
-                if name not in self.reports[second].signals:
-                    continue
-                for found in signal.certificates:
-                    shown = answers.best_known(found)
-                    theirs = self.reports[second].signals[name].find(found.measure).clipped
-                    if theirs is None or theirs.share != shown.share:
-                        shown = found
-                    key = name, found.measure
-                    item = self.difference(key, first, second, clipped=shown is not found)
-                    numbers = wording.interval(item.estimate, item.low, item.high)
-                    better = item.safer or "cannot tell"
-                    if item.safer and signal.sample.is_event:  # it may be a success or a failure
-                        better = f"rarer in {item.safer}"
-                    yield [
-                        f"{first} - {second}",
-                        name,
-                        answers.label(signal, shown),
-                        *numbers,
-                        better,
-                    ]
+    def _in_units(self, topic: Topic, in_own_units: bool, first: str, second: str) -> Difference:
+        found = self.between(topic, first, second)
+        return found.negated() if in_own_units and self.is_negated(topic) else found
 
 
-def by_name(policies: Any, least: int) -> dict[str, Any]:
-    """Policies by name. Those in a list are named by position."""
-    if isinstance(policies, Sequence) and not isinstance(policies, str):
-        policies = {f"policy {index}": policy for index, policy in enumerate(policies)}
-    if not isinstance(policies, Mapping) or len(policies) < least:
-        raise ValueError(f"policies must be a list or dict of at least {least}, got {policies!r}")
-    return {str(name): policy for name, policy in policies.items()}
+def cells_for(bench: Bench, policies: Mapping[str, Any]) -> dict[str, Cell]:
+    """A cell for each policy, all in one env."""
+    kwargs = shared_env_kwargs(policies.values(), bench.source.kwargs)
+    return {name: Cell(bench, policy, kwargs) for name, policy in policies.items()}
+
+
+def compare(
+    bench: Bench,
+    panel: Panel,
+    policies: Mapping[str, Any],
+    episodes: int,
+    paired: bool,
+    sampling: Sampling,
+) -> Comparison:
+    # A pair's difference needs both totals, even where one is outside its own policy's tail.
+    cells = Cells(
+        cells_for(bench.with_whole_episodes() if paired else bench, policies),
+        panel,
+        sampling,
+        same_seeds=paired,
+        size={"episodes": episodes},
+    )
+    return compared(cells.run(episodes), cells.seed, bench.wanted, paired, {})
+
+
+def compared(
+    outcomes: Mapping[str, Outcome],
+    seed: int,
+    wanted: frozenset[str],
+    same_seeds: bool,
+    margins: Margins,
+) -> Comparison:
+    paired = same_seeds and all(outcome.collection.has_own_seeds for outcome in outcomes.values())
+    confidence = next(iter(outcomes.values())).panel.confidence
+    each = confidence_of_own(confidence, len(outcomes), paired, margins)
+    reports = {name: outcome.report(each) for name, outcome in outcomes.items()}
+    return Comparison(reports, confidence, seed, wanted, paired, margins)
+
+
+def confidence_of_own(confidence: float, policies: int, paired: bool, margins: Margins) -> float:
+    """That of each policy's own report."""
+    share = spending.for_own_reports(is_paired=paired, has_margins=bool(margins))
+    return spending.confidence_of_each(1 - (1 - confidence) * share, policies)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from evaluators.data.sample import CostSample
 from evaluators.inference.certificates import Verdict
@@ -121,11 +121,30 @@ class Report(Findings):
         return plots.overview(self)
 
 
-@dataclass(frozen=True, repr=False)
-class Audit:
-    """The outcome of `RiskEvaluator.audit`. It is true only if it passed."""
+class _Judged(Protocol):
+    @property
+    def verdict(self) -> Verdict | None: ...
 
-    report: Report
+    @property
+    def more_episodes(self) -> int | None: ...
+
+    def _repr_html_(self) -> str: ...
+
+
+_Evidence = TypeVar("_Evidence", bound=_Judged)
+
+
+@dataclass(frozen=True, repr=False)
+class Audit(Generic[_Evidence]):
+    """The outcome of `RiskEvaluator.audit` or `no_worse`. It is true only if it passed.
+
+    Attributes
+    ----------
+    report
+        The evidence: an audit's `Report`, or a gate's `Comparison`.
+    """
+
+    report: _Evidence
 
     @property
     def verdict(self) -> Verdict:

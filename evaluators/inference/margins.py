@@ -1,0 +1,143 @@
+"""Margins: how much worse a new policy may be, and when enough episodes have shown it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evaluators.data.sample import Kind
+from evaluators.data.target import Target
+from evaluators.inference import spending
+from evaluators.inference.certificates import Verdict
+from evaluators.inference.differences import Contrast, Topic
+from evaluators.inference.forecast import episodes_for
+from evaluators.inference.limits import refuse_low_level
+from evaluators.inference.panel import Panel
+from evaluators.inference.request import Request, is_clippable
+from mcp_gym import checks as check
+from mcp_gym.aliases import Range
+
+Margins = Mapping[Topic, float]
+
+
+def with_margins(panel: Panel, given: Any) -> tuple[Panel, dict[Topic, float]]:
+    """The panel with each margin's measure in it, and the margins by topic."""
+    if not isinstance(given, Mapping) or not given:
+        raise TypeError(f"margins must be a dict like {{Mean(): 2.0}}, got {given!r}")
+    if panel.first.method == "bootstrap":
+        raise ValueError("method='bootstrap' is approximate, so a gate with it can never pass")
+    margins = {}
+    for key, value in given.items():
+        panel, name, measure = panel.including(key)
+        refuse_low_level(measure)
+        if Topic(name, measure) in margins:
+            raise ValueError(f"there are two margins on {measure} of {name!r}; keep one")
+        margins[Topic(name, measure)] = check.number(f"the margin on {measure}", value)
+    return panel, margins
+
+
+def refuse_unbounded(request: Request, topic: Topic, target: Target) -> None:
+    """A difference needs one policy's upper bound and the other's lower."""
+    if request.can_bound(topic.measure, target, "both"):
+        return
+    remedy = "declare both ends of total_range (--total-range)"
+    if request.kind is Kind.RETURN:
+        remedy = "declare both ends of the return (--return-range; --floor can stand for the lower)"
+    if is_clippable(topic.measure):
+        share = min(0.005, topic.measure.share / 10)
+        remedy = f"leave out the rarest episodes with clip={share:g} (--clip), or {remedy}"
+    raise ValueError(
+        f"the difference in {topic.measure} has no finite bound, so its margin can never pass; "
+        f"{remedy}"
+    )
+
+
+def refuse_unfailing_margin(topic: Topic, margin: float, total_range: Range) -> None:
+    """Refuse a margin that any two policies would meet, so that a pass would say nothing."""
+    least, most = (topic.measure.limit(*total_range, upper) for upper in (False, True))
+    if margin < most - least:
+        return
+    remedy = "give a smaller one"
+    if not topic.measure.in_cost_units and most == 1:
+        remedy = f"it is a probability, so {margin:g} percentage points is {margin / 100:g}"
+    raise ValueError(
+        f"the margin of {margin:g} on {topic.measure} of {topic.signal!r} can never fail, since "
+        f"two policies differ by at most {most - least:.6g}; {remedy}"
+    )
+
+
+def errors_by_topic(
+    requests: Mapping[str, Request], margins: Margins, error: float
+) -> dict[Topic, float]:
+    """Each topic's share of the error for differences. Those with a margin get most."""
+    asked: dict[Topic, int] = {}
+    unasked: dict[Topic, int] = {}
+    for name, request in requests.items():
+        for measure in request.measures:
+            if Topic(name, measure) not in margins:
+                (unasked if request.optional else asked)[Topic(name, measure)] = 1
+    shares = spending.over_signals(dict.fromkeys(margins, 1), asked, unasked)
+    return {topic: error * share for topic, share in shares.items()}
+
+
+def against_margin(low: float, high: float, margin: float) -> Verdict:
+    """Whether a worsening that lies in [low, high] is certainly within a margin."""
+    if high <= margin:
+        return Verdict.PASS
+    return Verdict.FAIL if low > margin else Verdict.INCONCLUSIVE
+
+
+class Question(NamedTuple):
+    """Is the worsening within ``margin``? ``contrast`` has the new policy, and then the old."""
+
+    contrast: Contrast
+    margin: float
+
+    @property
+    def worsening(self) -> float:
+        """Its estimate."""
+        return self._sign * self.contrast.estimate(*self.contrast.evidence)
+
+    @property
+    def deciding_bound(self) -> float:
+        """The side that could settle the question: the other is beyond the estimate."""
+        could_pass = self.worsening <= self.margin
+        upper = could_pass == self.contrast.can_pass
+        new, old = self.contrast.evidence
+        return self._sign * self.contrast.bound(new, old, upper)
+
+    @property
+    def verdict(self) -> Verdict:
+        low, high = sorted([self.worsening, self.deciding_bound])
+        return against_margin(low, high, self.margin)
+
+    def resized(self, n: int, error: float) -> "Question":
+        """As if there were ``n`` such pairs, for forecasts."""
+        new, old = self.contrast.evidence.values()
+        # Evenly through the pairs in order of their difference, so that the spread is kept.
+        in_order = np.argsort(new.totals - old.totals, kind="stable")
+        rows = in_order[((np.arange(n) + 0.5) * (new.n / n)).astype(np.intp)]
+        evidence = {name: item.at(rows) for name, item in self.contrast.evidence.items()}
+        return self._replace(contrast=replace(self.contrast, evidence=evidence, error=error))
+
+    @property
+    def _sign(self) -> int:
+        return 1 if self.contrast.can_pass else -1
+
+
+def episodes_to_settle(questions: Sequence[Question], scale: float = 1.0) -> int | None:
+    """About the pairs that settle a gate, when each error is multiplied by ``scale``."""
+
+    def ratio(n: int) -> float:
+        failing: list[float] = []
+        passing: list[float] = []
+        for question in questions:
+            resized = question.resized(n, question.contrast.error * scale)
+            room = question.margin - resized.worsening
+            reach = abs(resized.deciding_bound - resized.worsening) / max(abs(room), 1e-300)
+            (failing if room < 0 else passing).append(reach)
+        return min(failing) if failing else max(passing)
+
+    pilot, _ = questions[0].contrast.evidence.values()
+    return episodes_for(ratio, pilot.n)
