@@ -27,6 +27,11 @@ class Block(NamedTuple):
     def seeds(self, seed: int) -> list[Seeds]:
         return seeds_of(seed, self.stream, self.first, self.size)
 
+    def cut(self, count: int) -> tuple["Block", "Block"]:
+        """Its first ``count`` episodes, and the rest."""
+        rest = self._replace(first=self.first + count, size=self.size - count)
+        return self._replace(size=count), rest
+
 
 class Episodes(NamedTuple):
     """What a block saw, for each episode.

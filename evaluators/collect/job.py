@@ -1,13 +1,15 @@
 """`Job`: an engine that is checked after every block. It is what travels to a worker."""
 
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from evaluators.collect.blocks import Advance, Block, Episodes
+from evaluators.collect.blocks import Advance, Block, Episodes, Played
 from evaluators.collect.checks import worst
 from evaluators.collect.checks.trials import Meter, Trial
 from evaluators.collect.checks.witness import Caution, Disagreement, Witness
@@ -15,8 +17,21 @@ from evaluators.collect.engines import BlockRunner
 from evaluators.collect.task import Task
 from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import isolated
+from evaluators.seeding.held import held_accelerator
 from evaluators.seeding.seeds import seeds_of
-from evaluators.simulators.base import Copies
+from evaluators.simulators.base import Copies, Lanes
+
+#: The most that cutting a block may add to a piece's time, in calls to the policy with few rows.
+_WASTE = 0.1
+
+
+class Part(NamedTuple):
+    """The episodes of a block, or of a piece of one, with the costliest for each signal."""
+
+    block: Block
+    episodes: Episodes
+    worst: Sequence[Played]
+    seconds: float
 
 
 @dataclass
@@ -27,8 +42,6 @@ class Job:
     ----------
     env_generators
         Those that the env's builder keeps.
-    proofs
-        Episodes that a worker must repeat, besides the witness's trials.
     held_layers
         The user's env, if their policy or cost function holds it. In a worker it must hold it too.
     """
@@ -39,7 +52,6 @@ class Job:
     engine: BlockRunner
     witness: Witness
     env_generators: list[Any] = field(default_factory=list)
-    proofs: tuple[Trial, ...] = ()
     held_layers: list[Any] = field(default_factory=list)
 
     @contextmanager
@@ -47,34 +59,85 @@ class Job:
         with isolated([*self.task.generators, *self.env_generators]), self.task.policy.acting():
             yield
 
-    def run(self, block: Block, advance: Advance = lambda finished: None) -> Episodes:
-        """Run a block, then replay a trial and its worst episode on what ran it."""
-        if self.engine.copies is None:
-            return self.engine.run(self.seed, block, advance)
-        turn, meter = block.first // self.engine.schedule.smallest, Meter(self.witness.step_cost)
-        reserved = self.witness.steps_to_confirm(turn)
-        with self.running():
-            if block.budget is None:
-                episodes = self.engine.run(self.seed, block, advance)
-            else:
-                within = block._replace(budget=max(block.budget - reserved, 0))
-                episodes = self.engine.run(self.seed, within, advance)
-                meter.limit = block.budget - episodes.transitions
-            agrees = meter.limit < reserved or self.witness.confirm(self.engine.copies, turn, meter)
-            agrees = agrees and self._worst_repeats(self.engine.copies, meter)
-        transitions = episodes.transitions + meter.spent
-        if not agrees:
-            raise Disagreement(self._next_caution, transitions)
-        return episodes._replace(transitions=transitions)
+    def run(self, block: Block) -> Episodes:
+        """Run a whole block here, and check it."""
+        parts = [self.play(block)]
+        self.check(parts)
+        return self.joined(parts)
 
-    def worst_of(self, block: Block, episodes: Episodes) -> Trial | None:
-        """The block's costliest episode, recorded. There a difference matters most."""
+    def play(self, block: Block, advance: Advance = lambda finished: None) -> Part:
+        """Run a block or a piece of one. It counts only once `check` has passed it."""
+        started = time.perf_counter()
+        if self.engine.copies is None:
+            episodes = self.engine.run(self.seed, block, advance)
+        else:
+            within = block
+            if block.budget is not None:
+                reserved = self.witness.steps_to_confirm(self._turn(block))
+                within = block._replace(budget=max(block.budget - reserved, 0))
+            with self.running():
+                episodes = self.engine.run(self.seed, within, advance)
+        return Part(block, episodes, self.engine.worst, time.perf_counter() - started)
+
+    def check(self, parts: Sequence[Part]) -> None:
+        """Replay a trial and the worst of these parts, on the envs that have just run them."""
+        copies, turn = self.engine.copies, self._turn(parts[0].block)
+        if copies is None:
+            return
+        confirms, reruns, planned = self._checks(parts, turn)
+        meter = Meter(planned.each, planned.limit)
+        with self.running():
+            agrees = not confirms or self.witness.confirm(copies, turn, meter)
+            agrees = agrees and self._worst_repeats(copies, reruns, meter)
+        if not agrees:
+            taken = sum(part.episodes.transitions for part in parts)
+            raise Disagreement(self._next_caution, taken + meter.spent)
+
+    def joined(self, parts: Sequence[Part]) -> Episodes:
+        """A block from its checked parts. Its transitions are those that one process would take."""
+        parts = sorted(parts, key=lambda part: part.block.first)
+        episodes = Episodes.joined([part.episodes for part in parts])
+        if self.engine.copies is None:
+            return episodes
+        *_, meter = self._checks(parts, self._turn(parts[0].block))
+        return episodes._replace(transitions=episodes.transitions + meter.spent)
+
+    @property
+    def expected_pace(self) -> float:
+        """The seconds of an episode as the trials suggest, erring on the low side."""
+        collection, timing = self.collection, self.witness.timing
+        if collection.engine is Engine.ALONE:
+            return timing.env + timing.policy
+        return timing.env if collection.engine is Engine.SIDE_BY_SIDE else 0.0
+
+    def smallest_piece(self, block: Block) -> int:
+        """The fewest of a block's episodes that are worth running apart, and are the same if so."""
+        collection, timing = self.collection, self.witness.timing
+        if block.budget is not None or self.task.reset_policy is not None:
+            return block.size  # each episode's end depends on those before it
+        if collection.engine is Engine.ALONE and not isinstance(self.engine.copies, Lanes):
+            return 1
+        is_built = collection.supply in (Supply.NEW, Supply.REUSED)
+        if collection.engine is Engine.SIDE_BY_SIDE and is_built and timing.env:
+            return max(math.ceil(timing.policy / timing.env / _WASTE), 1)
+        return block.size
+
+    def accelerator(self) -> str | None:
+        """The GPU or the like that holds part of the job, if one is seen to."""
+        functions = (track.reader.spec for track in self.task.tracks)
+        return held_accelerator(self.task.policy, self.engine.copies, *functions)
+
+    def worst_of(self, part: Part) -> Trial | None:
+        """The part's costliest episode, recorded. There a difference matters most."""
         if self.engine.copies is None or not self.witness.of_env:
             return None
-        place = int(np.argmax(episodes.sums))
+        block, place = part.block, int(np.argmax(part.episodes.sums))
         (seeds,) = seeds_of(self.seed, block.stream, block.first + place, 1)
+        steps = int(part.episodes.lengths[place])
+        if not steps:  # the budget never started it
+            return None
         with self.running():
-            return self.witness.recorded(self.engine.copies, seeds, int(episodes.lengths[place]))
+            return self.witness.recorded(self.engine.copies, seeds, steps)
 
     def repeats(self, *trials: Trial) -> bool:
         """Whether trials come out the same in this process."""
@@ -90,9 +153,37 @@ class Job:
             with isolated(self.env_generators):
                 self.engine.copies.close()
 
-    def _worst_repeats(self, copies: Copies, meter: Meter) -> bool:
+    def _turn(self, block: Block) -> int:
+        """Which trial confirms a block."""
+        return block.first // self.engine.schedule.smallest
+
+    def _to_rerun(self, parts: Sequence[Part], meter: Meter) -> list[Played]:
+        """The costliest episode for each signal, the earliest of equals, if it is affordable."""
+        played = [episode for part in parts for episode in part.worst]
+        if not (played and self.witness.of_env and self.witness.of_policy):
+            return []
+        played.sort(key=lambda episode: episode.seeds.episode)
+        totals = np.array([episode.totals for episode in played])
+        affordable = []
+        for index in np.unique(totals[:, self.task.risky_signals].argmax(axis=0)):
+            if played[index].length and meter.affords(played[index].length):
+                meter.add(played[index].length)
+                affordable.append(played[index])
+        return affordable
+
+    def _checks(self, parts: Sequence[Part], turn: int) -> tuple[bool, list[Played], Meter]:
+        """Whether to replay a trial, the episodes to run again, and the steps of both."""
+        meter, budget = Meter(self.witness.step_cost), parts[0].block.budget
+        if budget is not None:
+            meter.limit = budget - parts[0].episodes.transitions
+        steps = self.witness.steps_to_confirm(turn)
+        confirms = steps <= meter.limit
+        meter.spent = steps if confirms else 0
+        return confirms, self._to_rerun(parts, meter), meter
+
+    def _worst_repeats(self, copies: Copies, reruns: Sequence[Played], meter: Meter) -> bool:
         witness = self.witness
-        for played in self.engine.worst if witness.of_env and witness.of_policy else ():
+        for played in reruns:
             if not worst.repeats(self.task, copies, played, meter):
                 if self.collection.supply is not Supply.REUSED and not witness.has_solver:
                     worst.refuse_memory(self.task, copies, played, meter)

@@ -1,19 +1,20 @@
 """`Runner`: a growing sample of one job's episodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from evaluators.collect import resuming
+from evaluators.collect.backlog import Backlog, Round
 from evaluators.collect.blocks import Block, Episodes
 from evaluators.collect.checks.totals import refuse_drift
 from evaluators.collect.job import Job
 from evaluators.collect.journal import Journal, SavedBlock
 from evaluators.collect.progress import Progress
 from evaluators.collect.stopping import Tail, truncation_steps
-from evaluators.collect.workers import Workers, WorkersOption
+from evaluators.collect.workers import WorkersOption, work_through
 from evaluators.data.events import UNSAID
 from evaluators.data.sample import CostSample
 from evaluators.data.signals import When
@@ -24,6 +25,18 @@ from mcp_gym.resets import AgeResets
 
 #: A sample for each signal, by name.
 Samples = dict[str, CostSample]
+
+
+def extend_together(runners: Sequence["Runner"], episodes: int, *, planned: int = 0) -> None:
+    """As `Runner.extend` on each, with the blocks of all of them sharing the cores.
+
+    A `Disagreement` has the ``place`` of the runner that it came from. The others keep their
+    finished blocks, and can be extended again.
+    """
+    for runner in runners:
+        runner._backlog.follow(runner._rounds(episodes, Stream.MAIN, None, planned))
+    if runners:
+        work_through([runner._backlog for runner in runners])
 
 
 class Runner:
@@ -60,7 +73,8 @@ class Runner:
         self.transitions = self.least_size = 0
         self.carried_over: set[Block] = set()
         self.progress = progress
-        self._workers = Workers(job, workers, self.progress.advance)
+        self._backlog = Backlog(job, workers, self.progress.advance)
+        self._received: dict[Block, Samples] = {}
         self._samples: dict[int, Samples] = {}
         self._said: set[str] = set()
         self._blocks: list[Block] = []
@@ -74,7 +88,7 @@ class Runner:
 
     @property
     def used_workers(self) -> bool:
-        return self._workers.used
+        return self._backlog.used
 
     def done(self, stream: int = Stream.MAIN) -> int:
         return len(self._lead(stream)) if stream in self._samples else 0
@@ -118,14 +132,26 @@ class Runner:
 
         ``planned`` is the size of sample to truncate for, if not ``episodes``.
         """
+        self._backlog.follow(self._rounds(episodes, stream, budget, planned))
+        work_through([self._backlog])
+
+    def close(self) -> None:
+        self.job.close()
+
+    def _rounds(
+        self, episodes: int, stream: int, budget: int | None, planned: int
+    ) -> Iterator[Round]:
+        """Each must have been delivered in full before the next is asked for."""
         while (done := self.done(stream)) < episodes:
             blocks, saved = self._round(
                 stream, episodes, self.steps_for(planned or episodes), budget
             )
+            self._restore(saved)
+            missing = [block for block in blocks if block not in self._received]
             ahead = episodes - done - sum(block.size for block in blocks)
-            parts = dict(self._run(blocks, saved, ahead))
+            yield Round(missing, ahead, self._deliver)
             earlier = [self._samples[stream]] if done else []
-            in_order = [*earlier, *map(parts.pop, blocks)]
+            in_order = [*earlier, *map(self._received.pop, blocks)]
             self._samples[stream] = {
                 name: CostSample.joined([part[name] for part in in_order]) for name in in_order[0]
             }
@@ -134,10 +160,6 @@ class Runner:
                 self._sd = float(self._lead(stream).totals[: blocks[0].size].std())
         if self._tests_drift:
             self._refuse_drift(stream)
-
-    def close(self) -> None:
-        self._workers.close()
-        self.job.close()
 
     def _lead(self, stream: int) -> CostSample:
         return self._samples[stream][self.job.task.lead.name]
@@ -181,25 +203,23 @@ class Runner:
             steps = min(steps, truncation_steps(task, size, 0.0, unseen / 2))
         return threshold, steps
 
-    def _run(
-        self, blocks: list[Block], saved: list[SavedBlock], ahead: int
-    ) -> Iterator[tuple[Block, Samples]]:
+    def _restore(self, saved: list[SavedBlock]) -> None:
         for item in saved:
             assert self._journal is not None
+            if item.block in self._received:
+                continue
             if item.version not in self._verified:
                 resuming.verify(item, self.job, self._journal.folder)
                 self._verified.add(item.version)
             if not resuming.has_own_seeds(item, self.job):
                 self.carried_over.add(item.block)
             self.progress.advance(item.block.size)
-            yield item.block, self._as_samples(item.block, item.episodes)
-        kept = {item.block for item in saved}
-        missing = [block for block in blocks if block not in kept]
-        for block, episodes in self._workers.run(missing, ahead):
-            part = self._as_samples(block, episodes)
-            if self._journal is not None:
-                self._journal.save(block, episodes)
-            yield block, part
+            self._received[item.block] = self._as_samples(item.block, item.episodes)
+
+    def _deliver(self, block: Block, episodes: Episodes) -> None:
+        self._received[block] = self._as_samples(block, episodes)
+        if self._journal is not None:
+            self._journal.save(block, episodes)
 
     def _as_samples(self, block: Block, episodes: Episodes) -> Samples:
         self.transitions += episodes.transitions

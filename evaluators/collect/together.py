@@ -13,7 +13,7 @@ from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Played, 
 from evaluators.collect.task import Task
 from evaluators.collect.tracks import Track
 from evaluators.data.batches import singles, snapshot
-from evaluators.policies.base import Rows, round_size, row_by_row
+from evaluators.policies.base import Rows, in_fixed_rows, round_size, row_by_row
 from evaluators.seeding.generators import DrawWatch
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Lanes, Step
@@ -34,6 +34,9 @@ class Rollout:
 
     At most ``most`` run at once. Unless ``batched``, the policy is shown them one by one. With
     ``keeps_worst``, `worst` has the costliest episode so far for each signal.
+
+    On copies that we built, a block may be cut into pieces. So that no result depends on where,
+    each episode is then pinned to one row of a full batch, unless the policy rounds alike in any.
     """
 
     def __init__(
@@ -54,13 +57,15 @@ class Rollout:
         self._outlook = task.outlook(block.steps)
         self._policy_seeds = np.array([seeds.policy for seeds in self.seeds], dtype=np.uint64)
         self._width = lanes.size
-        if not (lanes.distinct or lanes.lockstep):
+        lanes.pinned = keeps_worst and not (lanes.distinct or task.policy.rounds_alike)
+        if not (lanes.distinct or lanes.lockstep or lanes.pinned):
             self._width = min(lanes.size, round_size(block.size))
         self._most = min(most, self._width)
         if block.budget is not None:
             self._most = min(self._most, max(block.budget // _FEWEST_STEPS_EACH, 1))
         self._batched = batched
         self.worst: dict[int, Played] = {}
+        self._worst_ranks: dict[int, tuple[float, int]] = {}
         self._keeps_worst = keeps_worst
         self._recent: deque[tuple[Ints, Any]] = deque(maxlen=block.steps)
         self._resetter = None
@@ -87,6 +92,8 @@ class Rollout:
         policy, budget = self.task.policy, self.block.budget
         self.lanes.load(self.seeds, self._width)
         act = policy.for_lanes(self._width) if self._batched else row_by_row(policy)
+        if self.lanes.pinned:
+            act = in_fixed_rows(act, self._width)
         if watch is not None:
             watch.restart()
         while True:
@@ -205,8 +212,8 @@ class Rollout:
         result.sums[places], result.lengths[places] = self.total[done], self.age[done]
         result.ended[places], result.states[places] = complete[done], self._states()[done]
         for signal in self.task.risky_signals if self._keeps_worst else ():
-            totals = result.totals[signal][places]
-            self._keep_if_worst(signal, int(np.flatnonzero(done)[totals.argmax()]))
+            for row in np.flatnonzero(done).tolist():
+                self._keep_if_worst(signal, row)
         self.lanes.release(self.lane[done])
         self.places, self.lane, self.age = self.places[keep], self.lane[keep], self.age[keep]
         self.total, self.fresh = self.total[keep], self.fresh[keep]
@@ -214,10 +221,12 @@ class Rollout:
 
     def _keep_if_worst(self, signal: int, row: int) -> None:
         length, place = int(self.age[row]), int(self.places[row])
-        totals = [float(column[place]) for column in self.result.totals]
-        earlier = self.worst.get(signal)
-        if not length or (earlier is not None and totals[signal] <= earlier.totals[signal]):
+        # The earliest of equals, whichever of them finishes first.
+        rank = float(self.result.totals[signal][place]), -place
+        if not length or rank < self._worst_ranks.get(signal, rank):
             return
+        self._worst_ranks[signal] = rank
+        totals = [float(column[place]) for column in self.result.totals]
         steps = reversed(list(islice(reversed(self._recent), length)))
         actions = [singles(batch)[places.tolist().index(place)] for places, batch in steps]
         self.worst[signal] = Played(self.seeds[place], totals, length, int(self.lane[row]), actions)

@@ -1,45 +1,41 @@
 """Where blocks run: in this process, in worker processes, or on any ``Executor``.
 
+By default this process is one of the cores. It starts on the first episodes at once, and hands the
+last ones to workers as they become ready, so that all finish together.
+
 A worker may see another env or policy than this process does: a patched module, an edited file, or
-an object that pickles only its constructor's arguments. So each first repeats the trials, and the
-worst episode of each block that it runs is repeated here.
+an object that pickles only its constructor's arguments. So each first repeats the trials, the worst
+episode of all that it sends is repeated here, and the worst that ran here is repeated there.
 """
 
-import hashlib
-import os
-import threading
+import math
 import time
-import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-import cloudpickle
-import loky
-
-from evaluators.collect.blocks import Advance, Block, Episodes
+from evaluators.collect import errands, pool
+from evaluators.collect.backlog import Backlog, Piece, Unfit
+from evaluators.collect.backlog import WorkersOption as WorkersOption
 from evaluators.collect.checks.trials import Trial
-from evaluators.collect.checks.witness import Caution, Disagreement
-from evaluators.collect.job import Job
-from evaluators.results.collection import Engine, Supply
+from evaluators.collect.checks.witness import Disagreement
+from evaluators.collect.errands import Reply
+from evaluators.collect.pool import POOL
 from mcp_gym import checks as check
 
-_WORTH_STARTING, _WORTH_USING = 12.0, 1.0  # seconds of work left, with workers cold and warm
-_IDLE_SECONDS = 120
+# In seconds of work.
+_WORTH_STARTING = 3.0  # lately done and still ahead, since short runs may come in a long series
+_WORTH_USING = 0.4  # ahead, for a job that no worker has taken on
+_WORTH_SENDING = 0.03  # in one piece
+_WORTH_TIMING = 0.2  # expected, before a first piece is cut short to find the pace
+_SLICE = 0.1  # between two looks at the workers
+#: The episodes that a piece's checks take in a worker, beyond those that they would take here.
+_EXTRA_EPISODES = 1
+_LEAST_PACE = 1e-9
 _TRIES = 4
-_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
-_DIFFERENT = (
-    "a worker sees another env or policy than this process does, as happens after a module is "
-    "patched or edited, or when a built env pickles only its constructor's arguments"
-)
-_SAFE_PATH, _SET_BY_US = "PYTHONSAFEPATH", "mcp-gym"
-_in_worker = threading.local()
-_warm_until = 0.0
-
-WorkersOption = int | Executor | None
 
 
 def checked_workers(workers: Any) -> WorkersOption:
@@ -50,218 +46,258 @@ def checked_workers(workers: Any) -> WorkersOption:
     return check.integer("workers (unless an Executor)", workers, most=4096)
 
 
-class _Reply(NamedTuple):
-    """A worker's block and its worst episode, or why there are none."""
+def work_through(backlogs: Sequence[Backlog]) -> None:
+    """Run all their rounds. Those that may move share the workers of the first that may.
 
-    episodes: Episodes | None = None
-    worst: Trial | None = None
-    unfit: str = ""
-    raised: str = ""
+    A `Disagreement` gets the place of the backlog that it came from.
+    """
+    foreman = _Foreman(backlogs)
+    try:
+        foreman.work()
+    finally:
+        foreman.recall()
 
 
-class _Unfit(Exception):
-    """Workers cannot run this job as this process does."""
+class _Errand(NamedTuple):
+    """A piece that a worker is to run, or an episode that it is to repeat."""
+
+    backlog: Backlog
+    work: Piece | Trial
 
 
-class Workers:
-    """Runs the blocks of one job. Timing decides only where a block runs, never what it holds."""
+class _Foreman:
+    """Keeps the cores busy. Only one job has envs open in a process, since jobs may share state."""
 
-    def __init__(self, job: Job, workers: WorkersOption, advance: Advance) -> None:
-        self._job, self._advance = job, advance
-        self._asked, self._workers = workers not in (None, 1), workers
-        self.used = False
-        self._payload: bytes | None = None
-        self._pool: Any = None
-        self._futures: dict[Future[_Reply], Block] = {}
-        self._latest: tuple[Block, Episodes, float] | None = None
-        if self._asked and not job.collection.reproducible:
-            warnings.warn(
-                "the episodes cannot be reproduced, so no worker could show that it runs the same "
-                "ones; they run in this process",
-                stacklevel=5,
-            )
-        movable = self._asked or (
-            job.collection.supply is not Supply.GIVEN and loky.cpu_count() > 1
-        )
-        if not (movable and job.collection.reproducible):
-            self._workers = 1
+    def __init__(self, backlogs: Sequence[Backlog]) -> None:
+        self._backlogs, self._current = backlogs, backlogs[0]
+        for backlog in backlogs if len(backlogs) > 1 else ():
+            backlog.job.close()
+        workers = next((item.workers for item in backlogs if item.workers != 1), 1)
+        self._executor = workers if isinstance(workers, Executor) else None
+        self._helps = workers is None
+        self._size = workers if isinstance(workers, int) else pool.spare_cores()
+        self._errands: dict[Future[Reply], _Errand] = {}
+        self._engaged = {backlog for backlog in backlogs if backlog.used}
+        self._challenges: list[_Errand] = []
+        self._busy_until = self._usual_pace = 0.0
+        self._deaths = 0
 
-    def run(self, blocks: Sequence[Block], ahead: int) -> Iterator[tuple[Block, Episodes]]:
-        """Yield each block as it finishes. ``ahead`` more episodes are expected to follow."""
-        left = list(blocks)
-        while left:
-            if self._should_move(left, ahead):
-                yield from self._elsewhere(left)
-            else:
-                block = left.pop(0)
-                yield block, self._here(block)
-
-    def close(self) -> None:
-        """Abandon unfinished blocks. Our own workers are killed, since one may be stuck."""
-        unfinished = [future for future in self._futures if not future.done()]
-        self._futures = {}
-        if unfinished and self._pool is not None:
-            self._kill_pool()
-        else:
-            for future in unfinished:
-                future.cancel()
-
-    def _here(self, block: Block) -> Episodes:
-        started = time.perf_counter()
-        episodes = self._job.run(block, self._advance)
-        self._latest = block, episodes, time.perf_counter() - started
-        return episodes
-
-    def _should_move(self, blocks: Sequence[Block], ahead: int) -> bool:
-        # The compiled path has its own threads, and a budget is spent one block after another.
-        is_compiled = self._job.collection.engine is Engine.COMPILED
-        threaded = is_compiled and not isinstance(self._workers, Executor)
-        if self._workers == 1 or threaded or blocks[0].budget is not None:
-            return False
-        if self._asked:
-            return True
-        if self._latest is None or len(blocks) < 2:
-            return False
-        block, _, seconds = self._latest
-        seconds_left = seconds / block.size * (sum(item.size for item in blocks) + ahead)
-        return seconds_left > (_WORTH_USING if time.monotonic() < _warm_until else _WORTH_STARTING)
-
-    def _elsewhere(self, left: list[Block]) -> Iterator[tuple[Block, Episodes]]:
-        """Run blocks on workers, and take each off ``left``. Any that remain are to run here."""
-        deaths, may_be_stale = 0, time.monotonic() < _warm_until
-        while left and self._workers != 1:
+    def work(self) -> None:
+        while self._refill() or self._errands or self._challenges or self._most_pressing():
             try:
-                for block, episodes in self._attempt(list(left)):
-                    left.remove(block)
-                    deaths = 0
-                    yield block, episodes
+                self._hand_out()
+                if not self._do_a_chore():
+                    wait(self._errands, return_when=FIRST_COMPLETED)
+                self._collect()
             except BrokenExecutor as error:
-                deaths += 1
-                self._after_a_death(deaths, error)
-            except _Unfit as reason:
-                self._kill_pool()
-                if may_be_stale and not self.used:  # new workers load the code as it is now
-                    may_be_stale = False
-                else:
-                    self._do_without(str(reason))
-            finally:
-                self.close()
+                self._after_a_death(error)
 
-    def _attempt(self, blocks: list[Block]) -> Iterator[tuple[Block, Episodes]]:
-        global _warm_until
-        payload, executor = self._pickled_job(), self._workers
+    def recall(self, *, kill: bool = False) -> None:
+        """Take back all unfinished work. Our own workers are killed, since one may be stuck."""
+        if self._executor is None and (kill or not all(item.done() for item in self._errands)):
+            POOL.kill()
+        for future, errand in self._errands.items():
+            if self._executor is not None:
+                future.cancel()
+            self._put_back(errand)
+        self._errands, self._busy_until = {}, 0.0
+
+    def _put_back(self, errand: _Errand) -> None:
+        if isinstance(errand.work, Piece):
+            errand.backlog.put_back(errand.work)
+        else:
+            self._challenges.append(errand)
+
+    def _refill(self) -> bool:
+        has_work = False
+        for backlog in self._backlogs:
+            with self._on_behalf_of(backlog):
+                has_work |= backlog.refill()
+        self._usual_pace = min((item.pace for item in self._backlogs if item.is_timed), default=0)
+        return has_work
+
+    @contextmanager
+    def _on_behalf_of(self, backlog: Backlog) -> Iterator[None]:
         try:
-            with _safe_path():
-                if not isinstance(executor, Executor):
-                    executor = self._pool = loky.get_reusable_executor(
-                        executor, timeout=_IDLE_SECONDS, env=_ONE_THREAD
-                    )
-                for block in blocks:
-                    self._futures[executor.submit(_run_in_worker, payload, block)] = block
-        except OSError as error:  # they need shared memory, which may be read-only or full
-            raise _Unfit(f"workers cannot be started ({error})") from error
-        for future in as_completed(self._futures):
-            if self._pool is not None:
-                _warm_until = time.monotonic() + _IDLE_SECONDS
-            block = self._futures[future]
-            yield block, self._accepted(block, future.result())
-
-    def _pickled_job(self) -> bytes:
-        if self._payload is None:
-            job = self._job
-            if self._latest is not None and (worst := job.worst_of(*self._latest[:2])):
-                job = replace(job, proofs=(worst,))
             try:
-                self._payload = cloudpickle.dumps(job)
-            except Exception as error:  # an object's own pickling may raise anything
-                raise _Unfit(f"the env or policy cannot be sent to workers ({error})") from error
-        return self._payload
+                yield
+            except Unfit as reason:
+                self._after_a_misfit(backlog, str(reason))
+        except Disagreement as disagreement:
+            disagreement.place = self._backlogs.index(backlog)
+            raise
 
-    def _accepted(self, block: Block, reply: _Reply) -> Episodes:
-        if reply.unfit:
-            raise _Unfit(reply.unfit)
-        if reply.episodes is None:
-            episodes = self._here(block)  # so that the error is raised here, with its traceback
-            if reply.raised:
-                raise _Unfit(f"a worker failed where this process did not, with {reply.raised}")
-            return episodes
-        if reply.worst is not None and not self._job.repeats(reply.worst):
-            raise _Unfit(_DIFFERENT)
-        self.used = True
-        self._advance(block.size)
-        return reply.episodes
+    # In this process.
 
-    def _after_a_death(self, deaths: int, error: BrokenExecutor) -> None:
-        if deaths == _TRIES:
+    def _must_challenge(self, backlog: Backlog) -> bool:
+        return backlog in self._engaged and backlog.has_challenge
+
+    def _do_a_chore(self) -> bool:
+        """Do the most pressing thing that this process can. Return whether there was any."""
+        backlog = self._most_pressing()
+        if backlog is None:
+            return False
+        if backlog is not self._current:
+            self._current.job.close()
+            self._current = backlog
+        with self._on_behalf_of(backlog):
+            if backlog.can_settle:
+                backlog.settle()
+            elif backlog.is_mid_block:
+                backlog.run_here(self._episodes_to_run_here(backlog))
+            elif self._must_challenge(backlog):
+                if trial := backlog.challenge():
+                    self._challenges.append(_Errand(backlog, trial))
+            elif backlog.replies:
+                backlog.accept_reply()
+                self._deaths = 0
+            else:
+                backlog.run_here(self._episodes_to_run_here(backlog))
+        return True
+
+    def _most_pressing(self) -> Backlog | None:
+        if self._current.is_mid_block:
+            return self._current
+        in_turn = [self._current, *self._backlogs]
+        to_check = (item for item in in_turn if item.replies or self._must_challenge(item))
+        to_run = (item for item in in_turn if item.waiting and not item.asked)
+        return next(to_check, None) or next(to_run, None)
+
+    def _episodes_to_run_here(self, backlog: Backlog) -> float:
+        """As many as leave this process free again before a worker wants more."""
+        if not self._movable:
+            return math.inf
+        if not backlog.is_timed and self._seconds_ahead > _WORTH_TIMING:
+            return 0
+        is_in_play = POOL.is_up(self._size) and self._seconds_ahead > _WORTH_USING
+        if not (is_in_play or self._errands):
+            return math.inf
+        # Half, since a worker may be quicker than was expected.
+        seconds = max(_SLICE, (self._busy_until - time.monotonic()) / 2)
+        return seconds / self._pace(backlog)
+
+    # Sharing out.
+
+    @property
+    def _movable(self) -> list[Backlog]:
+        return [item for item in self._backlogs if item.workers != 1 and item.waiting]
+
+    def _pace(self, backlog: Backlog) -> float:
+        """A job that has not run yet is taken to be no quicker than all the others."""
+        return max(backlog.pace, self._usual_pace, _LEAST_PACE)
+
+    @property
+    def _seconds_ahead(self) -> float:
+        return sum(self._pace(item) * item.episodes_ahead for item in self._backlogs)
+
+    def _hand_out(self) -> None:
+        while self._challenges:
+            challenge = self._challenges.pop()
+            if challenge.backlog.workers != 1:
+                self._send(challenge)
+        while (movable := self._movable) and self._is_ready(backlog := movable[-1]):
+            count = self._episodes_to_send(backlog)
+            if not count:
+                break
+            self._send(_Errand(backlog, backlog.take_last(count)))
+
+    def _is_ready(self, backlog: Backlog) -> bool:
+        """Whether to give workers this job now. If they are cold, they are started in time."""
+        if not self._helps:
+            return True
+        if POOL.is_up(self._size):
+            is_worth_it = backlog in self._engaged or self._seconds_ahead > _WORTH_USING
+            return is_worth_it and POOL.is_ready(self._size)
+        if POOL.recent_work + self._seconds_ahead > _WORTH_STARTING:
+            with self._on_behalf_of(backlog), _as_unfit():
+                POOL.warm_up(self._size, backlog.payload())
+        return False
+
+    def _episodes_to_send(self, backlog: Backlog) -> int:
+        """How many of its last waiting episodes a worker should be given now, if any."""
+        last, pace = backlog.waiting[-1], self._pace(backlog)
+        if self._executor is not None:  # whose size is unknown
+            return last.episodes.size
+        waiting = sum(self._pace(item) * item.episodes_waiting for item in self._backlogs)
+        underway = self._size * max(self._busy_until - time.monotonic(), 0)
+        cores = self._size + self._helps
+        idle = self._size - sum(isinstance(item.work, Piece) for item in self._errands.values())
+        if idle <= 0:
+            # A spare block keeps a worker busy while this process is, as long as plenty is left.
+            after = underway + pace * last.episodes.size
+            has_room = -idle < self._size and after / self._size < (waiting + underway) / cores
+            return last.episodes.size if has_room else 0
+        share = min((waiting + underway) / cores, waiting / (idle + self._helps)) / pace
+        if not self._helps:
+            return backlog.size_of_cut(last, share)
+        count = backlog.size_of_cut(last, share - _EXTRA_EPISODES)
+        finishes_sooner = (count + 2 * _EXTRA_EPISODES) * pace < waiting
+        return count if finishes_sooner and count * pace >= _WORTH_SENDING else 0
+
+    def _send(self, errand: _Errand) -> None:
+        backlog, work = errand
+        submit = (
+            partial(POOL.submit, self._size) if self._executor is None else self._executor.submit
+        )
+        with self._on_behalf_of(backlog), _as_unfit():
+            try:
+                task = work.episodes if isinstance(work, Piece) else work
+                self._errands[submit(errands.run, backlog.payload(), task)] = errand
+            except Exception:
+                self._put_back(errand)
+                raise
+            self._engaged.add(backlog)
+            if isinstance(work, Piece) and self._executor is None:
+                seconds = work.episodes.size * self._pace(backlog) / self._size
+                self._busy_until = max(self._busy_until, time.monotonic()) + seconds
+
+    # What comes back.
+
+    def _collect(self) -> None:
+        while future := next((item for item in self._errands if item.done()), None):
+            reply, (backlog, work) = future.result(), self._errands[future]
+            with self._on_behalf_of(backlog):
+                if reply.unfit:
+                    raise Unfit(reply.unfit)
+                del self._errands[future]
+                if isinstance(work, Piece):
+                    backlog.replies.append((work, reply))
+            if self._executor is None:
+                POOL.keep_warm()
+        if not self._errands:
+            self._busy_until = 0.0
+
+    def _after_a_misfit(self, backlog: Backlog, reason: str) -> None:
+        may_be_stale = self._executor is None and POOL.started < backlog.began
+        if backlog in self._engaged:
+            self.recall(kill=True)
+            while backlog.replies:
+                backlog.put_back(backlog.replies.pop()[0])
+            if may_be_stale and not backlog.used:  # new workers load the code as it is now
+                return
+        backlog.do_without_workers(reason)
+
+    def _after_a_death(self, error: BrokenExecutor) -> None:
+        self.recall(kill=True)
+        self._deaths += 1
+        if self._deaths == _TRIES:
             raise RuntimeError(
                 f"workers keep dying ({type(error).__name__}); try workers=1 to see why"
             ) from error
-        if deaths > 1 and isinstance(self._workers, Executor):
+        if self._deaths > 1 and self._executor is not None:
             warnings.warn(
                 "a worker died and its executor cannot restart, so the run goes on in new "
                 "processes on this machine",
                 stacklevel=7,
             )
-            self._workers = None
-
-    def _do_without(self, reason: str) -> None:
-        if self._asked:
-            raise ValueError(
-                f"{reason}; pass workers=1, or a function that builds the env as you mean it"
-            )
-        if self.used:  # what they ran so far cannot be trusted either
-            raise Disagreement(Caution.NO_WORKERS)
-        self._workers = 1
-
-    def _kill_pool(self) -> None:
-        global _warm_until
-        if self._pool is not None:
-            self._pool.shutdown(wait=True, kill_workers=True)
-            self._pool, _warm_until = None, 0.0
+            self._executor, self._size = None, pool.spare_cores() + 1
+            for backlog in self._backlogs:
+                backlog.workers = self._size if backlog.asked else backlog.workers
 
 
 @contextmanager
-def _safe_path() -> Iterator[None]:
-    """Keep the current folder off the path of processes that start now, until they take ours."""
-    was_set = _SAFE_PATH in os.environ
-    os.environ.setdefault(_SAFE_PATH, _SET_BY_US)
+def _as_unfit() -> Iterator[None]:
     try:
         yield
-    finally:
-        if not was_set:
-            os.environ.pop(_SAFE_PATH, None)
-
-
-def _run_in_worker(payload: bytes, block: Block) -> _Reply:
-    """A worker keeps the envs of its latest job, and proves itself once for each job."""
-    digest = hashlib.sha256(payload).digest()
-    if getattr(_in_worker, "digest", None) != digest:
-        if unfit := _take_on(payload):
-            return _Reply(unfit=unfit)
-        _in_worker.digest = digest
-    job: Job = _in_worker.job
-    try:
-        episodes = job.run(block)
-        return _Reply(episodes, job.worst_of(block, episodes))
-    except Disagreement:
-        return _Reply()
-    except Exception as error:
-        return _Reply(raised=_summary(error))
-
-
-def _take_on(payload: bytes) -> str:
-    """Load a job and repeat its trials. Return what is wrong, if anything is."""
-    _in_worker.digest = None
-    if os.environ.get(_SAFE_PATH) == _SET_BY_US:  # the env's own subprocesses may need their folder
-        os.environ.pop(_SAFE_PATH, None)
-    try:
-        if earlier := vars(_in_worker).pop("job", None):
-            earlier.close()
-        job = _in_worker.job = cloudpickle.loads(payload)
-        return "" if job.repeats(*job.witness.trials, *job.proofs) else _DIFFERENT
-    except Exception as error:
-        return f"a worker failed where this process did not, with {_summary(error)}"
-
-
-def _summary(error: Exception) -> str:
-    return " ".join("".join(traceback.format_exception_only(error)).split())
+    except OSError as error:  # they need shared memory, which may be read-only or full
+        raise Unfit(f"workers cannot be started ({error})") from error

@@ -18,7 +18,7 @@ from evaluators.seeding.noise import Noise
 from evaluators.seeding.seeds import Seeds
 from mcp_gym.aliases import Array, Bools, Floats, Ints, Keys
 
-#: Matrix libraries round a row in the same way in any batch whose size is a multiple of this.
+#: Torch rounds a row in the same way in any batch whose size is a multiple of this.
 ROWS_AT_ONCE = 8
 TORCH_MODULE = "torch.nn.modules.module"
 
@@ -67,7 +67,9 @@ class Rows(NamedTuple):
         count = len(self.lanes)
         if count % ROWS_AT_ONCE == 0:
             return self
-        index = np.minimum(np.arange(round_size(count)), count - 1)
+        return self.take(np.minimum(np.arange(round_size(count)), count - 1))
+
+    def take(self, index: Ints) -> "Rows":
         return Rows(*(None if column is None else column[index] for column in self))  # type: ignore[arg-type]
 
 
@@ -91,6 +93,8 @@ class Policy(ABC):
     batches = True
     #: Whether all its code is ours or a library's that we know, so that a short check will do.
     standard = False
+    #: Whether a row's action is the same to the bit at any place in any batch of a round size.
+    rounds_alike = False
     #: Whether it asks for the legal actions.
     needs_masks = False
     #: Whether it is given a generator.
@@ -161,6 +165,21 @@ def row_by_row(policy: Policy) -> ActTogether:
         return actions
 
     return act
+
+
+def in_fixed_rows(act: ActTogether, width: int) -> ActTogether:
+    """Show a policy each lane in its own row of a full batch, where its rounding never changes."""
+    every_lane = np.arange(width)
+
+    def act_on_all(rows: Rows) -> Any:
+        row_of_lane = np.zeros(width, np.intp)  # an idle lane borrows the first row
+        row_of_lane[rows.lanes] = every_lane[: len(rows.lanes)]
+        actions = act(rows.take(row_of_lane)._replace(lanes=every_lane))
+        if isinstance(actions, np.ndarray):
+            return actions[rows.lanes]
+        return [actions[lane] for lane in rows.lanes]
+
+    return act_on_all
 
 
 def comes_from(value: object, module: str) -> bool:

@@ -3,9 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from evaluators.policies.base import ActTogether, Policy, Rows, Spaces, function_name, reset_method
+from evaluators.policies.base import (
+    ActTogether,
+    Policy,
+    Rows,
+    Spaces,
+    function_name,
+    in_fixed_rows,
+    reset_method,
+)
 from evaluators.policies.batched import checked_actions
 from evaluators.policies.stages import Stage, pipeline
 from mcp_gym.aliases import Array, Bools
@@ -25,19 +31,16 @@ class PredictPolicy(Policy):
         """Every call passes every lane, since ``state`` has a row for each, in its own form."""
         if self.reset is not None:
             self.reset()
-        prepare, every_lane = pipeline(self._stages, width), np.arange(width)
+        prepare = pipeline(self._stages, width)
         state = None
 
         def act(rows: Rows) -> Array:
             nonlocal state
-            row_of_lane = np.zeros(width, np.intp)  # an idle lane borrows the first row
-            row_of_lane[rows.lanes] = np.arange(len(rows.lanes))
-            starts = rows.fresh[row_of_lane]
-            batch = prepare(rows.observations[row_of_lane], every_lane, starts)
-            actions, state = self._predicted(batch, state, starts)
-            return checked_actions(actions, width, "policy.predict")[rows.lanes]
+            batch = prepare(rows.observations, rows.lanes, rows.fresh)
+            actions, state = self._predicted(batch, state, rows.fresh)
+            return checked_actions(actions, width, "policy.predict")
 
-        return act
+        return in_fixed_rows(act, width)
 
     def _predicted(self, batch: Any, state: Any, starts: Bools) -> Sequence[Any]:
         """A ``predict`` with ``**kwargs`` only seems to be SB3's, and may turn out not to be."""

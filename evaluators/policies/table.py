@@ -13,7 +13,7 @@ from mcp_gym.sampling import AliasTable
 
 
 class TablePolicy(Policy):
-    standard = True
+    standard = rounds_alike = True
 
     def __init__(self, table: Any, spaces: Spaces) -> None:
         states, actions = spaces

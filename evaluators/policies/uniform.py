@@ -18,7 +18,7 @@ _STEPS_AT_ONCE = 64
 
 
 class UniformPolicy(Policy):
-    standard = True
+    standard = rounds_alike = True
 
     def __init__(self, spaces: Spaces, facts: dict[str, Any]) -> None:
         super().__init__(spaces, facts)

@@ -1,4 +1,4 @@
-"""Finding what an env, a policy or a cost function holds: random generators, or the user's env.
+"""Finding what an env, a policy or a cost function holds: generators, the user's env, a GPU.
 
 Seeding the generators makes a run repeatable. One that the search misses shows up in the checks, as
 episodes that cannot be reproduced.
@@ -12,7 +12,7 @@ import sysconfig
 import types
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +21,7 @@ import numpy as np
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType)
 _DEPTH, _BREADTH, _VISITS = 5, 64, 1000
+_NO_ACCELERATOR = ("cpu", "azure")  # ONNX Runtime lists the second beside the first
 _SKIPPED = ("_np_random", "spec", "__builtins__", "__loader__", "__spec__")
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -38,6 +39,26 @@ def holds_any(roots: Iterable[object], things: Iterable[object]) -> bool:
     """Whether any of the very objects is within reach."""
     wanted = set(map(id, things))
     return bool(wanted and _search(roots, lambda item: id(item) in wanted, lazy=False))
+
+
+def held_accelerator(*roots: object) -> str | None:
+    """The device, other than the CPU, of the first network or array within reach that has one."""
+    found = _search(roots, lambda item: _accelerator(item) is not None, lazy=False)
+    return _accelerator(found[0]) if found else None
+
+
+def _accelerator(item: Any) -> str | None:
+    torch, jax, onnx = map(sys.modules.get, ("torch", "jax", "onnxruntime"))
+    devices: Iterable[str] = ()
+    if torch and isinstance(item, torch.nn.Module):
+        devices = (tensor.device.type for tensor in chain(item.parameters(), item.buffers()))
+    elif torch and isinstance(item, torch.Tensor):
+        devices = [item.device.type]
+    elif jax and isinstance(item, jax.Array):
+        devices = (device.platform for device in item.devices())
+    elif onnx and isinstance(item, onnx.InferenceSession):
+        devices = (name.removesuffix("ExecutionProvider") for name in item.get_providers())
+    return next((name for name in devices if name.lower() not in _NO_ACCELERATOR), None)
 
 
 def _search(

@@ -89,6 +89,8 @@ class Lanes(ABC):
         self.size, self.distinct = size, distinct
         #: Whether ``reset`` is given the seed. Only a check does without.
         self.seeded = True
+        #: Whether each episode waits for the lane that its number gives.
+        self.pinned = False
         #: The generators that all the lanes share.
         self.generators: list[Any] = []
         self._episodes: Sequence[Seeds] = ()
@@ -99,24 +101,25 @@ class Lanes(ABC):
         """Abandon any running episodes, and queue these for the first ``width`` lanes."""
         self.release(np.flatnonzero(~self._idle))
         self._episodes, self._width = episodes, width or self.size
-        if not self.distinct:
+        if not (self.distinct or self.pinned):
             self._queues = [deque(range(len(episodes)))]
             return
         self._queues = [deque() for _ in range(self.size)]
         for place, seeds in enumerate(episodes):
-            self._queues[seeds.copy_among(self.size)].append(place)
+            lane = seeds.copy_among(self.size) if self.distinct else seeds.episode % self._width
+            self._queues[lane].append(place)
 
     def can_start(self) -> bool:
         """Whether some waiting episode has a lane."""
         lanes = self._available().tolist()
-        if self.distinct:
+        if self.distinct or self.pinned:
             return any(self._queues[lane] for lane in lanes)
         return bool(lanes and self._queues[0])
 
     def start(self, most: int) -> Started:
         """Begin up to ``most`` of the waiting episodes, the earliest first."""
         lanes = self._available()
-        if self.distinct:
+        if self.distinct or self.pinned:
             wanted = [lane for lane in lanes.tolist() if self._queues[lane]]
             wanted.sort(key=lambda lane: self._queues[lane][0])
             lanes = np.array(wanted[:most], dtype=np.intp)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 
 import gymnasium as gym
 import numpy as np
@@ -17,7 +17,7 @@ from stable_baselines3 import PPO
 
 from evaluators import CVaR, Report, RiskEvaluator, episode_seeds
 from evaluators.cli import main
-from evaluators.collect import workers
+from evaluators.collect import pool, workers
 from tests.collect.traits import says
 from tests.support import ROOT, Draw, idle
 
@@ -69,8 +69,8 @@ def test_one_sample_for_one_process_two_or_a_cluster(cluster):
 @pytest.mark.parametrize("kind", ["processes", "cluster", "pool that cannot restart"])
 def test_a_killed_worker_costs_only_a_rerun(kind, cluster, tmp_path):
     policy = dying_once(tmp_path / "died", os.getpid())
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        others = {"processes": 2, "cluster": cluster}.get(kind, pool)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as own:
+        others = {"processes": 2, "cluster": cluster}.get(kind, own)
         alone, spread = (
             RiskEvaluator(Draw, workers=w).evaluate(policy, seed=0) for w in (1, others)
         )
@@ -102,10 +102,12 @@ def test_workers_have_one_thread(tmp_path):
 
 @pytest.fixture
 def eager(monkeypatch):
-    """The default takes any run to be worth its workers."""
-    monkeypatch.setattr(workers.loky, "cpu_count", lambda: 2)
-    for name in ("_WORTH_STARTING", "_WORTH_USING"):
+    """A worker is ready, and the default takes any run to be worth it."""
+    monkeypatch.setattr(pool, "spare_cores", lambda: 1)
+    for name in ("_WORTH_STARTING", "_WORTH_USING", "_WORTH_SENDING", "_WORTH_TIMING"):
         monkeypatch.setattr(workers, name, 0)
+    pool.POOL.warm_up(1, b"")
+    wait(pool.POOL.warming)
 
 
 def test_the_default_uses_workers_only_when_it_pays():

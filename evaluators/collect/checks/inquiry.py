@@ -12,7 +12,7 @@ from evaluators.collect.checks.env import EnvChecks
 from evaluators.collect.checks.policy import Insulated, PolicyChecks
 from evaluators.collect.checks.trials import Difference, Meter, Trial, record
 from evaluators.collect.checks.wiping import refuse_wiping
-from evaluators.collect.checks.witness import Witness, doubles
+from evaluators.collect.checks.witness import Timing, Witness, doubles
 from evaluators.collect.task import Task
 from evaluators.results.collection import Check, Reason
 from evaluators.seeding.seeds import Seeds, Stream, seeds_of
@@ -50,6 +50,8 @@ class Inquiry:
         self.env_repeats = self.policy_repeats = self.reusable = False
         self.policy_draws = self.policy_reads_env = False
         self._seconds = 0.0
+        # The least seconds for a step: of a trial, and of a replay of its actions.
+        self._trial_step = self._replayed_step = math.inf
 
     @property
     def is_affordable(self) -> bool:
@@ -66,6 +68,7 @@ class Inquiry:
             rebuilds=self.simulator.builds and not self.reusable,
             has_solver=self.simulator.profile.has_solver,
             step_cost=self.meter.each,
+            timing=self._timing,
         )
 
     def examine(self, *, may_reuse: bool) -> None:
@@ -121,6 +124,16 @@ class Inquiry:
         )
 
     @property
+    def _timing(self) -> Timing:
+        if not self.trials:
+            return Timing()
+        lengths = [len(trial) for trial in self.trials]
+        whole = [len(trial) for trial in self.trials if trial.ended]
+        length = sum(whole) / len(whole) if whole else max(lengths)
+        env = min(self._replayed_step, self._trial_step)
+        return Timing(length * env, length * (self._trial_step - env))
+
+    @property
     def _keeps_infos(self) -> bool:
         return self.simulator.lockstep and self.task.calls_functions
 
@@ -134,7 +147,9 @@ class Inquiry:
         trials: list[Trial] = []
         started = time.perf_counter()
         for seeds in self._trial_seeds():
+            began = time.perf_counter()
             trial = record(self.task, copies, seeds, int(steps), keep_infos=self._keeps_infos)
+            self._trial_step = min(self._trial_step, (time.perf_counter() - began) / len(trial))
             trials.append(trial)
             self.meter.add(len(trial))
             is_enough = sum(map(len, trials)) >= enough
@@ -289,7 +304,10 @@ class Inquiry:
         )
 
     def _replay_on(self, copies: Copies) -> bool:
-        return not any(
-            self._env.difference(trial, copies.copy_for(trial.seeds))
-            for trial in reversed(self.trials)
-        )
+        for trial in reversed(self.trials):
+            copy, began = copies.copy_for(trial.seeds), time.perf_counter()
+            if self._env.difference(trial, copy):
+                return False
+            seconds = time.perf_counter() - began
+            self._replayed_step = min(self._replayed_step, seconds / len(trial))
+        return True

@@ -1,8 +1,9 @@
 """`Witness`: the trials, kept to check a run as it goes and wherever it goes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 from evaluators.collect.checks.env import EnvChecks
 from evaluators.collect.checks.policy import PolicyChecks
@@ -23,11 +24,23 @@ class Caution(IntEnum):
 
 
 class Disagreement(Exception):
-    """A shortcut was seen to fail. The run must start again with at least this ``caution``."""
+    """A shortcut was seen to fail. The run must start again with at least this ``caution``.
+
+    Of several runners that were extended together, ``place`` says which it was.
+    """
+
+    place = 0
 
     def __init__(self, caution: Caution, transitions: int = 0) -> None:
         super().__init__(caution, transitions)
         self.caution, self.transitions = caution, transitions
+
+
+class Timing(NamedTuple):
+    """The seconds that the env and the policy took for a trial. No result depends on them."""
+
+    env: float = 0.0
+    policy: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,7 @@ class Witness:
     rebuilds: bool = False
     has_solver: bool = False
     step_cost: int = 1
+    timing: Timing = field(default_factory=Timing)
 
     def trial_for(self, number: int) -> Trial:
         return self.trials[number % len(self.trials)]

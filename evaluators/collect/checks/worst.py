@@ -26,9 +26,7 @@ _RERUNS_FOR_EACH_EPISODE = 20
 
 
 def repeats(task: Task, copies: Copies, worst: Played, meter: Meter) -> bool:
-    """Whether it comes out as it did. True if the budget cannot pay for finding out."""
-    if not worst.length or not meter.affords(worst.length):
-        return True
+    """Whether it comes out as it did."""
     return np.allclose(_rerun(task, copies, worst, meter), worst.totals, rtol=_ROUNDING, atol=0)
 
 

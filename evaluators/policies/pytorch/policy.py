@@ -42,6 +42,7 @@ class ModulePolicy(NetworkPolicy):
     cannot act on, and since it may read an env that has yet to be reset.
     """
 
+    rounds_alike = True
     noun = "the module"
     call = "module.eval().requires_grad_(False)(torch.as_tensor(x, dtype=torch.float32))"
 

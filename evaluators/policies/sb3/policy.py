@@ -21,6 +21,8 @@ _STATES_AT_ONCE = 1024
 
 
 class AgentPolicy(Policy):
+    rounds_alike = True
+
     def __init__(self, agent: Agent, spaces: Spaces, deterministic: bool) -> None:
         check_spaces(agent, spaces)
         facts = {"kind": "agent", "name": agent.algorithm, "normalized": agent.normalized}
