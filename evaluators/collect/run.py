@@ -13,7 +13,7 @@ from evaluators.collect.job import Job
 from evaluators.collect.journal import Journal
 from evaluators.collect.problem import Problem
 from evaluators.collect.progress import Progress
-from evaluators.collect.runner import Runner
+from evaluators.collect.runner import Runner, extend_together
 from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
 from evaluators.collect.workers import WorkersOption
@@ -122,11 +122,10 @@ class Attempt:
 
 def extend_all(attempts: Sequence[Attempt], episodes: int, planned: int = 0) -> None:
     """Bring several runs up to a size. One whose shortcut fails starts again, and alone."""
-    for attempt in attempts:
-        while attempt.runner.done() < episodes:
-            try:
-                attempt.runner.extend(episodes, planned=planned)
-            except Disagreement as disagreement:
-                attempt.retry(disagreement)
-        # An env's constructor may set something global, which the next run's would set again.
-        attempt.runner.job.close()
+    while True:
+        try:
+            extend_together([attempt.runner for attempt in attempts], episodes, planned=planned)
+        except Disagreement as disagreement:
+            attempts[disagreement.place].retry(disagreement)
+        else:
+            return

@@ -16,6 +16,7 @@ from evaluators.collect import pool, workers
 from evaluators.collect.blocks import Block
 from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.job import Job
+from evaluators.collect.progress import Progress
 from evaluators.collect.run import Run
 from evaluators.collect.runner import extend_together
 from tests.collect.traits import Walk, many_with_rng, plain_totals, steer, steer_many
@@ -69,7 +70,7 @@ def runner_of(stack, env, policy, count=None, **options):
     evaluator = RiskEvaluator(env, Mean(), workers=count, **options)
     sitting = stack.enter_context(evaluator.bench.set_up(policy, True))
     run = Run(sitting.problem, sitting.task(evaluator.panel), 0, count)
-    return stack.enter_context(closing(run._runner(Caution.NONE, 0)))
+    return stack.enter_context(closing(run.runner(Caution.NONE, 0, Progress())))
 
 
 def totals(runner):
@@ -88,7 +89,7 @@ def test_a_block_is_the_same_wherever_it_is_cut(policy):
         evaluator = RiskEvaluator(Walk, signals=signals, workers=1)
         sitting = stack.enter_context(evaluator.bench.set_up(policy, True))
         run = Run(sitting.problem, sitting.task(evaluator.panel), 0, 1)
-        job = stack.enter_context(closing(run._runner(Caution.NONE, 0))).job
+        job = stack.enter_context(closing(run.runner(Caution.NONE, 0, Progress()))).job
         block = Block(0, 250, 100, 20)
         whole = job.run(block)
         for count in (1, 13, 50, 97):
