@@ -16,6 +16,7 @@ nav:
   - measures.md
   - environments.md
   - logs.md
+  - off-policy.md
   - scaling.md
   - cli.md
   - formats.md

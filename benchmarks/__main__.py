@@ -17,6 +17,8 @@ NAMES = [
     "exact",
     "learning",
     "logs",
+    "off_policy",
+    "off_policy_coverage",
     "features",
 ]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evaluators.collect.journal import Journal
 from evaluators.collect.workers import checked_workers
@@ -26,6 +26,7 @@ from evaluators.studies.compare import Comparison, cells_for, compare
 from evaluators.studies.exact import ExactLaw
 from evaluators.studies.gate import gate
 from evaluators.studies.grid import Cells, Resume, Sampling, by_name
+from evaluators.studies.logged import logged
 from evaluators.studies.report import Audit, Report
 from evaluators.studies.runs import Runs, RunsComparison, compare_runs
 from evaluators.studies.selection import Selection, select
@@ -35,6 +36,9 @@ from evaluators.studies.width import until_width
 from mcp_gym import checks as check
 from mcp_gym.aliases import Range
 from mcp_gym.resets import ResetPolicy
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _Audit = TypeVar("_Audit", bound=Audit[Any])
 
@@ -463,6 +467,23 @@ class RiskEvaluator:
             return [
                 replay.replayed(sitting.problem, task, report, place, frames) for place in places
             ]
+
+    def log(self, policy: Any, episodes: int = 1000, *, seed: int | None = None) -> "pd.DataFrame":
+        """Run a random policy, and return a row for each step, from which to judge other policies.
+
+        The columns are ``episode``, ``step``, the observation, the action, its ``probability`` or
+        density, ``reward`` or each signal by its name, ``terminated`` and ``truncated``. Pass the
+        table to `read_log` with ``behaviour="probability"``.
+
+        Parameters
+        ----------
+        policy
+            A table, ``"random"``, an SB3 model, or a torch module that returns a distribution. It
+            samples its actions.
+        """
+        episodes = _episodes("episodes", episodes)
+        with self.bench.set_up(policy, deterministic=False) as sitting:
+            return logged(sitting, self.panel, policy, episodes, seed)
 
     def close(self) -> None:
         """Close a vector env that a factory built. Other copies are closed after each call."""

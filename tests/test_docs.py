@@ -22,6 +22,7 @@ EXPECTED = {
     "constrained": r"(?s)True +True.*False +False.*\nPASS: Mean of the speeding cost",
     "cost_of_failure": r"(?s)FrozenLake-v1 under PPO.*CartPole-v1 under PPO",
     "gate": "^PASS",
+    "inventory_from_a_log": r"(?s)^PASS.*\nAll 3 intervals hold the exact answer",
     "quantized": "^PASS",
     "seeds": r"PPO \(5 runs\) and A2C \(5 runs\)",
     "wind": r"^FAIL: A limit is broken in \d of 4 scenarios",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evaluators.cli import arguments as read
-from evaluators.cli import entrants, replaying, signals
+from evaluators.cli import entrants, off_policy, replaying, signals
 from evaluators.cli.arguments import Arguments, given
 from evaluators.cli.literals import lists, literal
 from evaluators.cli.output import keeping, protect, publish
@@ -64,13 +64,14 @@ def _sweep(arguments: Arguments, limits: Arguments, sizes: Arguments) -> int:
 
 def certify(arguments: Arguments) -> int:
     path = Path(arguments["file"])
-    protect(arguments, path)
+    protect(arguments, path, *off_policy.policy_files(arguments))
     if path.suffix == ".json":
         raise ValueError(f"{path} is JSON, not a log; to look into a record, use mcp-gym replay")
     of_file = {
         "select": read.selection(arguments),
         **{name: literal(arguments[name]) for name in ("gamma", "horizon")},
         **given(arguments, "checkpoint", "rows", "pool", "sheet", "fixed_policy", "decimal"),
+        **off_policy.options(arguments),
     }
     of_cost = {"cost": arguments["cost"], "tail": read.tail(arguments)}
     main = read_log(arguments["file"], **of_cost, **signals.declarations(arguments), **of_file)

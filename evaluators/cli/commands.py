@@ -80,11 +80,14 @@ def audit(**arguments: Any) -> int:
 @option("--pool", multiple=True, metavar="COLUMN", help="Repeatable. Read its runs as one policy.")
 @option("--sheet", metavar="NAME", help="The sheet to read, where a workbook has several.")
 @option("--decimal", metavar=".|,", help="The decimal mark, where the file is ambiguous.")
+@options.off_policy
+@options.agent
 def certify(**arguments: Any) -> int:
     """Certify logged episodes.
 
     FILE is a table of totals or steps (CSV, JSON Lines, xlsx, Parquet or .npy), an SB3 Monitor
-    file, a folder of them or evaluations.npz, or a Minari dataset.
+    file, a folder of them or evaluations.npz, or a Minari dataset. With --behaviour and --target,
+    it judges another policy than the one that ran.
     """
     return _run("certify", arguments)
 

@@ -143,6 +143,29 @@ verdict = _all(
     json,
     html,
 )
+off_policy = _all(
+    option(
+        "--behaviour",
+        "--behavior",
+        metavar="COLUMN|POLICY",
+        help="The policy that ran: a column of its probabilities of the logged actions, "
+        "log:COLUMN for their logarithms, a saved SB3 agent, a table in a .json or .npy file, or "
+        "MODULE:NAME.",
+    ),
+    option("--target", metavar="COLUMN|POLICY", help="The policy to judge, given in the same way."),
+    option(
+        "--max-ratio",
+        type=float,
+        help="Declare that the target is never more than this many times as likely to take an "
+        "action. It narrows the intervals.",
+    ),
+    option(
+        "--observation", multiple=True, metavar="COLUMN", help="Repeatable. What a policy sees."
+    ),
+    option("--action", multiple=True, metavar="COLUMN", help="Repeatable. The action taken."),
+    option("--deterministic", is_flag=True, help="Judge the target's likeliest action."),
+    option("--seed", type=int, help="Fixes the episodes that tune the bounds.  [default: drawn]"),
+)
 rollouts = _all(
     seed,
     option("--truncation", type=int, metavar="STEPS", help="Stop each episode after this many."),

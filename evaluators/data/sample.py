@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evaluators.data.assumptions import Assumption
+from evaluators.data.decisions import Course
 from evaluators.data.ranges import WHOLE_LINE, as_rewards, outside
 from evaluators.data.table import COST, EpisodeTable, Intervals
 from evaluators.data.tails import SubExponential
@@ -53,6 +54,8 @@ class CostSample:
         A bound on the floating-point error of the sums.
     cap
         The cost at which totals were capped, if they were.
+    course
+        If another policy ran the episodes: each step's ratio, and the cost so far.
     """
 
     table: EpisodeTable
@@ -66,6 +69,7 @@ class CostSample:
     sharp_share: float = 1.0
     rounding: float = 0.0
     cap: float | None = None
+    course: Course | None = None
 
     @classmethod
     def of(
@@ -117,7 +121,8 @@ class CostSample:
         return len(self.table)
 
     def __repr__(self) -> str:
-        return f"CostSample({len(self):,} episodes, {self.unfinished:,} unfinished)"
+        kind = "episodes" if self.weights is None else "weighted episodes"
+        return f"CostSample({len(self):,} {kind}, {self.unfinished:,} unfinished)"
 
     @property
     def kind(self) -> Kind:
@@ -149,6 +154,11 @@ class CostSample:
     def lengths(self) -> Ints:
         """The steps taken in each episode, or zeros where they are unknown."""
         return self.table.lengths
+
+    @property
+    def weights(self) -> Floats | None:
+        """Each episode's importance weight, if another policy ran the episodes."""
+        return self.table.weights
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -183,6 +193,11 @@ class CostSample:
             cap=cap if self.cap is None else min(cap, self.cap),
             target=f"{self.target}, capped at {cap:g} (a worse episode counts as {cap:g})",
         )
+
+    def weighted(self, course: Course) -> "CostSample":
+        """The same episodes, as evidence on another policy."""
+        table = replace(self.table, weights=course.decisions.weights)
+        return replace(self, table=table, course=course)
 
     def _described(self, row: int) -> str:
         low, high, length = self.low[row], self.high[row], self.lengths[row]

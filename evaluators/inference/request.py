@@ -10,11 +10,12 @@ import numpy as np
 from evaluators.bounds import clipping
 from evaluators.bounds.binomial import episodes_to_see
 from evaluators.bounds.evidence import Evidence
+from evaluators.bounds.off_policy.paths import WeightedEvidence
 from evaluators.data.sample import CostSample, Kind
 from evaluators.data.signals import checked_clip
 from evaluators.data.tails import ESCAPE
 from evaluators.data.target import Target
-from evaluators.inference import spending
+from evaluators.inference import off_policy, spending
 from evaluators.inference.certificates import SIDES, Certificate, Verdict, WidthParts
 from evaluators.measures import Below, CVaR, Mean, Measure, Probability, VaR
 from evaluators.measures.base import Method, MonotoneMeasure, parse
@@ -45,6 +46,8 @@ def is_clippable(measure: Measure) -> bool:
 
 
 def evidence_of(sample: CostSample) -> Evidence:
+    if sample.course is not None:
+        return off_policy.evidence_of(sample)
     arrays, table = (sample.totals, sample.low, sample.high), sample.table
     anytime = table.anytime_share / table.look_share
     return Evidence(
@@ -205,6 +208,10 @@ class Request:
 
     def certificate(self, measure: Measure, evidence: Evidence, error: float) -> Certificate:
         """One measure's certificate. ``error`` is for each side, on average."""
+        if isinstance(evidence, WeightedEvidence):
+            off_policy.refuse_options(evidence, self.method, self.clip)
+            errors = {upper: self.on_side(measure, error, upper) for upper in SIDES[self.side]}
+            return off_policy.certificate(measure, evidence, error, errors)
         if not self.clips(measure):
             return self._bounded(measure, evidence, error)
         found = self._clipped(measure, evidence, error * len(SIDES[self.side]), self.clip)
@@ -233,7 +240,7 @@ class Request:
         if self.clips(measure):
             return replace(found, clipped=self._clipped_enough(found, evidence))
         can_clip = is_clippable(measure) and self.method in _MONOTONE_METHODS
-        if not can_clip or evidence.tail is not None:
+        if not can_clip or evidence.tail is not None or isinstance(evidence, WeightedEvidence):
             return found
         assert isinstance(measure, MonotoneMeasure)
         is_open = {

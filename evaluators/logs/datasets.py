@@ -4,17 +4,20 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evaluators.data.batches import as_rows
 from evaluators.data.sample import CostSample
 from evaluators.logs.loops import tally
+from evaluators.logs.off_policy import Columns
 from evaluators.logs.options import MAX_ROWS, Options, check_size
 from evaluators.logs.steps import Steps, sample_of_steps
 from mcp_gym import checks as check
-from mcp_gym.aliases import Bools, Floats
+from mcp_gym.aliases import Array, Bools, Floats
 
 _SUBSET = (
     "Only {:,} of the dataset's {:,} episodes were given, chosen without regard to what happened "
@@ -70,9 +73,36 @@ def read_dataset(dataset: Any, options: Options) -> CostSample:
             when = "though the dataset records no time limit"
         trusted.append(_INTERRUPTED.format(np.count_nonzero(interrupted), when))
     steps = steps.flagged(terminated=terminated, truncated=truncated & ~interrupted)
+    steps = steps.weighed(_DatasetFields(source, dataset), options)
     noun = {"reward": "negated reward", "termination": "termination"}.get(cost)
     noun = noun or f"value of info[{cost.removeprefix('info:')!r}]"
     return sample_of_steps(steps, values, options, noun, cost == "reward", trusted)
+
+
+@dataclass(frozen=True)
+class _DatasetFields:
+    """A dataset's probabilities are among its infos."""
+
+    source: str
+    dataset: Any
+
+    def numbers(self, name: str, option: str, *, logarithms: bool) -> Floats:
+        key = f"info:{name.removeprefix('info:')}"
+        return np.concatenate(
+            [
+                _values(f"{self.source}, episode {episode.id}", episode, key, option)
+                for episode in _episodes(self.source, self.dataset)
+            ]
+        )
+
+    def values(self, option: str, columns: Columns) -> Array:
+        if columns is not None:
+            raise ValueError(f"{option}= (--{option}) is for tables, not {self.source}; omit it")
+        episodes = _episodes(self.source, self.dataset)
+        if option == "action":
+            return np.concatenate([as_rows(episode.actions) for episode in episodes])
+        # No action was taken on an episode's last observation.
+        return np.concatenate([as_rows(episode.observations)[:-1] for episode in episodes])
 
 
 def _time_limit(dataset: Any) -> float:
@@ -148,7 +178,7 @@ def _steps(source: str, dataset: Any, cost: str) -> tuple[Steps, Floats, Bools, 
     return Steps(codes, ages, lengths, where), np.concatenate(values), terminated, truncated
 
 
-def _values(name: str, episode: Any, cost: str) -> Floats:
+def _values(name: str, episode: Any, cost: str, option: str = "cost") -> Floats:
     """What each step of an episode paid."""
     steps = len(episode.terminations)
     if not cost.startswith("info:"):
@@ -157,8 +187,8 @@ def _values(name: str, episode: Any, cost: str) -> Floats:
     key, infos = cost.removeprefix("info:"), episode.infos or {}
     if key not in infos:
         raise ValueError(
-            f"cost={cost!r} (--cost) is not among the infos {sorted(infos)} of {name}; Minari "
-            "keeps infos only under DataCollector(env, record_infos=True)"
+            f"{option}={cost!r} (--{option}) is not among the infos {sorted(infos)} of {name}; "
+            "Minari keeps infos only under DataCollector(env, record_infos=True)"
         )
     # The first info is the reset's, which pays nothing.
     return _column(f"info[{key!r}] of {name}", infos[key], steps + 1)[1:]

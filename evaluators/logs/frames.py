@@ -36,8 +36,10 @@ def load_parquet(path: Path, options: Options) -> Table:
     with readable(path, "Parquet"):
         metadata = parquet.read_metadata(path)
     check_size(str(path), metadata.num_rows, MAX_ROWS, "rows")
+    needs_arrays = options.off_policy is not None and options.off_policy.asks_a_policy
     with readable(path, "Parquet"):
-        frame = pd.read_parquet(path, columns=_scalar_columns(metadata.schema.to_arrow_schema()))
+        columns = None if needs_arrays else _scalar_columns(metadata.schema.to_arrow_schema())
+        frame = pd.read_parquet(path, columns=columns)
     return load_frame(frame, options, str(path))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from evaluators.logs import names
 from evaluators.logs.column import Column
+from evaluators.logs.fields import probability_columns
 from evaluators.logs.loops import paired
 from evaluators.logs.options import Options, listed, matching
 from evaluators.logs.table import Table
@@ -38,10 +39,11 @@ def one_policy(table: Table, options: Options) -> tuple[Table, list[str]]:
         table = table.keep(rows)
         trusted.append(sentence)
     pooled = [table.named(name, "pool") for name in options.pool]
+    probabilities = probability_columns(table, options.off_policy)
     for column in table.columns:
         if column in pooled:
             trusted.append(_POOLED.format(len(column.distinct), column.name))
-        elif not _tells_apart(column) or _numbers_workers(table, column):
+        elif column in probabilities or not _tells_apart(column) or _numbers_workers(table, column):
             continue
         elif _seeds_episodes(table, column):
             trusted.append(_RESET_SEEDS.format(column.name))

@@ -10,6 +10,7 @@ from evaluators.data.declarations import Declarations, checked_horizon
 from evaluators.data.events import Criterion
 from evaluators.data.sample import Kind
 from evaluators.data.signals import Signal, When
+from evaluators.logs.off_policy import OffPolicy, refuse_tail
 from mcp_gym import checks as check
 
 MAX_ROWS = check.MAX_EPISODES
@@ -39,9 +40,15 @@ class Options:
     select: dict[str, str]
     pool: tuple[str, ...]
     sheet: str | None
+    #: The two policies, if the one that ran is not the one that is judged.
+    off_policy: OffPolicy | None = None
     #: For an event: what ``cost`` must satisfy, and at which steps.
     criterion: Criterion | None = None
     when: When = When.EVER
+
+    def __post_init__(self) -> None:
+        if self.off_policy is not None:
+            refuse_tail(self.declared)
 
     @classmethod
     def of(
@@ -58,6 +65,7 @@ class Options:
         select: Mapping[str, object] | None = None,
         pool: str | Sequence[str] | None = None,
         sheet: str | None = None,
+        off_policy: OffPolicy | None = None,
     ) -> "Options":
         gamma = 1.0 if gamma is None else check.number("gamma", gamma, "[0, 1]")
         if not isinstance(cost, str | None):
@@ -89,6 +97,7 @@ class Options:
             {str(name): str(value) for name, value in (select or {}).items()},
             tuple(map(str, pool or ())),
             sheet,
+            off_policy,
         )
 
     def for_signal(self, name: str, signal: Signal) -> "Options":

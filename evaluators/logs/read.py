@@ -14,6 +14,7 @@ from evaluators.data.declarations import Declarations
 from evaluators.data.sample import CostSample, Kind
 from evaluators.data.signals import Signal, SignalSamples, checked_signals
 from evaluators.data.tails import NoisyCosts, SubExponential
+from evaluators.logs.off_policy import OffPolicy
 from evaluators.logs.options import Options
 from mcp_gym.aliases import Range
 
@@ -44,6 +45,13 @@ def read_log(  # type: ignore[misc]
     select: Mapping[str, object] | None = None,
     pool: str | Sequence[str] | None = None,
     sheet: str | None = None,
+    behaviour: Any = None,
+    target: Any = None,
+    max_ratio: float | None = None,
+    observation: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None,
+    deterministic: bool = False,
+    seed: int | None = None,
 ) -> CostSample | SignalSamples:
     """Read logged episodes into a sample that `certify` accepts.
 
@@ -87,12 +95,27 @@ def read_log(  # type: ignore[misc]
         One or more columns, such as ``"seed"``, whose values are to be read as one policy.
     sheet
         The sheet to read, where a workbook has numbers on several.
+    behaviour, target
+        To judge a policy that did not write the log: the one that did, and the one to judge. Each
+        is a column of its probabilities or densities of the logged actions (``"log:COLUMN"`` for
+        logarithms), a table, an SB3 model, a torch distribution, or a function or module that
+        returns one or a discrete action.
+    max_ratio
+        A promise that the target is never more than this many times as likely as the behaviour
+        policy to take any action, logged or not. It narrows the intervals, often severalfold.
+    observation, action
+        The columns that a policy is asked about, if they are not found by their names.
+    deterministic
+        Judge the target's likeliest action, and not its sampling.
+    seed
+        Fixes which episodes tune the off-policy bounds. By default one is drawn, and recorded.
 
     Returns
     -------
     CostSample
         Every episode, in order of first appearance. One that was not seen to its end is an
-        interval. Its ``assumptions`` say what was taken on trust.
+        interval. Its ``assumptions`` say what was taken on trust. With a ``target`` it is
+        weighted, and `certify` then speaks of that policy.
 
     Raises
     ------
@@ -120,6 +143,15 @@ def read_log(  # type: ignore[misc]
         select=select,
         pool=pool,
         sheet=sheet,
+        off_policy=OffPolicy.of(
+            behaviour=behaviour,
+            target=target,
+            max_ratio=max_ratio,
+            observation=observation,
+            action=action,
+            deterministic=deterministic,
+            seed=seed,
+        ),
     )
     is_path = isinstance(source, str | os.PathLike)
     if sheet is not None and not (is_path and Path(source).suffix.lower() in _WORKBOOKS):
@@ -159,6 +191,8 @@ def _read_path(path: Path, wanted: Sequence[Options]) -> list[CostSample]:
     if path.suffix.lower() == ".npz":
         from evaluators.logs.evaluations import read_evaluations
 
+        if wanted[0].off_policy is not None:
+            raise ValueError(f"{path} holds no actions or probabilities, so it judges no target")
         return [read_evaluations(path, options) for options in wanted]
     return _read_table_file(path, wanted)
 

@@ -12,8 +12,10 @@ from evaluators.data.events import NO, YES, EventTarget, describe_event
 from evaluators.data.sample import CostSample
 from evaluators.data.signals import When
 from evaluators.data.target import describe, period
+from evaluators.logs.fields import Fields
 from evaluators.logs.loops import add_weighted
 from evaluators.logs.options import ONE_POLICY, Options
+from evaluators.logs.weighing import Weighing
 from mcp_gym.aliases import Bools, Floats, Ints
 from mcp_gym.remainders import Remainder, StepRange
 
@@ -40,6 +42,8 @@ class Steps:
     terminated, over
         Which episodes are known to have terminated, and to have ended in any way. None if the
         log has no flags.
+    weighing
+        Each step's ratio, if another policy is judged.
     """
 
     codes: Ints
@@ -48,6 +52,7 @@ class Steps:
     where: Callable[[int], str]
     terminated: Bools | None = None
     over: Bools | None = None
+    weighing: Weighing | None = None
 
     def flagged(self, **ends: Bools) -> "Steps":
         """With each episode's ``terminated``, ``truncated`` and ``done``, as far as logged."""
@@ -57,6 +62,20 @@ class Steps:
         if "terminated" not in ends and {"done", "truncated"} <= set(ends):
             terminated = ends["done"] & ~ends["truncated"]  # alone, done may be a time limit
         return replace(self, terminated=terminated, over=np.any([*ends.values()], axis=0))
+
+    def weighed(self, fields: Fields, options: Options) -> "Steps":
+        """With the ratios of the steps within the horizon, if the options judge another policy."""
+        if options.off_policy is None:
+            return self
+        counts = self.lengths.astype(np.int32)
+        if isinstance(options.horizon, int):
+            counts = np.minimum(counts, options.horizon)
+        broken = counts < counts.max()  # the longest are taken to have met a time limit
+        if self.over is not None:
+            broken &= ~self.over
+        places = self.codes, self.ages, counts
+        weighing = Weighing.of(fields, options.off_policy, *places, broken, self.where)
+        return replace(self, weighing=weighing)
 
 
 def sample_of_steps(
@@ -75,15 +94,24 @@ def sample_of_steps(
         what = options.criterion.words(noun.removeprefix("negated "))
         words = describe_event(what, options.when, period(horizon))
         premises = tuple(map(Assumption.stated, (ONE_POLICY, *trusted)))
-        said = _said(steps, options.criterion.holds(values), options.when, lengths)
-        return EventTarget.of(options.when, most, words, premises).sample(said, lengths, ended)
+        holds = options.criterion.holds(values)
+        event = EventTarget.of(options.when, most, words, premises)
+        sample = event.sample(_said(steps, holds, options.when, lengths), lengths, ended)
+        if steps.weighing is None:
+            return sample
+        return steps.weighing.of_event(sample, event, holds & (options.when is When.EVER))
     if options.cost == "termination":
         known, trusted = _TERMINATION, (*trusted, _ANY_ENDING)
     remainder = Remainder(options.gamma, most, declared.steps(known))
     words = describe(noun, options.gamma, horizon)
     premises = tuple(map(Assumption.stated, (ONE_POLICY, *trusted)))
     target = declared.target(remainder, words, premises, negated=negated)
-    return target.sample(_sums(steps, values, options, negated, int(lengths.max())), lengths, ended)
+    sums = _sums(steps, values, options, negated, int(lengths.max()))
+    sample = target.sample(sums, lengths, ended)
+    if steps.weighing is None:
+        return sample
+    costs = np.clip(-values if negated else values, *declared.cost_range)
+    return steps.weighing.of_sums(sample, target, costs)
 
 
 def _said(steps: Steps, holds: Bools, when: When, lengths: Ints) -> Floats:

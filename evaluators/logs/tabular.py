@@ -11,6 +11,7 @@ from evaluators.data.target import describe
 from evaluators.logs import names, summaries
 from evaluators.logs.column import Column
 from evaluators.logs.episodes import Episodes, find_episodes
+from evaluators.logs.fields import TableFields
 from evaluators.logs.loops import tally
 from evaluators.logs.options import Options
 from evaluators.logs.rows import IF_EPISODES
@@ -26,8 +27,21 @@ def read_table(table: Table, wanted: Sequence[Options]) -> list[CostSample]:
     """A sample of the same episodes for each of some options, which differ only in their signal."""
     for options in wanted:
         _signal(table, options)  # a table that is no log fails best here
+    if table.header.is_monitor and wanted[0].off_policy is not None:
+        raise ValueError(
+            f"the Monitor file {table.source} has at most the last step of each episode, and a "
+            "target needs every step's probability; log a step table"
+        )
     episodes = find_episodes(table, wanted[0])
-    return [sample_of(episodes, options) for options in wanted]
+    fields = TableFields(episodes.table)
+    if episodes.steps is not None:
+        episodes = replace(episodes, steps=episodes.steps.weighed(fields, wanted[0]))
+    samples = [sample_of(episodes, options) for options in wanted]
+    if episodes.steps is not None or wanted[0].off_policy is None:
+        return samples
+    weighing = _single_steps(episodes).weighed(fields, wanted[0]).weighing
+    assert weighing is not None
+    return [weighing.of_totals(sample) for sample in samples]
 
 
 def sample_of(episodes: Episodes, options: Options) -> CostSample:

@@ -139,7 +139,9 @@ def verdict(report: Findings) -> str:
         for measure, answer in signal.verdicts.items()
         if answer is report.verdict
     ]
-    if report.verdict is Verdict.INCONCLUSIVE:
+    # For a weighted sample, having no forecast does not mean that more episodes would not help.
+    has_outlook = report.more_episodes is not None or report.sample.course is None
+    if report.verdict is Verdict.INCONCLUSIVE and has_outlook:
         sentences.append(outlook(report.episodes, report.more_episodes))
     return " ".join(sentences)
 

@@ -12,7 +12,7 @@ from evaluators.inference.gaps import Cause, Gap
 from evaluators.inference.gaps import gaps as find_gaps
 from evaluators.measures import CVaR, VaR
 from evaluators.measures.base import Levelled
-from evaluators.render import answers, wording
+from evaluators.render import answers, off_policy, wording
 from evaluators.render.collection import described
 from evaluators.results.findings import Findings, SignalFindings
 
@@ -79,7 +79,8 @@ def _premises(signal: SignalFindings, report: Findings) -> Iterator[str]:
 
 
 def remarks(report: Findings) -> list[str]:
-    said = [note for signal in report.signals.values() for note in _remarks(signal)]
+    said = list(off_policy.remarks(report))
+    said += [note for signal in report.signals.values() for note in _remarks(signal)]
     if report.sample.table.look_share < 1 and "env" not in report.run:
         said.append(
             "The run chose when to stop by looking at its episodes; the bounds pay for that."
@@ -99,7 +100,7 @@ def _remarks(signal: SignalFindings) -> Iterator[str]:
     if sample.cap is not None:
         reached = np.count_nonzero(sample.totals >= sample.cap)
         yield (
-            f"{reached:,} of {len(sample):,} episodes reached the "
+            f"{reached:,} of {_episodes(sample)} reached the "
             f"{'floor' if signal.is_return else 'cap'}. The certificates say nothing of how far "
             "beyond it an episode can go."
         )
@@ -112,9 +113,14 @@ def _remarks(signal: SignalFindings) -> Iterator[str]:
         yield _unfinished(signal)
 
 
+def _episodes(sample: CostSample) -> str:
+    """Counts in a weighted sample are of the behaviour policy's episodes, not the target's."""
+    return f"{len(sample):,} {'episodes' if sample.course is None else 'logged episodes'}"
+
+
 def _unfinished(signal: SignalFindings) -> str:
     sample = signal.sample
-    count = f"{sample.unfinished:,} of {len(sample):,} episodes were stopped unfinished"
+    count = f"{sample.unfinished:,} of {_episodes(sample)} were stopped unfinished"
     if sample.is_event:
         said = f"{count}, with {signal.name} still open; its interval allows for either outcome."
     else:
@@ -131,6 +137,7 @@ def gaps(signal: SignalFindings) -> Iterator[str]:
     """Why bounds are infinite or no better than the range, and what would help."""
     found = list(find_gaps(signal.certificates, signal.sample, signal.request))
     unbounded = {gap.measure for gap in found if gap.upper and gap.cause is Cause.NO_RANGE}
+    unseen = {spoiled.measure for spoiled in off_policy.spoiled_bounds(signal)}
     measures_by_remark: dict[tuple[str, str], list[str]] = {}
     for gap in found:
         is_at_its_best = gap.cause is Cause.ESTIMATE_AT_THE_END and not gap.upper
@@ -142,7 +149,10 @@ def gaps(signal: SignalFindings) -> Iterator[str]:
         if gap.cause is Cause.TOO_FEW_TO_CLIP:
             side = "interval"
         state = "infinite" if gap.infinite else "no better than the range"
-        remark = (side, f"{state}: {_explained(gap, signal)}")
+        needs_a_range = gap.cause is Cause.NO_RANGE and not isinstance(gap.measure, VaR)
+        is_unseen = gap.upper and gap.measure in unseen and not needs_a_range
+        reason = "the log sees too little of the target." if is_unseen else _explained(gap, signal)
+        remark = (side, f"{state}: {reason}")
         measures_by_remark.setdefault(remark, []).append(str(gap.measure))
     for (side, explanation), names in measures_by_remark.items():
         subject = f"{wording.listed(list(dict.fromkeys(names)))} of the {answers.noun(signal)}"

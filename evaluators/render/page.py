@@ -7,8 +7,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import jinja2
+import numpy as np
 
-from evaluators.render import answers, notes, text, wording
+from evaluators.render import answers, notes, off_policy, text, wording
 from evaluators.results.findings import Findings, SignalFindings
 
 if TYPE_CHECKING:
@@ -27,8 +28,9 @@ def templates() -> jinja2.Environment:
 
 def _context(report: Findings) -> dict[str, Any]:
     header, rows = text.results(report)
+    alert = off_policy.alert(report)
     modules = {"say": wording, "answers": answers, "notes": notes}
-    return {"report": report, "header": header, "rows": rows, **modules}
+    return {"report": report, "header": header, "rows": rows, "alert": alert, **modules}
 
 
 def fragment(report: Findings) -> str:
@@ -51,12 +53,20 @@ def render(report: Findings) -> str:
 
 def _worst(report: Findings) -> list[list[str]]:
     """A header, and a row for each of the episodes that are worst in the first signal."""
-    lengths = report.sample.lengths
-    table = [["episode", *report.signals, "steps"]]
-    for place in wording.worst(report.sample, _WORST).tolist():
-        cells = [outcome(signal, place) for signal in report.signals.values()]
-        table.append([str(place), *cells, f"{lengths[place]:,}"])
-    return table if lengths.any() else [row[:-1] for row in table]
+    sample = report.sample
+    if sample.weights is None:
+        places = wording.worst(sample, _WORST).tolist()
+    else:  # those that the target could have run
+        order = np.lexsort((-sample.weights, -sample.totals))
+        places = order[sample.weights[order] > 0][:_WORST].tolist()
+    columns = [["episode", *map(str, places)]]
+    for name, signal in report.signals.items():
+        columns.append([name, *(outcome(signal, place) for place in places)])
+    if sample.lengths.any():
+        columns.append(["steps", *(f"{length:,}" for length in sample.lengths[places])])
+    if sample.weights is not None:
+        columns.append(["weight", *(wording.number(w, 2) for w in sample.weights[places])])
+    return [list(row) for row in zip(*columns, strict=True)]
 
 
 def outcome(signal: SignalFindings, place: int) -> str:

@@ -9,6 +9,8 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from evaluators.bounds import band
 from evaluators.bounds.evidence import Evidence
+from evaluators.bounds.off_policy.paths import WeightedEvidence
+from evaluators.inference.off_policy import target_law
 from evaluators.inference.request import evidence_of
 from evaluators.measures import CVaR, VaR
 from evaluators.measures.law import Law
@@ -17,13 +19,15 @@ from evaluators.results.findings import Findings, SignalFindings
 from mcp_gym.aliases import Floats
 
 INK, BAND, TAIL, LIMIT = "#1f3a5f", "#b9cde5", "#d9822b", "#b3261e"
-_POINTS = 600
+BLIND = "#58647530"
+_POINTS, _MOST_VALUES = 600, 10**5
 _SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 1e-3, 1e-4)
 
 
 def drawable(report: Findings) -> list[SignalFindings]:
     """The signals that have a distribution to draw."""
-    return [signal for signal in report.signals.values() if not signal.sample.is_event]
+    signals = [signal for signal in report.signals.values() if not signal.sample.is_event]
+    return [item for item in signals if item.sample.weights is None or item.sample.weights.any()]
 
 
 def overview(report: Findings) -> Figure:
@@ -31,6 +35,8 @@ def overview(report: Findings) -> Figure:
     from matplotlib import pyplot
 
     signals = drawable(report)
+    if not signals and report.sample.weights is not None and not report.sample.weights.any():
+        raise ValueError("the target would have run none of the logged episodes, so none is drawn")
     if not signals:
         raise ValueError("the report has only events, whose probabilities need no figure")
     figure, grid = pyplot.subplots(
@@ -54,15 +60,20 @@ def distribution(axes: Axes, signal: SignalFindings) -> None:
     """The share of episodes worse than each total, on a log scale so that the tail can be read."""
     evidence, sharp = evidence_of(signal.sample), signal.sample.sharp_share
     sign, what = (-1 if signal.is_return else 1), answers.noun(signal)
-    shown = evidence.ranked[: max(math.ceil(sharp * evidence.n), 1)]
+    law, curve_label = _estimated(evidence)
+    shown = law.values[: max(math.ceil(sharp * evidence.n), 1)]
     margin = 0.06 * (float(shown[0] - shown[-1]) or abs(float(shown[0])) * 0.1 or 1.0)
     left = shown[-1] - margin * (sharp == 1)
     costs = np.linspace(left, shown[0] + margin, _POINTS)
-    totals, law = sign * costs, Law.of_sample(evidence.ranked)
-    best, worst = (_beyond(edge, costs) for edge in _edges(signal, evidence))
-    band_label = f"{wording.percent(signal.request.confidence)} band"
-    axes.fill_between(totals, best, worst, step="post", color=BAND, lw=0, label=band_label)
-    axes.step(totals, _beyond(law, costs), where="post", color=INK, label="observed")
+    totals = sign * costs
+    if signal.blind_share is None:
+        best, worst = (_beyond(edge, costs) for edge in _edges(signal, evidence))
+        band_label = f"{wording.percent(signal.request.confidence)} band"
+        axes.fill_between(totals, best, worst, step="post", color=BAND, lw=0, label=band_label)
+    else:
+        blind_label = "too rare for the log to rule out"
+        axes.fill_between(totals, 0, signal.blind_share, color=BLIND, lw=0, label=blind_label)
+    axes.step(totals, _beyond(law, costs), where="post", color=INK, label=curve_label)
     share = min(measure.share for measure in signal.request.measures)
     share = min(share if share < 1 else 0.05, sharp)
     start, label = sign * VaR(1 - share).of(law), f"the worst {wording.percent(share)}"
@@ -83,9 +94,11 @@ def cvar_by_level(axes: Axes, signal: SignalFindings) -> None:
     deepest = min([max(5 / evidence.n, 1e-4), 0.05, *(c.measure.share * 0.7 for c in certified)])
     widest = min(signal.sample.sharp_share, max([0.5, *(c.measure.share for c in certified)]))
     shares = np.geomspace(min(deepest, widest / 2), widest, 60)
-    law = Law.of_sample(evidence.ranked[:: evidence.n // 10**5 + 1])
+    law, curve_label = _estimated(evidence)
+    if law.episodes:  # equal weights can be thinned
+        law = Law.of_sample(law.values[:: evidence.n // _MOST_VALUES + 1])
     seen = [sign * CVaR(1 - share).of(law) for share in shares]
-    axes.plot(shares, seen, color=INK, label="observed")
+    axes.plot(shares, seen, color=INK, label=curve_label)
     marks, bars = list(seen), []
     for found in certified:
         own, share = signal.in_own_units(found), found.measure.share
@@ -107,6 +120,15 @@ def cvar_by_level(axes: Axes, signal: SignalFindings) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
     what = answers.noun(signal)
     styled(axes, "The worst episodes (CVaR)", "the worst share of episodes", f"their mean {what}")
+
+
+def _estimated(evidence: Evidence) -> tuple[Law, str]:
+    """The law of the policy that is judged, as far as the episodes show it, and its label."""
+    if not isinstance(evidence, WeightedEvidence):
+        return Law.of_sample(evidence.ranked), "observed"
+    law = target_law(evidence)
+    assert law is not None
+    return law, "estimated for the target"
 
 
 def _edges(signal: SignalFindings, evidence: Evidence) -> list[Law]:

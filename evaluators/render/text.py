@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from evaluators.render import answers, notes, wording
+from evaluators.render import answers, notes, off_policy, wording
 from evaluators.results.findings import Findings
 
 _WIDTH = 96
@@ -76,6 +76,7 @@ def bullets(lines: Iterable[str]) -> str:
 
 def render(report: Findings) -> str:
     return page(
+        off_policy.alert(report),
         f"{report.verdict.upper()}: {answers.verdict(report)}" if report.verdict else "",
         "\n".join(answers.summary(report)),
         f"{wording.subject(report)}\n{wording.effort(report)} {wording.promise(report)}",

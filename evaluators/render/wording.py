@@ -49,6 +49,9 @@ def worst(sample: CostSample, count: int) -> Ints:
 
 def subject(report: Findings) -> str:
     """What was judged."""
+    if (course := report.sample.course) is not None:
+        log = report.run.get("file", {}).get("path", "another's log")
+        return f"The target policy ({course.decisions.target}), judged from {log}"
     if "env" not in report.run:
         return str(report.run.get("file", {}).get("path", "Given episodes"))
     if report.run["policy"]["kind"] == "none":

@@ -9,6 +9,7 @@ from importlib import metadata
 from typing import Any
 
 from evaluators.data.sample import CostSample, Kind
+from evaluators.inference import off_policy
 from evaluators.inference.certificates import Certificate, Verdict, WidthParts, overall
 from evaluators.inference.panel import Key, Panel
 from evaluators.inference.request import Request, as_measure, evidence_of
@@ -47,6 +48,10 @@ class SignalFindings:
         """Each interval's width, split into sampling, truncation and the unseen worst case."""
         evidence = evidence_of(self.sample)
         return {c.measure: self.request.width_parts(c, evidence) for c in self.certificates}
+
+    @cached_property
+    def blind_share(self) -> float | None:
+        return off_policy.blind_share(self.sample, self.error)
 
     @property
     def is_return(self) -> bool:
@@ -132,6 +137,16 @@ class Findings:
     def widths(self) -> dict[Measure, WidthParts]:
         """The parts of each width, for the first signal."""
         return self.first.widths
+
+    @property
+    def blind_share(self) -> float | None:
+        """For a policy that is judged from another's log, the most of its episodes that it misses.
+
+        It is the upper bound, at the report's confidence, for an event that was never logged.
+        """
+        if self.sample.course is None:
+            return None
+        return max(signal.blind_share or 0.0 for signal in self.signals.values())
 
     @cached_property
     def versions(self) -> dict[str, str]:

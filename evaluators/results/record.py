@@ -20,6 +20,7 @@ from evaluators.inference.spending import Focus
 from evaluators.measures import Measure
 from evaluators.measures.base import Method, parse
 from evaluators.measures.law import Law
+from evaluators.results import weighted
 from evaluators.results.files import StrPath
 from evaluators.results.findings import Findings, SignalFindings
 from evaluators.results.migration import from_version_1
@@ -78,6 +79,7 @@ def to_plain(report: Findings) -> dict[str, Any]:
         "episodes": report.episodes,
         "transitions": report.transitions,
         "has_main": report.has_main,
+        **({} if report.blind_share is None else {"blind_share": report.blind_share}),
         **first,
         "versions": report.versions,
         "run": dict(report.run),
@@ -87,6 +89,7 @@ def to_plain(report: Findings) -> dict[str, Any]:
             "look_share": report.sample.table.look_share,
             "anytime_share": report.sample.table.anytime_share,
             "lengths": _column(report.sample.lengths),
+            **weighted.plain_decisions(report.sample, _column),
         },
         "other_signals": others,
     }
@@ -123,6 +126,7 @@ def _plain_signal(signal: SignalFindings) -> dict[str, Any]:
             "cap": sample.cap,
             "premises": [_plain_premise(premise) for premise in sample.premises],
             **{name: _column(getattr(sample, name)) for name in ("totals", "low", "high")},
+            **weighted.plain_course(sample, _column),
         },
     }
 
@@ -315,6 +319,7 @@ def _sample(data: dict[str, Any], shared: dict[str, Any]) -> CostSample:
     )
     if list(loaded.assumptions) != data["assumptions"]:
         raise ValueError("its assumptions disagree with its sample's premises")
+    loaded = weighted.restored(loaded, sample, shared)
     share = check.number("look_share", shared["look_share"], "(0, 1]")
     anytime = check.number("anytime_share", shared["anytime_share"], "[0, 1)")
     return replace(loaded, table=replace(loaded.table, look_share=share, anytime_share=anytime))

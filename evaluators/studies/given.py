@@ -84,10 +84,20 @@ def of_samples(panel: Panel, samples: Mapping[str, CostSample]) -> Report:
         sizes = ", ".join(f"{len(sample):,} of {name}" for name, sample in samples.items())
         raise ValueError(f"the signals must be of the same episodes, but there are {sizes}")
     first = samples[next(iter(panel.requests))]
+    _refuse_unlike_weights(samples)
     report = reported(panel, samples, int(first.lengths.sum()))
     for name, request in panel.limited.items():
         refuse_unfailing(request, samples[name].total_range)
     return report
+
+
+def _refuse_unlike_weights(samples: Mapping[str, CostSample]) -> None:
+    first, *others = (sample.course and sample.course.decisions for sample in samples.values())
+    if not all(other is first or (first and other and first.same_as(other)) for other in others):
+        raise ValueError(
+            "the signals are not weighted alike, so they may be of different policies; read them "
+            "in one call of read_log, with signals="
+        )
 
 
 def _column(table: Any, name: str, signal: Signal) -> CostSample:

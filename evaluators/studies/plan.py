@@ -127,6 +127,11 @@ def plan(
     sample = pilot.sample if isinstance(pilot, Report) else pilot
     if not isinstance(sample, CostSample | None):
         raise TypeError(f"pilot must be a Report or a CostSample, got {pilot!r}")
+    if sample is not None and sample.weights is not None:
+        raise ValueError(
+            "the pilot's episodes are another policy's, and a plan would read them without their "
+            "weights; pilot the policy itself"
+        )
     gamma = _discount(gamma, pilot)
     totals = sample.total_range if sample else WHOLE_LINE
     if cost_range is not None and gamma is not None:

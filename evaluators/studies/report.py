@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from evaluators.data.sample import CostSample
+from evaluators.inference import off_policy
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.forecast import episodes_for_verdict
 from evaluators.inference.panel import Panel
@@ -73,7 +74,8 @@ class Report(Findings):
     def episode_frame(self) -> "pd.DataFrame":
         """One row for each episode: its steps, and each signal's total in its own units.
 
-        An event that an unfinished episode left open is missing.
+        An event that an unfinished episode left open is missing. If another policy ran the
+        episodes, each has its ``importance_weight``.
         """
         import pandas as pd
 
@@ -83,6 +85,8 @@ class Report(Findings):
             columns[name] = 0.0 - sample.totals if signal.is_return else sample.totals
             if sample.is_event:
                 columns[name] = pd.arrays.BooleanArray(sample.totals > 0, sample.low < sample.high)
+        if self.sample.weights is not None:
+            columns["importance_weight"] = self.sample.weights
         return pd.DataFrame({"steps": self.sample.lengths, **columns}).rename_axis("episode")
 
     def to_json(self, path: StrPath | None = None) -> str:
@@ -178,6 +182,19 @@ def _recomputed(signal: SignalFindings, given: Mapping[str, Measure]) -> SignalF
     return result
 
 
+def _episodes_for_verdict(report: Report) -> int | None:
+    limited = [signal for signal in report.signals.values() if signal.request.limits]
+    if report.sample.course is None:
+        pilots = [(signal.request, evidence_of(signal.sample)) for signal in limited]
+        return episodes_for_verdict(pilots, report.first.error)
+    return off_policy.episodes_for_verdict(
+        (signal.find(measure), signal.request.limits[measure], signal.sample)
+        for signal in limited
+        for measure, verdict in signal.verdicts.items()
+        if verdict is Verdict.INCONCLUSIVE
+    )
+
+
 def reported(
     panel: Panel, samples: Mapping[str, CostSample], transitions: int, **facts: Any
 ) -> Report:
@@ -190,7 +207,6 @@ def reported(
     report = Report(signals, panel.has_main, transitions, **facts)
     if report.verdict is not Verdict.INCONCLUSIVE:
         return report
-    pilots = [(request, evidence_of(samples[name])) for name, request in panel.limited.items()]
-    needed = episodes_for_verdict(pilots, report.first.error)
+    needed = _episodes_for_verdict(report)
     more = None if needed is None else max(needed - report.episodes, report.episodes // 10, 1)
     return replace(report, more_episodes=more)
