@@ -151,6 +151,8 @@ def _recorded_policy(facts: dict[str, Any], arguments: Arguments) -> Any:
         return {"random": "random"}.get(kind, facts.get("table"))
     if spec is None and kind == "function":
         return modules.imported("the policy", _trusted(facts["name"], arguments["trust"]))
+    if spec is None and "path" not in facts:
+        raise ValueError("the record's policy came from no file; pass --policy")
     if spec is None and not Path(facts.get("path", "")).is_file():
         raise ValueError(f"the agent's file, {facts.get('path')}, is not there; pass --policy")
     normalizer = facts.get("normalizer")

@@ -55,8 +55,8 @@ class Certificate:
     approximate
         True only for the bootstrap, which guarantees nothing.
     share
-        If it is not 0, the interval is for a clipped cost, in which this share of the best
-        episodes, and of the worst, count only as much as the next one.
+        If it is not 0, the interval is for a clipped cost, in which this share of the totals at
+        each end is replaced by the most extreme of the rest.
     clipped
         The certificate for such a cost, where a side of this one is infinite for want of a range.
     signal

@@ -77,5 +77,5 @@ def _remedy(request: Request, measure: Measure) -> str:
         remedy = f"set a floor under the return (--floor), {remedy}"
     if is_clippable(measure):
         share = min(0.005, measure.share / 10)
-        remedy = f"leave out the rarest episodes with clip={share:g} (--clip), {remedy}"
+        remedy = f"clip the rarest totals with clip={share:g} (--clip), {remedy}"
     return remedy

@@ -46,7 +46,7 @@ def refuse_unbounded(request: Request, topic: Topic, target: Target) -> None:
         remedy = "declare both ends of the return (--return-range; --floor can stand for the lower)"
     if is_clippable(topic.measure):
         share = min(0.005, topic.measure.share / 10)
-        remedy = f"leave out the rarest episodes with clip={share:g} (--clip), or {remedy}"
+        remedy = f"clip the rarest totals with clip={share:g} (--clip), or {remedy}"
     raise ValueError(
         f"the difference in {topic.measure} has no finite bound, so its margin can never pass; "
         f"{remedy}"

@@ -13,7 +13,7 @@ from evaluators.bounds.evidence import Evidence
 from evaluators.bounds.off_policy.paths import WeightedEvidence
 from evaluators.data.sample import CostSample, Kind
 from evaluators.data.signals import checked_clip
-from evaluators.data.tails import ESCAPE
+from evaluators.data.tails import ESCAPE, SubExponential
 from evaluators.data.target import Target
 from evaluators.inference import off_policy, spending
 from evaluators.inference.certificates import SIDES, Certificate, Verdict, WidthParts
@@ -22,12 +22,13 @@ from evaluators.measures.base import Method, MonotoneMeasure, parse
 from evaluators.measures.law import Law
 from evaluators.measures.quantiles import Chance
 from mcp_gym import checks as check
+from mcp_gym.aliases import Range
 
 DEFAULT_TAIL = CVaR(0.95)
 DEFAULT_MEASURES = (Mean(), VaR(0.95), DEFAULT_TAIL)
 _RANGE_OR_TAIL = ("gaffke", "order-statistics", "band")
 #: The methods whose bounds are proved to rise with the values and with the range.
-_MONOTONE_METHODS = ("auto", "band", "dkw")
+_MONOTONE_METHODS = ("auto", "gaffke", "band", "dkw")
 _SEARCH_PRECISION = 1e-7  # of an estimate that is found by a search, as PhiEntropic's is
 
 
@@ -242,24 +243,32 @@ class Request:
         can_clip = is_clippable(measure) and self.method in _MONOTONE_METHODS
         if not can_clip or evidence.tail is not None or isinstance(evidence, WeightedEvidence):
             return found
-        assert isinstance(measure, MonotoneMeasure)
-        is_open = {
-            True: math.isinf(evidence.b),
-            False: math.isinf(evidence.a) and not measure.takes_unbounded_gains,
-        }
-        sides = [upper for upper in SIDES[self.side] if is_open[upper]]
-        if not sides or not all(math.isinf(found.high if up else found.low) for up in sides):
+        sides = [upper for upper in SIDES[self.side] if self._is_open(found, evidence, upper)]
+        if not sides:
             return found
         free = sum(self.on_side(measure, found.error, upper) for upper in sides)
         return replace(found, clipped=self._clipped(measure, evidence, free, None))
 
+    def _is_open(self, found: Certificate, evidence: Evidence, upper: bool) -> bool:
+        """Whether a side is infinite for want of a range, and so would be for any episodes."""
+        bound, end = (found.high, evidence.b) if upper else (found.low, evidence.a)
+        if not (math.isinf(bound) and math.isinf(end)):
+            return False
+        side = "upper" if upper else "lower"
+        return not self._ever_bounds(found.measure, (evidence.a, evidence.b), None, side)
+
     def _clipped_enough(self, found: Certificate, evidence: Evidence) -> Certificate:
         """A wider clip, if these few episodes could bound neither side at the one asked for."""
-        total = found.error * len(SIDES[self.side])
-        for_bracket, _ = spending.over_clipping(total, _brackets(found.measure))
-        is_too_fine = evidence.n < episodes_to_see(found.share, for_bracket)
-        if is_too_fine and _brackets(found.measure) == 4 and -evidence.a == evidence.b == math.inf:
-            return self._clipped(found.measure, evidence, total, None) or found
+        measure, total = found.measure, found.error * len(SIDES[self.side])
+        for_bracket, _ = spending.over_clipping(total, _brackets(measure))
+        if evidence.n >= episodes_to_see(found.share, for_bracket):
+            return found
+        # The brackets then reach to the ends of the range, so it is as if nothing were clipped.
+        unclipped = replace(self, clip=None)
+        if evidence.tail is None and all(
+            unclipped._is_open(found, evidence, upper) for upper in SIDES["both"]
+        ):
+            return self._clipped(measure, evidence, total, None) or found
         return found
 
     def _clipped(
@@ -267,12 +276,12 @@ class Request:
     ) -> Certificate | None:
         """``total`` is all its error, and ``share`` is by default the least that can be clipped.
 
-        None if there are too few episodes to leave any unclipped.
+        None if the episodes are so few that all which the measure reads would be clipped.
         """
         both_ends = _brackets(measure) == 4
         for_bracket, for_bounds = spending.over_clipping(total, _brackets(measure))
         share = share or clipping.least_share(evidence.n, for_bracket)
-        if share >= 0.5:
+        if share >= min(measure.share, 0.5):
             return None
         clipped = clipping.clipped(evidence, share, for_bracket, both_ends=both_ends)
         found = self._bounded(measure, clipped, for_bounds / len(SIDES[self.side]))
@@ -338,10 +347,16 @@ class Request:
         """Whether enough finished episodes would give a finite bound."""
         if self.clips(measure):
             return True
-        point = np.clip([0.0], *target.capped_range)
-        ideal = Evidence(point, point, point, *target.capped_range, target.total_tail)
+        return self._ever_bounds(measure, target.capped_range, target.total_tail, side)
+
+    def _ever_bounds(
+        self, measure: Measure, ends: Range, tail: SubExponential | None, side: str
+    ) -> bool:
+        point = np.clip([0.0], *ends)
         size = min(math.ceil(5 / measure.share**2) + 100, 10**6)
-        return math.isfinite(self.certificate(measure, ideal.resized(size), 0.05).width(side))
+        ideal = Evidence(point, point, point, *ends, tail).resized(size)
+        request = self if side == "both" else replace(self, side=side)
+        return math.isfinite(request._bounded(measure, ideal, 0.05).width(side))
 
     def width_parts(self, certificate: Certificate, evidence: Evidence) -> WidthParts:
         if evidence.anytime:  # a martingale's certificate states the error of all its looks

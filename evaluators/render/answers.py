@@ -11,7 +11,10 @@ from evaluators.measures import Below, CVaR, Exceedance, Mean, Measure, Probabil
 from evaluators.render import wording
 from evaluators.results.findings import Findings, SignalFindings
 
-_HOW_EPISODES_END = {"terminated": "terminate", "success": "end in success"}
+_HOW_EPISODES_END = {
+    "terminated": "terminate, in success or in failure",
+    "success": "end in success",
+}
 
 
 class Row(NamedTuple):
@@ -46,9 +49,12 @@ def rows(report: Findings) -> list[Row]:
     found_rows = []
     for signal in report.signals.values():
         for found in signal.certificates:
-            found_rows.append(_row(signal, found)._replace(limit=limit(signal, found.measure)))
-            if found.clipped and found.clipped.share != found.share:
+            has_stand_in = found.clipped is not None and found.clipped.share != found.share
+            if found.clipped and has_stand_in:
                 found_rows.append(_row(signal, found.clipped))
+            # A clip that was too fine for these episodes is worth a row only if it has a limit.
+            if not (has_stand_in and found.share) or found.measure in signal.request.limits:
+                found_rows.append(_row(signal, found)._replace(limit=limit(signal, found.measure)))
     return found_rows
 
 
@@ -83,7 +89,10 @@ def _sentences(signal: SignalFindings) -> Iterator[str]:
     by_kind = {type(found.measure): found for found in reversed(signal.certificates)}
     main = [by_kind.get(Mean), by_kind.get(CVaR) or by_kind.get(VaR)]
     for found in [item for item in main if item] or signal.certificates[:1]:
-        yield sentence(signal, best_known(found))
+        shown = best_known(found)
+        if shown.estimate < found.low:  # the clipped episodes are known to matter, so they lead
+            yield sentence(signal, found)
+        yield sentence(signal, shown)
 
 
 def sentence(signal: SignalFindings, found: Certificate) -> str:

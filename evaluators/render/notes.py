@@ -47,8 +47,8 @@ def definitions(report: Findings) -> list[str]:
             said.append(f"{measure}: the mean over the worst {tail} of episodes.")
     if any(found.clipped for item in report.signals.values() for found in item.certificates):
         said.append(
-            "clipped: that share of the worst episodes, and of the best, count only as much as "
-            "the next one. It says nothing of how extreme they are."
+            "clipped: in that share of episodes at each end, the total is replaced by the most "
+            "extreme of the rest. So it says nothing of how bad the very worst are."
         )
     return said
 
@@ -139,7 +139,17 @@ def gaps(signal: SignalFindings) -> Iterator[str]:
     unbounded = {gap.measure for gap in found if gap.upper and gap.cause is Cause.NO_RANGE}
     unseen = {spoiled.measure for spoiled in off_policy.spoiled_bounds(signal)}
     measures_by_remark: dict[tuple[str, str], list[str]] = {}
+    replaced = {
+        item.measure
+        for item in signal.certificates
+        if item.share and item.clipped and item.clipped.share != item.share
+    }
     for gap in found:
+        if gap.measure in replaced - signal.request.limits.keys():
+            subject = f"{gap.measure} of the {answers.noun(signal)}"
+            if gap.upper:
+                yield f"{subject} is shown with a wider clip: {_explained(gap, signal)}"
+            continue
         is_at_its_best = gap.cause is Cause.ESTIMATE_AT_THE_END and not gap.upper
         is_plain = gap.cause is not Cause.UNFINISHED_EPISODES and signal.sample.is_event
         if is_at_its_best or is_plain or (not gap.upper and gap.measure in unbounded):

@@ -188,7 +188,7 @@ def read(path: StrPath) -> dict[str, Any]:
     check.integer(f"the size of {path}", Path(path).stat().st_size, 0, MAX_BYTES)
     with refusing_damage(path):
         data: dict[str, Any] = json.loads(Path(path).read_bytes())
-        version = data["format_version"]
+        version = check.integer("format_version", data["format_version"])
     if version not in (1, FORMAT_VERSION):
         raise ValueError(
             f"{path} has format_version {version!r}, not {FORMAT_VERSION}; upgrade mcp-gym"

@@ -14,7 +14,8 @@ from evaluators.studies.report import Report
 
 FILE_NAME = "risk_history.csv"
 FORMAT_VERSION = 1
-_NUMBERS = ["run", "timesteps", "episodes", "transitions", "seed"]
+_FLAGS = ["new_best", "certified", "negated_reward"]
+_COUNTS = ["run", "timesteps", "episodes", "transitions", "seed"]
 _PARTS = {"": "estimate", "_low": "low", "_high": "high"}
 _LONGEST_NAME = 24  # SB3's console cuts a key at 33 characters, and fails if two then collide
 
@@ -82,8 +83,11 @@ def load_history(path: StrPath) -> pd.DataFrame:
             raise ValueError(
                 f"it needs a comma-separated column format_version, all {FORMAT_VERSION}"
             )
-        for name in history.columns.intersection(_NUMBERS):
+        for name in history.columns.difference(_FLAGS):
             history[name] = pd.to_numeric(history[name])
+        history = history.infer_objects()
+        counts = history.columns.intersection(_COUNTS)
+        history[counts] = history[counts].astype("int64")  # blank rows made them floats
     except ValueError as error:
         raise ValueError(
             f"{file} is not a risk history as RiskCallback wrote it: {error}"

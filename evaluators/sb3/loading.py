@@ -7,7 +7,7 @@ from typing import Any, Literal
 from stable_baselines3.common.vec_env import VecNormalize
 
 from evaluators.policies.foreign import refuse_foreign
-from evaluators.policies.sb3.agent import Agent
+from evaluators.policies.sb3.agent import Agent, weights_digest
 from evaluators.policies.sb3.models import noise_period
 from evaluators.policies.sb3.vec_wrappers import normalize_stage
 from evaluators.policies.stages import Normalize, Stack, Stage, Transpose
@@ -102,6 +102,7 @@ def load_agent(
                 env_kwargs=run.env_kwargs if run else {},
                 origin=_identify(archive.path) | wrapping | options,
                 wrappers=wrappers,
+                saved_weights=weights_digest(policy),
                 **_hyperparameters(archive),
             )
 

@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evaluators import CostSample, CVaR, EVaR, Exceedance, Mean, VaR, Variance, certify
+from evaluators import (
+    CostSample,
+    CVaR,
+    Entropic,
+    EVaR,
+    Exceedance,
+    Mean,
+    Shortfall,
+    VaR,
+    Variance,
+    certify,
+)
 from evaluators.bounds import clipping
 from tests.support import samples_of
 
@@ -123,3 +134,38 @@ def test_what_cannot_be_clipped_is_refused():
     with pytest.raises(ValueError, match="clip must be"):
         certify([1.0, 2.0], clip=5)
     assert certify([1.0, 2.0, 3.0])[Mean()].clipped is None
+
+
+NORMAL = np.random.default_rng(0).normal(size=300)
+
+
+@pytest.mark.parametrize("measure", [Entropic(1.0), EVaR(0.5), CVaR(0.3)], ids=str)
+def test_a_wider_clip_is_not_added_where_the_one_asked_for_has_a_finite_side(measure):
+    found = certify(NORMAL, measure, clip=0.005)[measure]
+    assert np.isfinite(found.low) and found.clipped.share == 0.005
+
+
+def test_a_wider_clip_stands_in_for_one_that_bounds_nothing():
+    report = certify(NORMAL, Mean(), clip=0.005)
+    assert report[Mean()].clipped.share > 0.005 and np.isfinite(report[Mean()].clipped.width())
+    assert "inf" not in str(report).replace("confidence", "")
+
+
+def test_the_default_clip_never_swallows_the_tail():
+    report = certify([*[1000.0] * 4, *NORMAL[:96]], CVaR(0.95))
+    assert report[CVaR(0.95)].clipped is None
+    assert str(report).startswith("In the worst 5% of episodes, the mean cost is 800.4 (at least")
+
+
+def test_catastrophes_that_are_known_to_matter_lead_the_clipped_figure():
+    report = certify([*[1e6] * 5, *NORMAL, *NORMAL], CVaR(0.95))
+    first, second = str(report).splitlines()[:2]
+    assert "at least" in first and "clipped" not in first and "with the worst" in second
+
+
+def test_a_measure_with_one_open_side_is_clipped_with_that_sides_error():
+    measure = Shortfall(np.exp, 1.0)
+    found = certify(NORMAL, measure)[measure]
+    assert np.isfinite(found.low) and np.isfinite(found.clipped.width())
+    assert found.clipped.error == pytest.approx(0.025 * 0.7 / 2)
+    assert certify(NORMAL, Mean(), method="gaffke")[Mean()] == certify(NORMAL, Mean())[Mean()]

@@ -241,3 +241,11 @@ def test_a_path_that_cannot_be_written_fails_before_training(option, tmp_path):
     with pytest.raises(OSError, match="cannot write"):
         model.learn(64, callback=RiskCallback("CartPole-v1", **{option: tmp_path / "file/run"}))
     assert model.num_timesteps == 0
+
+
+def test_an_agent_whose_weights_were_changed_is_not_recorded_as_its_file(tmp_path):
+    PPO("MlpPolicy", "CartPole-v1").save(tmp_path / "agent")
+    agent, evaluator = load_agent(tmp_path / "agent"), RiskEvaluator("CartPole-v1")
+    assert "sha256" in evaluator.evaluate(agent, 2).run["policy"]
+    agent.policy.action_net.bias.data += 1
+    assert not {"path", "sha256"} & evaluator.evaluate(agent, 2).run["policy"].keys()

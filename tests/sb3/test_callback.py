@@ -365,3 +365,16 @@ def test_a_history_that_a_spreadsheet_rewrote_is_refused(tmp_path):
         (tmp_path / "risk_history.csv").write_text(changed)
         with pytest.raises(ValueError, match="as RiskCallback wrote it"):
             load_history(tmp_path)
+
+
+def test_a_history_that_a_spreadsheet_saved_reads_the_same_or_names_its_cause(tmp_path):
+    clean = ROOT / "tests/data/history-v1.csv"
+    header, first, *rest = clean.read_text().splitlines()
+    path = tmp_path / "history.csv"
+    path.write_text("\n".join([header, first, *rest, "," * header.count(",")]) + "\n")
+    pd.testing.assert_frame_equal(load_history(path), load_history(clean))
+    cells = first.split(",")
+    cells[2] = "#DIV/0!"
+    path.write_text("\n".join([header, ",".join(cells), *rest]) + "\n")
+    with pytest.raises(ValueError, match=r"not a risk history.*#DIV/0!"):
+        load_history(path)

@@ -1,9 +1,11 @@
 """`Agent`: an SB3 policy together with everything it needs to act as deployed."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from evaluators.data.batches import as_rows
 from evaluators.policies.base import Rows
@@ -38,6 +40,8 @@ class Agent:
         Plain data for the record: the ``path`` and ``sha256`` of its file, and loading options.
     wrappers
         The env wrappers that it was trained under. An evaluator adds those that the env lacks.
+    saved_weights
+        The `weights_digest` of the network when it was read from its file.
     """
 
     policy: Any = field(repr=False)
@@ -49,6 +53,14 @@ class Agent:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
     wrappers: tuple[Wrapper, ...] = ()
+    saved_weights: str = field(default="", repr=False)
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """Its ``origin``, unless its weights have changed, so that the file is no longer it."""
+        if self.saved_weights and self.saved_weights != weights_digest(self.policy):
+            return {}
+        return self.origin
 
     @property
     def normalized(self) -> bool:
@@ -93,6 +105,16 @@ class Agent:
             exploration_rate=self.exploration_rate,
             sde_sample_freq=self.sde_sample_freq,
         )
+
+
+def weights_digest(network: Any) -> str:
+    """A hash of a network's parameters and buffers, by their names, types and values."""
+    digest = hashlib.sha256()
+    for name, value in network.state_dict().items():
+        digest.update(f"{name} {getattr(value, 'dtype', None)}".encode())
+        if isinstance(value, torch.Tensor) and value.layout is torch.strided:
+            digest.update(value.dequantize().cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 class _State(NamedTuple):

@@ -30,7 +30,7 @@ class AgentPolicy(Policy):
         if not deterministic and isinstance(law, StateDependentNoiseDistribution):
             facts["noise_period"] = agent.sde_sample_freq
         self.standard = _is_standard(agent.policy)
-        super().__init__(spaces, facts | agent.origin, None if self.standard else agent.policy)
+        super().__init__(spaces, facts | agent.source, None if self.standard else agent.policy)
         self._agent, self._deterministic = agent, deterministic
         self.needs_masks = is_maskable(agent.policy)
 
