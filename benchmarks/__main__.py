@@ -20,6 +20,7 @@ NAMES = [
     "off_policy",
     "off_policy_coverage",
     "features",
+    "workflows",
 ]
 
 if __name__ == "__main__":

@@ -299,12 +299,12 @@ class RiskEvaluator:
         seed, deterministic, resume
             As for `evaluate`.
         """
-        panel, episodes = self.panel.changed(side="both"), _episodes("episodes", episodes)
+        panel = self.panel.changed(side="both", focus=None)  # a difference needs both sides
+        episodes = _episodes("episodes", episodes)
         sampling = Sampling(seed, deterministic, resume)
         named = by_name({"runs": policies} if isinstance(policies, Runs) else policies, least=1)
         if any(isinstance(policy, Runs) for policy in named.values()):
             return compare_runs(self.bench, panel, named, episodes, sampling)
-        panel = panel.changed(focus=None)  # a difference needs both sides of every measure
         return compare(self.bench, panel, by_name(policies, least=2), episodes, paired, sampling)
 
     def no_worse(
@@ -461,7 +461,7 @@ class RiskEvaluator:
             Whether to take pictures, if the env draws.
         """
         replay.collection_of(report)
-        places = replay.chosen_places(report, worst, episodes, signal)
+        places = replay.chosen_places(report, worst, episodes, signal, self.bench.wanted)
         with self.bench.set_up(policy, report.run["policy"]["deterministic"]) as sitting:
             task = sitting.task(self.panel, with_optional=False)
             return [

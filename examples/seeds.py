@@ -17,7 +17,7 @@ entrants = {
     "PPO": Runs(trained(PPO, seed, n_steps=64, batch_size=256) for seed in SEEDS),
     "A2C": Runs(trained(A2C, seed) for seed in SEEDS),
 }
-comparison = RiskEvaluator(ENV, [Mean(), CVaR(0.95)]).compare(entrants, episodes=2000, seed=0)
+comparison = RiskEvaluator(ENV, [Mean(), CVaR(0.95)]).compare(entrants, episodes=5000, seed=0)
 print(comparison)
 comparison.to_frame().to_csv("seeds.csv", index=False)
 comparison.plot().savefig("seeds.png", dpi=130)

@@ -133,6 +133,12 @@ def test_a_gate_exits_as_an_audit_does_and_replays(run, tmp_path):
     assert 'class="verdict fail"' in (tmp_path / "g.html").read_text()
     replayed = run("replay g.json --worst 1 --no-animation")
     assert replayed.startswith("new:") and " old: Episode" in replayed
+    swapped = "compare MCP-Commute-v0 old=fast.json new=slow.json --margin mean=0 --seed 0"
+    assert run(swapped, 1).startswith("FAIL")
+    mixed = "compare MCP-Commute-v0 --policy slow.json fast.json --margin mean=0"
+    assert "or neither" in run(mixed, 2)
+    (tmp_path / "old.json").write_text("[0, 0, 0, 0, 0, 0, 0]")
+    assert "swap them" in run("compare MCP-Commute-v0 old.json slow.json --margin mean=0", 2)
     assert "the new one, and then the old" in run(f"{gate} random --margin mean=0", 2)
 
 

@@ -101,6 +101,10 @@ def compare(arguments: Arguments) -> int:
         raise ValueError(f"compare needs two or more different policies, got {list(spellings)}")
     if margins and (len(spellings) != 2 or has_runs or not arguments["paired"]):
         raise ValueError("--margin pairs two single policies: give the new one, and then the old")
+    if margins:
+        if arguments["listed"] and arguments["policies"]:
+            raise ValueError("with --margin, give both policies after --policy, or neither")
+        spellings = entrants.new_first(spellings)
     protect(arguments, *spellings.values(), *(p for runs in files.values() for p in runs.values()))
     policies: dict[str, Any] = {}
     each: list[Any] = []

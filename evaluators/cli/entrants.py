@@ -27,6 +27,19 @@ def named(texts: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def new_first(spellings: dict[str, str]) -> dict[str, str]:
+    """A gate's two policies. One that is named new or old is that, wherever it stands."""
+    first, second = spellings
+    if first.lower() == "old" or second.lower() == "new":
+        return {name: spellings[name] for name in (second, first)}
+    if Path(first).stem.lower() == "old" or Path(second).stem.lower() == "new":
+        raise ValueError(
+            f"the new policy comes first, but you gave {first} and then {second}; swap them, or "
+            "write new=POLICY old=POLICY"
+        )
+    return spellings
+
+
 def runs_in(spelling: str) -> dict[str, Path]:
     """The saved agents that a folder or a pattern stands for, or none if it is one policy."""
     path = Path(spelling).expanduser()

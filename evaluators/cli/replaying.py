@@ -65,7 +65,9 @@ def _chosen(path: Path, arguments: Arguments) -> tuple[dict[str, Report], list[i
         raise ValueError(f"--of is for a comparison or a sweep, but {path} has one report")
     reports = dict(found.reports)
     if name is not None:
-        reports = {name: reports[check.choice("--of", name, reports)]}
+        by_letters = {key.replace(" ", ""): key for key in reports}
+        chosen = check.choice("--of", by_letters.get(name.replace(" ", ""), name), reports)
+        reports = {chosen: reports[chosen]}
     if isinstance(found, Comparison) and found.paired and len(found.reports) == 2:
         if episodes is None:
             which = {"count": arguments["worst"], "signal": arguments["signal"]}

@@ -44,7 +44,7 @@ class Journal:
         announce: Callable[[], None] | None = None,
     ) -> None:
         self.folder = Path(folder)
-        self.has_written = False
+        self.has_written = self.was_finished = False
         self._is_optional = patience is not None
         self._quiet_until = time.monotonic() + (patience or 0.0)
         self._header: dict[str, Any] = {}
@@ -108,6 +108,17 @@ class Journal:
         for path in self.folder.iterdir():
             if numbers := _BLOCK_NAME.fullmatch(path.name):
                 self._saved[int(numbers[1]), int(numbers[2])] = path
+        self.was_finished = bool(saved.get("finished"))
+
+    def finish(self) -> None:
+        """Note that the caller has its results.
+
+        Then a later call is no resumption. It may have a policy that has changed in ways too rare
+        for one block to show, so it checks every block.
+        """
+        if self.has_written:
+            with self._locked():
+                self._write_header(finished=True)
 
     def load(self, stream: int, first: int) -> SavedBlock | None:
         """The saved block that begins at this episode. A damaged one is simply run again."""
@@ -148,10 +159,13 @@ class Journal:
             self._announce()
             self._announce = None
 
+    def _write_header(self, *, finished: bool = False) -> None:
+        header = self._header | {"made_folder": self._made_folder, "finished": finished}
+        write_text(self.folder / HEADER, json.dumps(header))
+
     def _write(self) -> None:
         if self._waiting and not self.has_written:
-            header = self._header | {"made_folder": self._made_folder}
-            write_text(self.folder / HEADER, json.dumps(header))
+            self._write_header()
             self.has_written = True
         while self._waiting:
             block, episodes = self._waiting.pop()

@@ -73,7 +73,11 @@ def signal_from(data: dict[str, Any]) -> Signal:
     """The signal behind `_of_signal`'s data, once that is `restored`. It has no measures."""
     when = data["when"] and When(data["when"])
     return Signal(
-        Kind(data["kind"]), data["source"], declared=Declarations.of(**data["declared"]), when=when
+        Kind(data["kind"]),
+        data["source"],
+        declared=Declarations.of(**data["declared"]),
+        when=when,
+        wanted=bool(data["wanted"]),
     )
 
 
@@ -82,6 +86,7 @@ def _of_signal(signal: Signal) -> dict[str, Any]:
         "kind": signal.kind.value,
         "source": signal.source,
         "when": signal.when and signal.when.value,
+        "wanted": signal.wanted,
         "declared": vars(signal.declared),
     }
 

@@ -108,16 +108,23 @@ class Runner:
 
     def refuse_unsaid(self) -> None:
         """An event whose key is misspelt would be certified never to happen."""
+        if unsaid := self.unsaid():
+            raise ValueError(next(iter(unsaid.values())))
+
+    def unsaid(self) -> dict[str, str]:
+        """What to say of each event whose key no episode has had, by name."""
+        complaints = {}
         for track in self.job.task.others:
             if track.when is None or track.reader.lenient or track.name in self._said:
                 continue
             if key := track.reader.key:
                 steps = "last step" if track.when is When.END else "step"
-                raise ValueError(
+                complaints[track.name] = (
                     f"the event {track.name!r} reads info[{key!r}], which no {steps} of "
                     f"{self.started:,} episodes had. Check its spelling; if the env gives it only "
                     f"when it happens, pass Event(lambda *step: step[-1].get({key!r}, False))"
                 )
+        return complaints
 
     def steps_for(self, episodes: int) -> int:
         """How far to run each episode of a sample of this size."""
@@ -208,7 +215,8 @@ class Runner:
             assert self._journal is not None
             if item.block in self._received:
                 continue
-            if item.version not in self._verified:
+            checks_all = self._journal.was_finished and resuming.has_own_seeds(item, self.job)
+            if checks_all or item.version not in self._verified:
                 resuming.verify(item, self.job, self._journal.folder)
                 self._verified.add(item.version)
             if not resuming.has_own_seeds(item, self.job):

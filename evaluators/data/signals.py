@@ -21,6 +21,7 @@ from mcp_gym.aliases import Range
 Origin = str | Callable[..., Any]
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _SUCCESS = ("success", "is_success")
+_SUCCESS_KEYS = tuple(f"info:{key}" for key in _SUCCESS)
 
 
 class When(str, Enum):
@@ -126,7 +127,7 @@ class Event(Signal):
         ``"ever"`` if it counts at any step, or ``"end"`` if only at the last.
     wanted
         True for a success, of which more is better. It tells comparisons, gates and sweeps which
-        way is worse. An event that reads ``is_success``, or is named ``success``, is always wanted.
+        way is worse. One whose name or key is ``success`` or ``is_success`` is always wanted.
     """
 
     def __init__(
@@ -188,7 +189,7 @@ def wanted_events(signals: Mapping[str, Signal]) -> frozenset[str]:
         name
         for name, signal in {**DEFAULT_SIGNALS, **signals}.items()
         if signal.kind is Kind.EVENT
-        and (signal.wanted or name in _SUCCESS or signal.source == "info:is_success")
+        and (signal.wanted or name in _SUCCESS or signal.source in _SUCCESS_KEYS)
     )
 
 

@@ -14,6 +14,7 @@ from evaluators.measures import Measure
 from evaluators.measures.quantiles import Chance
 
 _LARGEST_TRIED = 100_000
+_HOPELESS = 10**15  # episodes, as for an estimate that is exactly at its limit
 _RESAMPLES = 20
 _MOST_DOUBT = 0.35
 _SLOWEST_DECAY = 0.2  # a width that falls more slowly than n^−0.2 has met a floor
@@ -28,7 +29,8 @@ def episodes_for(ratio: Callable[[int], float], start: int = 16) -> int | None:
             decay = math.log(before / current, 4) if 0 < current < before < math.inf else 0.0
             if decay < _SLOWEST_DECAY:
                 return None
-            return math.ceil(high * math.pow(min(current, 1e100), 1 / min(max(decay, 0.5), 1)))
+            needed = high * math.pow(min(current, 1e100), 1 / min(max(decay, 0.5), 1))
+            return math.ceil(needed) if needed < _HOPELESS else None
         low, high, before = high, 4 * high, current
 
     def excess(log_n: float) -> float:

@@ -37,19 +37,24 @@ def with_margins(panel: Panel, given: Any) -> tuple[Panel, dict[Topic, float]]:
     return panel, margins
 
 
-def refuse_unbounded(request: Request, topic: Topic, target: Target) -> None:
+def refuse_unbounded(request: Request, topic: Topic, target: Target, *, is_main: bool) -> None:
     """A difference needs one policy's upper bound and the other's lower."""
     if request.can_bound(topic.measure, target, "both"):
         return
     remedy = "declare both ends of total_range (--total-range)"
     if request.kind is Kind.RETURN:
         remedy = "declare both ends of the return (--return-range; --floor can stand for the lower)"
+    elif not is_main:
+        remedy = (
+            "declare both ends of total_range in its Cost(...) (--signal NAME=WHAT with "
+            "--signal-range)"
+        )
     if is_clippable(topic.measure):
         share = min(0.005, topic.measure.share / 10)
         remedy = f"clip the rarest totals with clip={share:g} (--clip), or {remedy}"
     raise ValueError(
-        f"the difference in {topic.measure} has no finite bound, so its margin can never pass; "
-        f"{remedy}"
+        f"the difference in {topic.measure} of {topic.signal!r} has no finite bound, so its margin "
+        f"can never pass; {remedy}"
     )
 
 

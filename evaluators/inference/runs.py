@@ -10,7 +10,6 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from evaluators.bounds import binomial
 from evaluators.bounds.evidence import downward
@@ -61,31 +60,33 @@ def share_lower(first: Sequence[float], second: Sequence[float]) -> float:
     return float((signs.mean() + 1) / 2)
 
 
-def rank_test(first: Sequence[float], second: Sequence[float]) -> float:
-    """The two-sided p-value of the rank sum, over every way to deal the values into two groups.
+def sure_wins(first: Sequence[Certificate], second: Sequence[Certificate]) -> int:
+    """The pairs, one of each, in which the first is certainly lower."""
+    return sum(mine.high < theirs.low for mine in first for theirs in second)
+
+
+def rank_test(wins: int, first: int, second: int) -> float:
+    """The two-sided p-value of so many wins, among all pairs from two groups of these sizes.
+
+    It is Mann and Whitney's test, exact over every way to deal the runs into the two groups.
 
     Examples
     --------
-    >>> round(rank_test([1, 2, 3, 4, 5], [6, 7, 8, 9, 10]) * math.comb(10, 5), 9)
+    >>> round(rank_test(25, 5, 5) * math.comb(10, 5), 9)
     2.0
     """
-    # Doubled, so that the average ranks of ties are whole numbers.
-    ranks = np.rint(2 * stats.rankdata([*first, *second])).astype(int)
-    # ways[k, s] counts the choices of k values whose ranks add up to s.
-    ways = np.zeros((len(first) + 1, ranks.sum() + 1))
+    # ways[k, s] counts the choices of k ranks, from 0 up, that add up to s.
+    ways = np.zeros((first + 1, first * (first + second)))
     ways[0, 0] = 1.0
-    for rank in ranks:
-        ways[1:, rank:] += ways[:-1, :-rank].copy()
-    seen, chances = ranks[: len(first)].sum(), ways[-1] / ways[-1].sum()
-    return min(2 * float(min(chances[: seen + 1].sum(), chances[seen:].sum())), 1.0)
+    for rank in range(first + second):
+        ways[1:, rank:] += ways[:-1, : ways.shape[1] - rank].copy()
+    by_wins = ways[first, math.comb(first, 2) :]
+    return min(2 * float(by_wins[wins:].sum() / by_wins.sum()), 1.0)
 
 
-def sign_test(better: int, worse: int, runs: int) -> float:
-    """The two-sided p-value that the median run is as good as one fixed policy.
-
-    ``better`` and ``worse`` count the runs that certainly are.
-    """
-    return min(2 * float(binomial.above(max(better, worse) - 1, runs, _HALF)), 1.0)
+def sign_test(wins: int, runs: int) -> float:
+    """The two-sided p-value that the median run is as good as one fixed policy."""
+    return min(2 * float(binomial.above(wins - 1, runs, _HALF)), 1.0)
 
 
 def runs_for_rank_test(error: float) -> int:

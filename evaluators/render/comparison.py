@@ -111,7 +111,10 @@ def _against_margin(found: ComparisonFindings, topic: Topic, answer: Verdict) ->
     else:
         finding = f"{worse} than {old} by between {low} and {high}, against a {margin}"
     caveats = topics.caveats(found, topic, worsening.share)
-    return f"In {topics.words(found, topic)}, {new} is {finding}{caveats}."
+    sentence = f"In {topics.words(found, topic)}, {new} is {finding}{caveats}."
+    if answer is Verdict.PASS and worse == "higher" and worsening.estimate < -found.margins[topic]:
+        sentence += f" It is lower, and {topic.signal} counts as a failure unless it is wanted."
+    return sentence
 
 
 def _differences(found: ComparisonFindings) -> Table:

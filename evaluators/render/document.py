@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from evaluators.inference.certificates import Verdict
 from evaluators.render import notes, page, text, wording
+from evaluators.results.findings import Findings
 from evaluators.results.grid import Grid
 
 if TYPE_CHECKING:
@@ -39,19 +40,11 @@ class Document:
 
     @property
     def definitions(self) -> list[str]:
-        return [*notes.definitions(self.grid.first), *self.terms]
+        return [*self._of_cells(notes.definitions), *self.terms]
 
     @property
     def remarks(self) -> list[str]:
-        """Those of the cells, each said once, with the names of the cells unless it is of all."""
-        reports = self.grid.reports
-        cells_by_note: dict[str, list[str]] = {}
-        # The cell with the worst episode speaks first, so that a floor that it suggests suits all.
-        for name in sorted(reports, key=lambda name: -reports[name].sample.totals.max()):
-            report = reports[name]
-            for note in (*notes.remarks(report), *notes.assumptions(report)):
-                cells_by_note.setdefault(note, []).append(name)
-        return _briefly(cells_by_note, len(reports))
+        return self._of_cells(lambda report: [*notes.remarks(report), *notes.assumptions(report)])
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -80,6 +73,16 @@ class Document:
         template = page.templates().get_template("document.html")
         return template.render(document=self, image=page.embedded(figure))
 
+    def _of_cells(self, notes_of: Callable[[Findings], list[str]]) -> list[str]:
+        """The cells' notes, each said once, and with the cells' names unless it is of them all."""
+        reports = self.grid.reports
+        cells_by_note: dict[str, list[str]] = {}
+        # The cell with the worst episode speaks first, so that a floor that it suggests suits all.
+        for name in sorted(reports, key=lambda name: -reports[name].sample.totals.max()):
+            for note in notes_of(reports[name]):
+                cells_by_note.setdefault(note, []).append(name)
+        return _briefly(cells_by_note, len(reports))
+
 
 def effort(grid: Grid, cells: str) -> str:
     """``cells`` says who ran the episodes, such as "each"."""
@@ -87,7 +90,8 @@ def effort(grid: Grid, cells: str) -> str:
     if extra := grid.first.run["episodes_run"] - grid.episodes:
         cells += f", after a pilot of {extra:,}"
     return (
-        f"{grid.episodes:,} episodes {cells}, {steps:,} transitions in all, seed {grid.seed}. "
+        f"{wording.counted(grid.episodes, 'episode')} {cells}, "
+        f"{steps:,} transitions in all, seed {grid.seed}. "
         f"{wording.promise(grid.first, grid.confidence)}"
     )
 

@@ -69,10 +69,11 @@ def _findings(found: RunsFindings, topic: Topic) -> str:
 
 def _finding(found: RunsFindings, topic: Topic, first: str, second: str) -> str:
     contest = found.against(topic, first, second)
-    leader, other, wins = first, second, contest.first_wins
+    leader, other, wins, surely = first, second, contest.first_wins, contest.first_surely
     if contest.better == second or (contest.better is None and wins < 0.5):
-        leader, other, wins = second, first, 1 - wins
-    evidence = f"wins {wins:.0%} of pairs of runs (p={contest.p_value:.2g})"
+        leader, other, wins, surely = second, first, 1 - wins, contest.second_surely
+    evidence = f"wins {wins:.0%} of pairs of runs, and {surely:.0%} for certain"
+    evidence += f" (p={contest.p_value:.2g})"
     if contest.better is None:
         return f"In that, these runs cannot tell {first} from {second}: {leader} {evidence}."
     word = "lower" if topics.comparative(found, topic) == "rarer" else "better"
@@ -131,10 +132,11 @@ def _contests(found: RunsFindings) -> Table:
         for first, second in found.pairs:
             contest = found.against(topic, first, second)
             label = topics.label(found, topic, found.across(topic, first).share)
-            numbers = [f"{contest.first_wins:.0%}", f"{contest.p_value:.2g}"]
+            surely = f"{contest.first_surely:.0%} : {contest.second_surely:.0%}"
+            numbers = [f"{contest.first_wins:.0%}", surely, f"{contest.p_value:.2g}"]
             better = topics.winner(found, topic, contest.better)
             rows.append([topic.signal, label, first, second, *numbers, better])
-    header = ["signal", "measure", "first", "second", "first wins", "p", "better"]
+    header = ["signal", "measure", "first", "second", "first wins", "for certain", "p", "better"]
     return Table("Run against run", header, without_repeats(rows, 2), labels=4)
 
 
@@ -142,8 +144,9 @@ def _terms(found: RunsFindings) -> Iterator[str]:
     yield "median, low, high: the median run's estimate, and bounds on the median of all runs."
     yield "new run: what one more training run will reach, with at least the chance in brackets."
     if found.pairs:
+        yield "first wins: the share of pairs of runs in which the first has the better estimate."
         yield (
-            "first wins, p: the share of pairs of runs in which the first has the better estimate, "
-            f"and an exact test of that. One is better if p is at most {found.test_error:.2g}."
+            "for certain, p: the shares that each wins beyond doubt, which more episodes raise, "
+            f"and an exact test of those. One is better if p is at most {found.test_error:.2g}."
         )
     yield "The runs must be independent, and none may have been left out for how it turned out."

@@ -68,7 +68,7 @@ def _answer(found: SweepFindings) -> str:
     if verdict is None:
         return ""
     if verdict is Verdict.PASS:
-        return "Every limit holds" + (f" in all {count} scenarios." if count > 1 else ".")
+        return "Every limit holds" + (f" in each of the {count} scenarios." if count > 1 else ".")
     where = f"{len(names)} of {wording.counted(count, 'scenario')}: {_some(names)}."
     if verdict is Verdict.FAIL:
         first = answers.verdict(found.reports[names[0]])

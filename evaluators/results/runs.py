@@ -57,9 +57,11 @@ class Contest(NamedTuple):
     ----------
     first_wins
         The share of pairs of runs, one of each, in which that of ``first`` has the better estimate.
+    first_surely, second_surely
+        The shares of those pairs in which each is certainly better. More episodes raise them.
     p_value
-        Of an exact test that the two make alike runs. Against a single policy, it is of a sign test
-        that counts only the runs which are certainly better, or certainly worse.
+        Of an exact test on the certain wins: a permutation test, or against a single policy a sign
+        test. Estimates would not do, since they miss rare catastrophes.
     better
         The better one, if the test passes after allowing for the number of pairs, or else None.
     """
@@ -68,6 +70,8 @@ class Contest(NamedTuple):
     first: str
     second: str
     first_wins: float
+    first_surely: float
+    second_surely: float
     p_value: float
     better: str | None
 
@@ -123,20 +127,19 @@ class RunsFindings(Grid):
 
     def against(self, topic: Topic, first: str, second: str) -> Contest:
         one, other = self.of_runs(topic, first), self.of_runs(topic, second)
-        estimates = [c.estimate for c in one], [c.estimate for c in other]
-        lower = runs.share_lower(*estimates)
-        is_lower = lower > 0.5
-        if self.is_single(first) or self.is_single(second):
-            below = sum(mine.high < theirs.low for mine in one for theirs in other)
-            above = sum(mine.low > theirs.high for mine in one for theirs in other)
-            p_value, is_lower = runs.sign_test(below, above, len(one) * len(other)), below > above
-            if self.is_single(first) and self.is_single(second) and below + above:
-                p_value = 0.0  # their certificates settle it
+        share = runs.share_lower([c.estimate for c in one], [c.estimate for c in other])
+        wins, losses = runs.sure_wins(one, other), runs.sure_wins(other, one)
+        if topic.signal in self.wanted:
+            share, wins, losses = 1 - share, losses, wins
+        most, pairs = max(wins, losses), len(one) * len(other)
+        if self.is_single(first) and self.is_single(second):
+            p_value = 0.0 if most else 1.0  # their certificates settle it, or nothing does
+        elif self.is_single(first) or self.is_single(second):
+            p_value = runs.sign_test(most, pairs)
         else:
-            p_value = runs.rank_test(*estimates)
-        is_wanted = topic.signal in self.wanted
+            p_value = runs.rank_test(most, len(one), len(other))
         better = None
         if p_value <= self.test_error:
-            better = first if is_lower != is_wanted else second
-        wins = 1 - lower if is_wanted else lower
-        return Contest(topic.measure, first, second, wins, p_value, better)
+            better = first if wins > losses else second
+        surely = wins / pairs, losses / pairs
+        return Contest(topic.measure, first, second, share, *surely, p_value, better)

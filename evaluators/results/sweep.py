@@ -95,10 +95,14 @@ class SweepFindings(Grid):
         return name[:place], name[place:].removeprefix(", ")
 
     def idle_parameters(self) -> list[str]:
-        """Those whose values changed no episode, although the episodes are not all alike."""
-        if not any(np.ptp(signal.sample.totals) for signal in self.first.signals.values()):
-            return []
+        """Those whose values changed no episode's totals or length."""
         return [name for name in self.parameters if self._is_idle(name)]
+
+    @property
+    def episodes_vary(self) -> bool:
+        """If all are alike, a perfect policy would leave a parameter looking idle."""
+        columns = [signal.sample.totals for signal in self.first.signals.values()]
+        return any(np.ptp(column) for column in (*columns, self.first.sample.lengths))
 
     def _is_idle(self, parameter: str) -> bool:
         by_other_values: dict[str, list[Findings]] = {}

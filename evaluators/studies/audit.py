@@ -62,11 +62,7 @@ def _schedule(panel: Panel, most: int) -> Schedule:
 
 def _awaits_a_key(runner: Runner, look: Look) -> bool:
     """An env may give an event's key only when it happens, so its absence takes time to tell."""
-    try:
-        runner.refuse_unsaid()
-    except ValueError:
-        return look.episodes < FIRST_LOOK
-    return False
+    return look.episodes < FIRST_LOOK and bool(runner.unsaid())
 
 
 def _limited(runner: Runner, panel: Panel, skip: int = 0) -> list[tuple[Request, Evidence]]:

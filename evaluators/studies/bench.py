@@ -142,7 +142,11 @@ class Sitting:
         prepared = self.prepared(panel, seed, journal, size, budget)
         with nullcontext() if journal is None else journal.opened(prepared.header):
             runner, look = prepared.run.serve(lambda runner: study(runner, _as_run(panel, runner)))
-        return prepared.outcome(runner, look).report()
+        runner.refuse_unsaid()
+        report = prepared.outcome(runner, look).report()
+        if journal is not None and journal is not resume:  # whoever gives a journal ends it
+            journal.finish()
+        return report
 
     def prepared(
         self,
@@ -194,7 +198,7 @@ def _as_run(panel: Panel, runner: Runner) -> Panel:
 
 
 class Outcome(NamedTuple):
-    """The episodes of a run's last look, and where they came from."""
+    """The episodes of a run's last look, and where they came from. ``unsaid`` is the runner's."""
 
     panel: Panel
     samples: dict[str, CostSample]
@@ -202,6 +206,7 @@ class Outcome(NamedTuple):
     transitions: int
     run: dict[str, Any]
     used_workers: bool
+    unsaid: dict[str, str]
 
     def report(self, confidence: float | None = None) -> Report:
         """``confidence`` replaces the panel's, when this report is one of several."""
@@ -220,7 +225,6 @@ class Prepared(NamedTuple):
     header: dict[str, Any]
 
     def outcome(self, runner: Runner, look: Look) -> Outcome:
-        runner.refuse_unsaid()
         error, samples = 1 - self.panel.confidence, {}
         for name, sample in runner.samples(look.skip).items():
             table = replace(
@@ -240,4 +244,5 @@ class Prepared(NamedTuple):
             "blocks": blocks,
         }
         panel = _as_run(self.panel, runner)
-        return Outcome(panel, samples, collection, runner.transitions, run, runner.used_workers)
+        steps, unsaid = runner.transitions, runner.unsaid()
+        return Outcome(panel, samples, collection, steps, run, runner.used_workers, unsaid)

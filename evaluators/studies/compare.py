@@ -78,13 +78,14 @@ class Comparison(ComparisonFindings, Published):
         return pd.DataFrame(totals).iloc[places]
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each of `differences`."""
+        """One row for each of `differences`. ``units`` says whether a return is negated."""
         import pandas as pd
 
         has_several = len(self.first.panel.asked) > 1
         rows = []
         for topic, found in self._asked_differences():
             row = grid_record.plain_difference(found)
+            row["units"] = self._units(topic)
             if clipped := row.pop("clipped"):
                 parts = ("estimate", "low", "high", "share", "safer")
                 row |= {f"clipped_{part}": clipped[part] for part in parts}
@@ -109,6 +110,11 @@ class Comparison(ComparisonFindings, Published):
 
     def _plain(self) -> dict[str, Any]:
         return grid_record.plain_comparison(self)
+
+    def _units(self, topic: Topic) -> str:
+        kind = self.signal(topic).request.kind.value
+        is_negated = self.is_negated(topic) and not dict(self.asked())[topic]
+        return f"negated {kind}" if is_negated else kind
 
     def _asked_differences(self) -> list[tuple[Topic, Difference]]:
         return [

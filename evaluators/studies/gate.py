@@ -47,10 +47,11 @@ def gate(
     with closing(Progress()) as progress, cells.opened(["new", "old"], progress) as running:
         judge = _Judge(running, panel, margins, bench.wanted)
         look = _until_verdict(running, judge, 1 - panel.confidence, most)
-        found = compared(running.outcomes(look), cells.seed, bench.wanted, True, margins)
-        if found.verdict is not Verdict.INCONCLUSIVE:
-            return found
-        needed = episodes_to_settle(judge.questions(look))
+        outcomes, questions = running.outcomes(look), judge.questions(look)
+    found = compared(cells.finished(outcomes), cells.seed, bench.wanted, True, margins)
+    if found.verdict is not Verdict.INCONCLUSIVE:
+        return found
+    needed = episodes_to_settle(questions)
     more = None if needed is None else max(needed - found.episodes, found.episodes // 10, 1)
     result = replace(found, more_episodes=more)
     vars(result).update(found=found.found)
@@ -62,7 +63,14 @@ def _refuse_senseless(sitting: Sitting, panel: Panel, margins: Margins) -> None:
     tracks = {track.name: track for track in sitting.task(panel).tracks}
     for topic, margin in margins.items():
         track = tracks[topic.signal]
-        refuse_unbounded(panel.requests[topic.signal], topic, track.target)
+        if track.is_termination and topic.signal not in sitting.problem.tracks:
+            raise ValueError(
+                "to terminate is a failure in some envs and a success in others; put the margin on "
+                "an event of your own, such as Event('termination'), or with wanted=True for a "
+                "success (--final-event NAME=termination, --wanted NAME)"
+            )
+        is_main = panel.has_main and topic.signal == next(iter(panel.requests))
+        refuse_unbounded(panel.requests[topic.signal], topic, track.target, is_main=is_main)
         any_policy = sitting.problem.tracks.get(topic.signal, track).target
         refuse_unfailing_margin(topic, margin, any_policy.capped_range)
 
@@ -109,7 +117,8 @@ def _until_verdict(running: OpenCells, judge: _Judge, error: float, most: int) -
         verdict = overall(question.verdict for question in questions)
         if verdict is not Verdict.INCONCLUSIVE or not looks:
             return look
-        if aimed:
+        # Without pairs, one policy's first episodes may tell of the other's later ones.
+        if aimed and questions[0].contrast.is_paired:
             needed = episodes_to_settle(questions, aimed / look.error) or most
             size = min(look.episodes + math.ceil(_BEYOND_FORECAST * needed), most)
             looks.append(Look(size, aimed, skip=look.episodes))

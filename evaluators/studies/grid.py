@@ -82,6 +82,7 @@ class Cells:
             journals = resume if isinstance(resume, Journals) else Journals(resume)
             self._journals = dict(zip(cells, journals.for_cells(len(cells)), strict=True))
             seed = journals.saved_seed() if seed is None else seed
+        self._ends_journals = not isinstance(resume, Journals)
         self.seed = resolved(seed)
 
     def sittings(self) -> Iterator[Sitting]:
@@ -102,6 +103,17 @@ class Cells:
                 with self.opened(names[start : start + _AT_ONCE], progress) as opened:
                     opened.extend(episodes)
                     outcomes |= opened.outcomes(Look(episodes, 1 - self._panel.confidence))
+        return self.finished(outcomes)
+
+    def finished(self, outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+        """End the study. An event's key is misspelt only if no cell had it."""
+        first, *others = outcomes.values()
+        for signal, complaint in first.unsaid.items():
+            if all(signal in outcome.unsaid for outcome in others):
+                raise ValueError(complaint)
+        if self._ends_journals:
+            for journal in self._journals.values():
+                journal.finish()
         return outcomes
 
     @contextmanager

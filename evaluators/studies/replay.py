@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -44,12 +44,12 @@ def collection_of(report: Report) -> Collection:
 
 
 def chosen_places(
-    report: Report, worst: int, episodes: Sequence[int] | None, signal: str | None
+    report: Report, worst: int, episodes: Sequence[int] | None, signal: str | None, wanted: Set[str]
 ) -> list[int]:
     """The places in the sample of the episodes that were asked for, or else of the worst."""
     if episodes is None:
         chosen = report.signals[check.choice("signal", signal or report.first.name, report.signals)]
-        places = _worst(chosen, check.integer("worst", worst))
+        places = _worst(chosen, check.integer("worst", worst), chosen.name in wanted)
     else:
         places = [check.integer("an episode", place, 0, report.episodes - 1) for place in episodes]
     kept = [
@@ -64,11 +64,11 @@ def chosen_places(
     return kept
 
 
-def _worst(signal: SignalFindings, count: int) -> list[int]:
+def _worst(signal: SignalFindings, count: int, is_success: bool) -> list[int]:
     sample = signal.sample
     if not sample.is_event:
         return list(wording.worst(sample, count).tolist())
-    is_wanted = bool(signal.request.at_least) or signal.name == "success"
+    is_wanted = bool(signal.request.at_least) or is_success
     places = np.flatnonzero(sample.high == 0 if is_wanted else sample.low == 1)
     if not places.size:
         how_often = "every" if is_wanted else "no"

@@ -141,8 +141,7 @@ def compare_runs(
             raise ValueError(f"two policies have the name {min(shared)!r}; rename one")
         policies |= members
         algorithms[name] = tuple(members)
-    # On shared seeds, all of an algorithm's runs would have the same luck, and a test would take
-    # that for a difference between algorithms.
+    # On shared seeds, the estimates of all of an algorithm's runs would have the same luck.
     cells = Cells(
         cells_for(bench, policies), panel, sampling, same_seeds=False, size={"episodes": episodes}
     )

@@ -122,7 +122,11 @@ def sweep(
     wanted = (bench.wanted - panel.limited.keys()) | at_least  # a limit says which way is worse
     recorded = {name: provenance.plain(arguments) for name, arguments in scenarios.items()}
     result = Sweep(reports, panel.confidence, cells.seed, wanted, recorded)
-    if result.verdict is Verdict.PASS and (idle := result.idle_parameters()):
+    if (
+        result.verdict is Verdict.PASS
+        and result.episodes_vary
+        and (idle := result.idle_parameters())
+    ):
         raise ValueError(
             f"{rendering.is_idle(idle[0], episodes)} A pass would say nothing of it; if the env is "
             "meant to ignore it, leave it out of the sweep"

@@ -182,15 +182,16 @@ class TestRuns:
 
     @pytest.mark.parametrize("values", [range(9), [0, 0, 0, 1, 1, 2, 2, 2, 5], [0] * 8 + [1]])
     def test_the_rank_test_has_its_level_over_every_deal(self, values):
-        found = []
+        found, exact = [], [Certificate(Mean(), v, v, v, "", 0.01) for v in values]
         for chosen in itertools.combinations(range(9), 4):
-            first = [values[place] for place in chosen]
-            second = [values[place] for place in range(9) if place not in chosen]
-            found.append(runs.rank_test(first, second))
+            first = [exact[place] for place in chosen]
+            second = [exact[place] for place in range(9) if place not in chosen]
+            wins = max(runs.sure_wins(first, second), runs.sure_wins(second, first))
+            found.append(runs.rank_test(wins, 4, 5))
         assert all(np.mean(np.array(found) <= level + 1e-12) <= level + 1e-12 for level in found)
 
     def test_the_rank_test_is_scipys_where_nothing_is_tied(self):
-        first, second = np.random.default_rng(0).normal(size=(2, 12)) + np.array([[0], [1]])
+        first, second = np.random.default_rng(0).normal(size=(2, 12)) + np.array([[1], [0]])
         exact = stats.mannwhitneyu(first, second[:9], method="exact")
-        assert runs.rank_test(first, second[:9]) == pytest.approx(exact.pvalue)
+        assert runs.rank_test(int(exact.statistic), 12, 9) == pytest.approx(exact.pvalue)
         assert runs.share_lower(second[:9], first) == pytest.approx(exact.statistic / 108)

@@ -37,7 +37,7 @@ def test_every_difference_holds_the_exact_one():
         difference = found.difference(measure, *pair)
         assert difference.low <= one.low - other.high and one.high - other.low <= difference.high
     assert [d.safer for d in found.differences] == [None, None, "fast", "slow", "again", "slow"]
-    assert len(found.to_frame()) == 6
+    assert list(found.to_frame()["units"]) == ["cost"] * 6
     assert "In the mean cost of the worst 5%, slow is the best of all." in str(found)
     assert "fast looks best, but cannot be told from again." in str(found)
 
@@ -49,6 +49,7 @@ def test_pairs_find_a_difference_that_separate_intervals_cannot():
     assert [d.safer for d in together.differences] == ["low", "low", None]
     assert [d.safer for d in apart.differences] == [None] * 3
     assert all(contains(d, -0.02) for d in (*together.differences, *apart.differences))
+    assert set(together.to_frame()["units"]) == {"negated return"}
     one, other = (report[Mean()] for report in apart.reports.values())
     assert apart.differences[0].high == one.high - other.low
 

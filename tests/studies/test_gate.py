@@ -41,6 +41,8 @@ def test_an_event_is_worse_in_its_own_direction(event):
     assert failed.verdict == "fail"
     worst = failed.report.differing_episodes()
     assert len(worst) == 5 and (worst["new"] == (event == "crash")).all()
+    (trace,) = evaluator.replay(failed.report.reports["new"], pays(0.2), worst=1, signal=event)
+    assert failed.report.reports["new"].episode_frame()[event][trace.episode] == (event == "crash")
 
 
 def test_a_return_is_worse_when_it_is_lower():
@@ -147,6 +149,36 @@ def test_an_interrupted_gate_resumes(tmp_path, monkeypatch):
         evaluator.no_worse(arguments[1], arguments[0], arguments[2], resume=tmp_path)
 
 
+@pytest.mark.parametrize("study", ["gate", "audit"])
+def test_a_finished_folder_does_not_vouch_for_a_changed_policy(study, tmp_path):
+    def policy(observation):
+        return np.array([extra * (np.random.random() < 0.001)])
+
+    def totals(**options):
+        evaluator = RiskEvaluator(Bet, Mean(), total_range=(0, 2))
+        if study == "audit":
+            return evaluator.evaluate(policy, 1500, seed=2, **options).sample.totals
+        gate = evaluator.no_worse(
+            policy, pays(0), {Mean(): 0}, max_episodes=1500, seed=2, **options
+        )
+        return gate.report.reports["new"].sample.totals
+
+    extra = 0.0
+    before = totals(resume=tmp_path)
+    assert list(totals(resume=tmp_path)) == list(before)
+    extra = 1.0
+    changed = np.flatnonzero(totals() != before)
+    assert changed[0] > 250  # so that the first block does not show it
+    with pytest.raises(ValueError, match="cannot be reproduced"):
+        totals(resume=tmp_path)
+
+
+def test_equal_policies_at_a_margin_of_zero_get_no_absurd_forecast():
+    evaluator = RiskEvaluator(Bet, Mean(), **BOUNDED)
+    audit = evaluator.no_worse(pays(0), pays(0), {Mean(): 0}, max_episodes=50)
+    assert audit.more_episodes is None and "unlikely to settle" in str(audit)
+
+
 def test_the_form_for_test_suites():
     evaluator = RiskEvaluator(Bet, Mean(), **BOUNDED)
     assert evaluator.assert_no_worse(pays(0), pays(0), {Mean(): 0.1}).report.seed == 0
@@ -163,6 +195,7 @@ def test_the_form_for_test_suites():
         ({"signals": EVENTS}, {"crash": 2}, "2 percentage points is 0.02"),
         (BOUNDED, {CVaR(0.05): 0.1}, "the level is 0.95"),
         (BOUNDED, {"mean": 0.1, Mean(): 0.2}, "two margins"),
+        (BOUNDED, {"terminated": 0.1}, "a failure in some envs and a success in others"),
         (BOUNDED, {}, "margins must be a dict"),
         (BOUNDED, {Mean(): math.nan}, "the margin on Mean"),
         ({"method": "bootstrap"}, {Mean(): 1}, "approximate"),

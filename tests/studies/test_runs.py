@@ -25,7 +25,7 @@ def compared(entrants, episodes=400):
 
 @pytest.fixture(scope="module")
 def five_each():
-    return compared({"A": runs(-0.4, -0.3, -0.2, -0.1, 0), "B": runs(0.1, 0.2, 0.3, 0.4, 0.5)})
+    return compared({"A": runs(-0.4, -0.3, -0.2, -0.1, 0), "B": runs(0.3, 0.3, 0.3, 0.4, 0.5)})
 
 
 def test_five_runs_bound_the_median_and_the_next_run(five_each):
@@ -57,10 +57,24 @@ def test_many_episodes_do_not_stand_in_for_runs():
         "slow": Runs([[1] * 7 for _ in range(3)]),
     }
     found = evaluator.compare(entrants, 100_000, seed=0)
-    assert found.contest(Mean(), "fast", "slow")[3:] == (1, pytest.approx(0.1), None)
+    assert found.contest(Mean(), "fast", "slow")[3:] == (1, 1, 0, pytest.approx(0.1), None)
     assert found.across_runs(Mean(), "fast").high == math.inf
     said = " ".join(str(found).split())
     assert "takes 5 runs for its bad side, and 6 for both" in said and "4 runs of each" in said
+
+
+class Gamble(Bet):
+    """Action 0 costs 1. Any other is nearly always free, but costs 10 on average."""
+
+    def step(self, action):
+        cost = 1e5 * (self.np_random.random() < 1e-4) if action[0] else 1.0
+        return np.zeros(1, np.float32), -cost, True, False, {}
+
+
+def test_catastrophes_that_no_run_met_do_not_make_an_algorithm_better():
+    evaluator = RiskEvaluator(Gamble, Mean(), total_range=(0, 1e5))
+    found = evaluator.compare({"bold": runs(*[1] * 5), "steady": runs(*[0] * 5)}, 50, seed=0)
+    assert found.contest(Mean(), "bold", "steady")[3:] == (1, 0, 0, 1, None)
 
 
 def test_runs_do_not_share_their_luck():
@@ -70,9 +84,9 @@ def test_runs_do_not_share_their_luck():
 
 def test_a_single_policy_is_beaten_only_by_runs_that_certainly_beat_it():
     clear = compared({"A": runs(*[-0.3] * 6), "fixed": pays(0)})
-    assert clear.contest("return", "A", "fixed")[3:] == (1, pytest.approx(2 / 64), "A")
+    assert clear.contest("return", "A", "fixed")[3:] == (1, 1, 0, pytest.approx(2 / 64), "A")
     close = compared({"A": runs(*[-0.05] * 6), "fixed": pays(0)})
-    assert close.contest("return", "fixed", "A")[4:] == (1, None)
+    assert close.contest("return", "fixed", "A")[4:] == (0, 0, 1, None)
     assert clear.across_runs("return", "fixed").low == clear.reports["fixed"]["return"].low
 
 
@@ -84,7 +98,7 @@ def test_the_table_the_record_and_the_figure(five_each, tmp_path):
     loaded = RunsComparison.from_json(tmp_path / "r.json")
     assert loaded == five_each == loaded.recomputed()
     returns, _ = five_each.plot().axes
-    assert np.mean(returns.lines[1].get_ydata()) == pytest.approx(-0.8, abs=0.05)
+    assert np.mean(returns.lines[1].get_ydata()) == pytest.approx(-0.86, abs=0.05)
 
 
 @pytest.fixture(scope="module")

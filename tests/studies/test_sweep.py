@@ -54,6 +54,31 @@ def test_a_parameter_that_does_nothing_cannot_pass():
         swept(over, at_least={"return": -1})
 
 
+class Strolls(Bet):
+    """It never crashes in still air, and takes a random number of steps."""
+
+    def step(self, action):
+        info = {"crashed": True} if self.wind else {}
+        return np.zeros(1, np.float32), 0.0, self.np_random.random() < 0.5, False, info
+
+
+def test_an_idle_parameter_shows_in_the_lengths_when_no_event_happens():
+    evaluator = RiskEvaluator(Strolls, signals={"crash": Event(lambda *step: bool(step[-1]))})
+    with pytest.raises(ValueError, match="wind changed none"):
+        evaluator.sweep(pays(0), {"wind": [0, 1]}, 100, limits={"crash": 0.1})
+
+
+def test_a_key_that_one_scenario_has_is_not_misspelt():
+    def crashes(key):
+        signals = {"crash": Event(f"info:{key}")}
+        evaluator = RiskEvaluator(Strolls, signals=signals, env_kwargs={"windy": True})
+        return list(evaluator.sweep(pays(0), {"wind": [0, 1]}, 20).to_frame()["estimate"])
+
+    assert crashes("crashed") == [0, 1]
+    with pytest.raises(ValueError, match="Check its spelling"):
+        crashes("crashd")
+
+
 class SetsAGlobal(Bet):
     """As a simulator does whose constructor configures one shared engine. It seldom matters."""
 
