@@ -15,6 +15,7 @@ from mcp_gym.resets import AgeResets
 
 # Multiples of the policies' round batch size.
 _ARRAY_LANES, _TWIN_LANES, _OTHER_LANES = 4000, 128, 24
+_VMAP_LANES = 512
 
 
 class Choice(NamedTuple):
@@ -101,7 +102,8 @@ def _many_at_once(problem: Problem, task: Task, inquiry: Inquiry) -> _Way | None
     """The fastest way to run several episodes at once that passes its checks, if any does."""
     simulator = problem.simulator
     on_model = all(track.fits_model for track in task.tracks) and not task.policy.needs_masks
-    if not (on_model or simulator.builds or simulator.is_bare or simulator.given > 1):
+    has_many = simulator.builds or simulator.is_bare or simulator.given > 1
+    if not (on_model or has_many or simulator.profile.is_jax):
         return None
     if task.holds(simulator.users_layers):  # so nothing may stand in for that very object
         inquiry.reasons.append(Reason.HOLDS_ENV)
@@ -161,6 +163,8 @@ def _stepped_ways(problem: Problem, inquiry: Inquiry) -> list[_Way]:
     if simulator.is_bare and (inquiry.reusable or not simulator.builds):
         ways.append(_Way(Engine.KERNEL, Supply.TWINS, _width(problem, _ARRAY_LANES), True))
         ways.append(_Way(Engine.SIDE_BY_SIDE, Supply.TWINS, _width(problem, _TWIN_LANES), True))
+    if simulator.profile.is_jax and (inquiry.reusable or not simulator.builds):
+        ways.append(_Way(Engine.VMAP, Supply.NONE, _width(problem, _VMAP_LANES), True))
     if simulator.builds:
         ways.append(
             _Way(Engine.SIDE_BY_SIDE, _supply(inquiry), _width(problem, _OTHER_LANES), True)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from evaluators.collect.costs import StepCost, as_number
-from evaluators.data.batches import snapshot
 from evaluators.data.events import NO, UNSAID, YES, Criterion
 from evaluators.simulators.base import Info, Step
+from evaluators.simulators.infos import numbers_under
 from mcp_gym.aliases import Array, Floats
 
 
@@ -50,9 +50,7 @@ class Condition(StepCost):
         self, before: Any, action: Any, reward: Any, after: Any, terminated: bool, info: Info
     ) -> float:
         if self.is_function:
-            value = self.spec(
-                before, action, as_number(reward), snapshot(after), bool(terminated), info
-            )
+            value = self.call(before, action, reward, after, terminated, info)
         elif self.key:
             value = info.get(self.key)
             if value is None:
@@ -67,6 +65,12 @@ class Condition(StepCost):
     def of_many(self, before: Array, actions: Any, step: Step) -> Floats:
         if self.spec == "termination":
             return np.where(step.terminated, YES, NO)
-        if not (self.is_function or self.key):
-            return np.where(self.criterion.holds(step.rewards), YES, NO)
-        return super().of_many(before, actions, step)
+        values: Floats | None = step.rewards
+        given: Any = True
+        if self.is_function:
+            values = self._at_once(before, actions, step)
+        elif self.key:
+            values, given = numbers_under(self.key, step.infos) or (None, None)
+        if values is None or (np.isnan(values) & given).any():  # a NaN is refused there
+            return self._row_by_row(before, actions, step)
+        return np.where(given, np.where(self.criterion.holds(values), YES, NO), UNSAID)

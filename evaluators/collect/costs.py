@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from evaluators.collect import batched_costs
 from evaluators.data.batches import singles, snapshot
 from evaluators.policies.base import reset_method
+from evaluators.policies.batched import Batched
 from evaluators.seeding.generators import DrawWatch, isolated, seed_each
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Info, Step
+from evaluators.simulators.infos import numbers_under
 from mcp_gym.aliases import Array, Floats
 from mcp_gym.processes import DecisionProcess
 from mcp_gym.remainders import StepRange
@@ -65,7 +68,7 @@ class StepCost:
 
     @cached_property
     def reset(self) -> Any:
-        return reset_method(self.spec)
+        return reset_method(self.spec.function if isinstance(self.spec, Batched) else self.spec)
 
     @property
     def function_name(self) -> str:
@@ -108,8 +111,7 @@ class StepCost:
     ) -> float:
         """The cost of one step. ``before`` and ``action`` must be snapshots."""
         if self.is_function:
-            arguments = before, action, as_number(reward), snapshot(after), bool(terminated), info
-            return as_number(self.spec(*arguments), self.words)
+            return as_number(self.call(before, action, reward, after, terminated, info), self.words)
         if self.key:
             return as_number(self._read(info), self.words)
         return -as_number(reward) if self.spec == "reward" else float(terminated)
@@ -120,6 +122,29 @@ class StepCost:
             return -step.rewards
         if self.spec == "termination":
             return step.terminated.astype(np.float64)
+        at_once = self._at_once(before, actions, step)
+        return self._row_by_row(before, actions, step) if at_once is None else at_once
+
+    def call(
+        self, before: Any, action: Any, reward: Any, after: Any, terminated: bool, info: Info
+    ) -> Any:
+        """What the user's function returns for one step."""
+        arguments = before, action, as_number(reward), snapshot(after), bool(terminated), info
+        if isinstance(self.spec, Batched):
+            return batched_costs.of_one(self.spec, *arguments)
+        return self.spec(*arguments)
+
+    def _at_once(self, before: Array, actions: Any, step: Step) -> Floats | None:
+        """The lanes' numbers from a batched function or an array in info, if all are there."""
+        if isinstance(self.spec, Batched):
+            return batched_costs.of_many(self.spec, before, actions, step)
+        found = numbers_under(self.key, step.infos) if self.key else None
+        if found is None or not (self.lenient or found[1].all()):
+            return None
+        values, given = found
+        return np.where(given, values, 0.0)
+
+    def _row_by_row(self, before: Array, actions: Any, step: Step) -> Floats:
         columns = (before, actions, step.rewards, step.observations, step.terminated, step.infos)
         return np.fromiter(map(self.of_one, *map(singles, columns)), np.float64, len(before))
 

@@ -22,6 +22,7 @@ from evaluators.simulators.kernels import ProcessLanes
 _COMPILED = Schedule(64, 1, 2**18)
 _ARRAYS = Schedule(250, 3, 4000)
 _COPIES = Schedule(250, 1 / 16, 2000)
+_ROUNDS_A_BLOCK = 32
 
 
 class BlockRunner(Protocol):
@@ -61,7 +62,8 @@ def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockRun
             task, ProcessLanes(process, collection.width, problem.time_limit), collection
         )
     lanes = lanes_for(problem, collection.engine, collection.supply, collection.width)
-    assert lanes is not None
+    if lanes is None:  # only a replay can ask for a way that was not chosen for this env
+        raise ValueError("the report is of another kind of env or policy than this one")
     return TogetherEngine(task, lanes, collection)
 
 
@@ -70,6 +72,10 @@ def lanes_for(problem: Problem, engine: Engine, supply: Supply, width: int) -> L
     simulator = problem.simulator
     if engine is Engine.KERNEL:
         return simulator.kernel(width, problem.time_limit)
+    if engine is Engine.VMAP:
+        from evaluators.simulators.jax.lanes import lanes_of  # JAX is optional
+
+        return lanes_of(simulator, width, problem.time_limit)
     if supply is Supply.TWINS:
         return simulator.twins(width) if simulator.is_bare else None
     return simulator.lanes(width, reuse=supply is not Supply.NEW)
@@ -126,6 +132,9 @@ class TogetherEngine:
         self._task, self._lanes, self._collection = task, lanes, collection
         self.copies: Copies | None = lanes
         self.schedule = _COPIES if collection.engine is Engine.SIDE_BY_SIDE else _ARRAYS
+        if lanes.lockstep:  # a block ends with a few busy copies, so it should have many rounds
+            largest = max(_ARRAYS.largest, _ROUNDS_A_BLOCK * lanes.size)
+            self.schedule = Schedule(max(_ARRAYS.smallest, lanes.size), _ARRAYS.growth, largest)
         self.worst: Sequence[Played] = ()
         self._copy_tests = CopyTests()
 

@@ -56,6 +56,9 @@ def batched(function: Callable[..., Any]) -> Batched:
     If it has a parameter ``rng``, it is given a generator to draw from. Draws whose first axis is
     the batch, such as ``rng.random(len(observations))``, take each row from its episode's seed.
 
+    It also marks a cost's or an event's function as taking many steps at once: each argument, and
+    each value in ``info``, then has a row for each episode.
+
     Examples
     --------
     >>> from evaluators import RiskEvaluator

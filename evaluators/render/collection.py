@@ -63,6 +63,8 @@ def _manner(collection: Collection) -> str:
         return "compiled, from the env's tabular model and the policy's table"
     if engine is Engine.JAX:
         return f"up to {width:,} at a time in one loop compiled by JAX"
+    if engine is Engine.VMAP:
+        return f"up to {width:,} at a time, with the env vectorised by JAX"
     if engine is Engine.MODEL:
         return f"up to {width:,} at a time on the env's model"
     if engine is Engine.KERNEL:

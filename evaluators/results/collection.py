@@ -17,6 +17,7 @@ class Engine(str, Enum):
     MODEL = "model"
     COMPILED = "compiled"
     JAX = "jax"
+    VMAP = "vmap"
 
 
 class Supply(str, Enum):

@@ -22,7 +22,7 @@ from evaluators.simulators.profile import Profile
 from evaluators.simulators.remote import RemoteCopy, RemoteLanes, remote_copies
 from evaluators.simulators.simulator import Simulator
 from evaluators.simulators.stacks import Stack
-from evaluators.simulators.vectors import Vector, pool_config
+from evaluators.simulators.vectors import Vector, is_functional_vector, pool_config
 from mcp_gym.envs.base import ProcessEnv, ProcessVectorEnv
 
 _DUMMY = "stable_baselines3.common.vec_env.dummy_vec_env.DummyVecEnv"
@@ -175,6 +175,10 @@ def scalar_envs_inside(core: Any) -> list[gym.Env[Any, Any]]:
         copy_cartpole_constants(core, scalar.unwrapped)
         scalar.unwrapped.spec = core.spec
         return [scalar]
+    if is_functional_vector(core):
+        from evaluators.simulators.jax.env import stand_in_for  # JAX is optional
+
+        return [stand_in_for(core)]
     return []
 
 

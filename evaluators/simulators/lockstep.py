@@ -15,7 +15,8 @@ from gymnasium.spaces import Discrete
 from evaluators.seeding.generators import seed_each, seed_globals
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
-from evaluators.simulators.base import NO_MASKS, Info, Lanes, Step
+from evaluators.simulators.base import NO_MASKS, Lanes, Step
+from evaluators.simulators.infos import infos_of_rows
 from evaluators.simulators.vectors import Vector, pool_config
 from mcp_gym.aliases import Array, Ints
 
@@ -62,7 +63,7 @@ class LockstepLanes(Lanes):
             step.rewards[lanes],
             step.terminated[lanes],
             step.truncated[lanes],
-            _Chosen(step.infos, lanes),
+            infos_of_rows(step.infos, lanes),
             step.taken,
         )
 
@@ -90,16 +91,3 @@ def _first_legal(space: Any, masks: Array) -> Array:
         return np.asarray(space.start + masks.argmax(axis=1))
     parts = np.split(masks, np.cumsum(space.nvec)[:-1], axis=1)
     return np.asarray(space.start + np.stack([part.argmax(axis=1) for part in parts], axis=1))
-
-
-class _Chosen(Sequence[Info]):
-    """Some copies' infos, each fetched only when it is read."""
-
-    def __init__(self, infos: Sequence[Info], lanes: Ints) -> None:
-        self._infos, self._lanes = infos, lanes
-
-    def __len__(self) -> int:
-        return len(self._lanes)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._infos[int(self._lanes[index])]

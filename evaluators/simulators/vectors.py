@@ -2,16 +2,18 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from evaluators.data.batches import is_array, stacked
+from evaluators.data.batches import is_array, snapshot, stacked
 from evaluators.policies.base import Spaces
+from evaluators.simulators.arrays import Arrays
 from evaluators.simulators.base import Info
+from evaluators.simulators.infos import VectorInfos
 from mcp_gym.aliases import Array, Bools, Floats, Ints
 from mcp_gym.chain import autoreset_mode
 
@@ -62,8 +64,11 @@ class Vector(ABC):
             return np.array(batch)
         return stacked(self.spaces.observation, list(iterate(self._batch_space, batch)))
 
-    def _with_finals(self, done: Bools, finals: Sequence[Any] | Mapping[int, Any]) -> Array:
+    def _with_finals(self, done: Bools, finals: Sequence[Any] | Mapping[Any, Any]) -> Array:
         observations = self.latest.copy()
+        if isinstance(finals, np.ndarray) and finals.dtype != object:
+            observations[done] = finals[done]
+            return observations
         for index in np.flatnonzero(done).tolist():
             observations[index] = finals[index]
         return observations
@@ -81,6 +86,11 @@ class _GymnasiumVector(Vector):
                 "env is an asynchronous EnvPool, which returns its fastest copies first; build it "
                 "with batch_size equal to num_envs"
             )
+        if is_functional_vector(env.unwrapped):
+            raise ValueError(
+                "Gymnasium's vector env for JAX stalls every copy whenever one of them restarts; "
+                "pass it without wrappers, or pass evaluators.jax.JaxEnv(id)"
+            )
         declared = "autoreset_mode" in env.metadata or hasattr(env.unwrapped, "autoreset_mode")
         if not declared and not pool:
             raise ValueError(
@@ -90,16 +100,18 @@ class _GymnasiumVector(Vector):
         self._mode = autoreset_mode(env)
         self._restarting = np.zeros(self.size, dtype=bool)
         self._infos: Any = {}
+        self._arrays = Arrays()
 
     def reset(self, seed: int) -> None:
         seeding = {} if pool_config(self.env) else {"seed": seed}  # EnvPool's is fixed when built
-        batch, self._infos = self.env.reset(**seeding)
+        result = self.env.reset(**seeding)
+        self._arrays = Arrays(result[0])
+        batch, self._infos = self._arrays.from_env(result)
         self.latest, self._restarting = self._split(batch), np.zeros(self.size, dtype=bool)
 
     def step(self, actions: Any, rows: Ints) -> VectorStep:
-        batch, rewards, *cost, terminated, truncated, infos = self.env.step(
-            self._batched(actions, rows)
-        )
+        result = self.env.step(self._arrays.to_env(self._batched(actions, rows)))
+        batch, rewards, *cost, terminated, truncated, infos = self._arrays.from_env(result)
         self._infos, self.latest = infos, self._split(batch)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         paid = np.array(rewards, dtype=np.float64)  # copies, since a reset may write over these
@@ -109,26 +121,37 @@ class _GymnasiumVector(Vector):
         if self._mode is AutoresetMode.NEXT_STEP:
             fresh, self._restarting = self._restarting, done
         elif self._mode is AutoresetMode.SAME_STEP and done.any():
-            observations, moved = self._with_finals(done, _final_observations(infos)), done
+            observations, moved = self._with_finals(done, self._finals(infos)), done
         elif done.any():
-            batch, self._infos = self.env.reset(options={"reset_mask": done.copy()})
+            infos = snapshot(infos)
+            options = self._arrays.to_env({"reset_mask": done.copy()})
+            batch, self._infos = self._arrays.from_env(self.env.reset(options=options))
             self.latest = self._split(batch)
         extra = {"cost": np.asarray(cost[0], dtype=np.float64)} if cost else {}
-        views = infos if isinstance(infos, list) else _Infos(infos, self.size, moved, extra)
-        return VectorStep(observations, paid, terminated, truncated, views, fresh, taken)
+        if not isinstance(infos, list):
+            infos = VectorInfos(infos, np.arange(self.size), moved, extra)
+        return VectorStep(observations, paid, terminated, truncated, infos, fresh, taken)
 
     def masks(self) -> Array | None:
         core = self.env.unwrapped
         if hasattr(core, "action_masks"):
-            return np.asarray(core.action_masks())
+            return np.asarray(self._arrays.from_env(core.action_masks()))
         if isinstance(self._infos, dict) and "action_mask" in self._infos:
             return np.asarray(self._infos["action_mask"])
         return None
 
+    def _finals(self, infos: Any) -> Any:
+        """An env with dicts of arrays may give them as one batch, like any other observations."""
+        finals = _final_observations(infos)
+        return self._split(finals) if isinstance(finals, dict | tuple) else finals
+
     def _batched(self, actions: Any, rows: Ints) -> Any:
         space: Any = self.spaces.action
         if is_array(space):
-            return np.asarray(actions)[rows].reshape(self.size, *space.shape)
+            batch = np.asarray(actions)[rows].reshape(self.size, *space.shape)
+            # torch would not mix a double-precision action with its own single-precision state.
+            is_real = batch.dtype.kind == space.dtype.kind == "f"
+            return batch.astype(space.dtype) if is_real and self._arrays.are_foreign else batch
         blank: Any = create_empty_array(space, self.size)
         return concatenate(space, [actions[row] for row in rows], blank)
 
@@ -142,44 +165,6 @@ def _final_observations(infos: Any) -> Any:
             "observation as info['final_obs']"
         )
     return infos["final_obs"]
-
-
-class _Infos(Sequence[Info]):
-    """Each copy's view of a vector env's infos. Those of ``moved`` copies are in ``final_info``."""
-
-    def __init__(self, infos: Any, size: int, moved: Bools | None, extra: dict[str, Array]) -> None:
-        self._infos, self._size, self._moved, self._extra = infos, size, moved, extra
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __getitem__(self, index: Any) -> Any:
-        is_moved = self._moved is not None and self._moved[index]
-        infos = self._infos.get("final_info", {}) if is_moved else self._infos
-        return _Info({**infos, **self._extra}, index)
-
-
-class _Info(Mapping[str, Any]):
-    """One copy's info. A key that the copy did not give is absent, never zero."""
-
-    def __init__(self, infos: dict[str, Any], index: int) -> None:
-        self._infos, self._index = infos, index
-
-    def __contains__(self, key: object) -> bool:
-        mask = self._infos.get(f"_{key}")
-        return key in self._infos and (mask is None or bool(mask[self._index]))
-
-    def __iter__(self) -> Iterator[str]:
-        return (key for key in self._infos if not key.startswith("_") and key in self)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __getitem__(self, key: str) -> Any:
-        if key not in self:
-            raise KeyError(key)
-        values = self._infos[key]
-        return _Info(values, self._index) if isinstance(values, dict) else values[self._index]
 
 
 class _Sb3Vector(Vector):
@@ -223,6 +208,12 @@ def is_vec_env(env: object) -> bool:
     """Whether this is one of SB3's vector envs, found without loading torch."""
     module = sys.modules.get("stable_baselines3.common.vec_env")
     return module is not None and isinstance(env, module.VecEnv)
+
+
+def is_functional_vector(env: object) -> bool:
+    """Whether this is one of Gymnasium's vector envs for JAX, found without loading JAX."""
+    module = sys.modules.get("gymnasium.envs.functional_jax_env")
+    return module is not None and isinstance(env, module.FunctionalJaxVectorEnv)
 
 
 def pool_config(env: Any) -> dict[str, Any]:

@@ -22,8 +22,8 @@ def action_shapes(space: Space[Any]) -> Tree:
     return jax.ShapeDtypeStruct(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
 
 
-def conformed(action: Tree, space: Space[Any]) -> Tree:
-    """An action that is traced, or numpy's, in the form of `action_shapes`."""
+def conformed(action: Tree, space: Space[Any], batch: tuple[int, ...] = ()) -> Tree:
+    """An action that is traced, or numpy's, in the form of `action_shapes`; or a batch of them."""
 
     def conform(wanted: jax.ShapeDtypeStruct, given: Any) -> Any:
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given))
@@ -31,12 +31,13 @@ def conformed(action: Tree, space: Space[Any]) -> Tree:
         is_whole = jnp.issubdtype(array.dtype, np.integer) or array.dtype == bool
         is_real = jnp.issubdtype(array.dtype, np.floating)
         fits = is_whole or (is_real and jnp.issubdtype(wanted.dtype, np.floating))
-        if not fits or array.size != math.prod(wanted.shape):
+        shape = (*batch, *wanted.shape)
+        if not fits or array.size != math.prod(shape):
             raise ValueError(
                 f"the policy must return one action of {space}, but it returned {array.dtype} of "
-                f"shape {array.shape}"
+                f"shape {array.shape[len(batch) :]}"
             )
-        return array.reshape(wanted.shape).astype(wanted.dtype)
+        return array.reshape(shape).astype(wanted.dtype)
 
     return jax.tree.map(conform, action_shapes(space), action)
 

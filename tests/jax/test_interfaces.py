@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
+from gymnasium.envs.functional_jax_env import FunctionalJaxEnv, FunctionalJaxVectorEnv
 from gymnasium.utils.env_checker import check_env
 from pytest import approx
 
@@ -123,8 +123,16 @@ def test_a_first_state_of_whole_numbers_is_widened_and_dicts_pass_through():
     def act(observation, key=None):
         return {"push": 0.125 + 0 * observation["place"], "gear": 2}
 
+    def for_many(observations):
+        return {"push": 0.125 + 0 * observations["place"], "gear": [2] * len(observations["place"])}
+
     env = JaxEnv(Nested(), max_episode_steps=3)
-    for form, policy in [(env, JaxPolicy(act)), (env, act), (gym.Wrapper(env), JaxPolicy(act))]:
+    for form, policy in [
+        (env, JaxPolicy(act)),
+        (env, act),
+        (env, batched(for_many)),
+        (gym.Wrapper(env), JaxPolicy(act)),
+    ]:
         assert set(run(form, policy, 5).sample.totals) == {0.25 + 0.5 + 0.75}
 
 
@@ -218,3 +226,30 @@ def test_the_command_line_audits_and_replays_by_name(tmp_path):
     output = " ".join(done.stdout.split())
     assert output.endswith("[0, 0]"), done.stdout + done.stderr
     assert "compiled by JAX" in output and "matches the record" in output
+
+
+def test_a_batched_policy_steps_many_episodes_at_once_and_replays():
+    policy = batched(lambda x: -0.5 * x[:, :1])
+    signals = {"return": Return(), "place": Cost(), "arrival": Cost(arrival)}
+    evaluator = RiskEvaluator(JaxEnv(NewWalk()), signals=signals, **LANES)
+    report = evaluator.evaluate(policy, EPISODES, seed=3)
+    assert report.collection.engine is Engine.VMAP
+    compiled = evaluator.evaluate(JaxPolicy(lambda x, key: -0.5 * x[:1]), EPISODES, seed=3)
+    for name, found in compiled.signals.items():
+        assert report.signals[name].sample.totals == approx(found.sample.totals, abs=1e-5)
+    assert all(trace.matches for trace in evaluator.replay(report, policy))
+    with pytest.raises(ValueError, match=r"is NaN.*step \d of episode \d+ of seed 3"):
+        run(walk(), batched(lambda x: np.where(x > 1.4, np.nan, 0)), 1000)
+
+
+def test_gymnasiums_vector_env_is_run_as_one_copy():
+    vector = FunctionalJaxVectorEnv(Walk(), 4, LIMIT)
+    assert np.array_equal(run(vector).sample.totals, run(walk()).sample.totals)
+    with pytest.raises(ValueError, match="stalls every copy"):
+        run(gym.wrappers.vector.ClipReward(vector, -1, 0))
+
+
+def test_a_batched_signal_is_compiled():
+    report = run(walk(), cost=batched(lambda *step: abs(step[3][:, 0])))
+    assert report.collection.engine is Engine.JAX
+    assert report.sample.totals == approx(run(walk()).sample.totals)

@@ -29,6 +29,7 @@ from evaluators.seeding.seeds import Stream, seeds_of
 from evaluators.simulators import known
 from evaluators.simulators.jax.dynamics import Dynamics
 from evaluators.simulators.jax.env import JaxEnv
+from evaluators.simulators.jax.lanes import bare_env
 from evaluators.simulators.local import LocalCopy
 from evaluators.simulators.simulator import Simulator
 from evaluators.tracing.actions import action_shapes
@@ -115,12 +116,8 @@ _UNSEEN = (
 def _env_of(simulator: Simulator) -> JaxEnv:
     if simulator.draws_when_built:
         raise Slower(Reason.DRAWS_WHEN_BUILT)
-    is_single = simulator.given == 1 and len(simulator.originals) == 1 and not simulator.stages
-    if not is_single or known.changing_wrappers(simulator.originals[0]):
-        raise Slower(Reason.WRAPPERS_NOT_JAX)
-    env = simulator.originals[0].unwrapped
-    is_plain = type(env) is JaxEnv and known.is_unpatched(env)
-    if not (isinstance(env, JaxEnv) and is_plain):
+    env = bare_env(simulator)
+    if env is None:
         raise Slower(Reason.WRAPPERS_NOT_JAX)
     return env
 

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 
 from evaluators.collect.jax.signals import Reading, arguments
 from evaluators.simulators.jax.dynamics import Dynamics, Episode
+from evaluators.tracing.rows import blank, chosen, zeros
 from evaluators.tracing.traced import Traced, Tree
 
 #: The fault of a step whose signal is not finite, or not in its range.
@@ -89,7 +90,7 @@ class Progress(NamedTuple):
 def beginning(program: Program, width: int, capacity: int) -> Progress:
     """Idle lanes, and an empty table."""
 
-    rows = partial(_blank, width=width)
+    rows = partial(blank, width=width)
     stepped, signals = program.dynamics.step.result, len(program.readings)
     lanes = Lanes(
         place=jax.device_put(np.full(width, capacity)),
@@ -97,16 +98,16 @@ def beginning(program: Program, width: int, capacity: int) -> Progress:
         policy_seed=rows(stepped.episode.seed),
         episode=rows(stepped.episode),
         observation=rows(stepped.observation),
-        totals=(_zeros((width,), np.float64),) * signals,
+        totals=(zeros((width,), np.float64),) * signals,
         action=rows(program.policy.result),
         reward=rows(stepped.reward),
-        values=(_zeros((width,), np.float64),) * signals,
+        values=(zeros((width,), np.float64),) * signals,
         terminated=rows(stepped.terminated),
         truncated=rows(stepped.truncated),
         fault=rows(stepped.fault),
     )
-    none = _zeros((), np.int64)
-    return Progress(lanes, _zeros((capacity, 3 + signals), np.float64), none, none)
+    none = zeros((), np.int64)
+    return Progress(lanes, zeros((capacity, 3 + signals), np.float64), none, none)
 
 
 @jax.jit
@@ -156,7 +157,7 @@ def _refilled(program: Program, rules: Rules, progress: Progress) -> Progress:
     )
     # A lane that has never had an episode steps along too, so it needs a state that can occur.
     is_blank = lanes.place == len(progress.table)
-    lanes = _chosen(starts | is_blank, fresh, lanes)
+    lanes = chosen(starts | is_blank, fresh, lanes)
     lanes = lanes._replace(place=jnp.where(is_blank & ~starts, len(progress.table), lanes.place))
     return progress._replace(lanes=lanes, started=progress.started + starts.sum())
 
@@ -169,7 +170,7 @@ def _stepped(program: Program, rules: Rules, progress: Progress) -> Progress:
     stepped = jax.lax.cond(
         progress.started > 0,
         lambda: program.dynamics.step.for_each(lanes.episode, action),
-        lambda: _blank(program.dynamics.step.result, len(lanes.place)),
+        lambda: blank(program.dynamics.step.result, len(lanes.place)),
     )
     discount = jnp.take(rules.discounts, lanes.episode.age, mode="clip")
     ranges, tolerated = jnp.asarray(rules.ranges), jnp.asarray(rules.tolerated)
@@ -196,7 +197,7 @@ def _stepped(program: Program, rules: Rules, progress: Progress) -> Progress:
         fault=fault,
     )
     taken = progress.taken + lanes.running.sum()
-    return progress._replace(lanes=_chosen(lanes.running, following, lanes), taken=taken)
+    return progress._replace(lanes=chosen(lanes.running, following, lanes), taken=taken)
 
 
 def _tabulated(progress: Progress) -> Progress:
@@ -204,24 +205,3 @@ def _tabulated(progress: Progress) -> Progress:
     columns = lanes.episode.age, lanes.terminated, lanes.truncated, *lanes.totals
     rows = jnp.stack(columns, axis=1, dtype=np.float64)
     return progress._replace(table=progress.table.at[lanes.place].set(rows, mode="drop"))
-
-
-def _chosen(mask: jax.Array, where_true: Lanes, elsewhere: Lanes) -> Lanes:
-    def choose(one: jax.Array, other: jax.Array) -> jax.Array:
-        if one is other:
-            return one
-        return jnp.where(mask.reshape(-1, *[1] * (one.ndim - 1)), one, other)
-
-    chosen: Lanes = jax.tree.map(choose, where_true, elsewhere)
-    return chosen
-
-
-def _blank(shapes: Tree, width: int) -> Tree:
-    return jax.tree.map(lambda leaf: _zeros((width, *leaf.shape), leaf.dtype), shapes)
-
-
-def _zeros(shape: tuple[int, ...], dtype: Tree) -> jax.Array:
-    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        return jnp.zeros(shape, dtype)
-    zeros: jax.Array = jax.device_put(np.zeros(shape, dtype))  # jnp.zeros would compile
-    return zeros

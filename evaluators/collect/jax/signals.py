@@ -12,6 +12,7 @@ from evaluators.collect.costs import StepCost
 from evaluators.collect.tracks import Track
 from evaluators.data.events import NO, UNSAID, YES, Criterion
 from evaluators.data.signals import When
+from evaluators.policies.batched import Batched
 from evaluators.simulators.jax.dynamics import Dynamics, Stepped
 from evaluators.tracing.traced import Traced, Tree, Untraceable, trace
 
@@ -87,7 +88,10 @@ def _number(
 ) -> jax.Array | None:
     is_event = isinstance(reader, Condition)
     reward = reward.astype(jnp.result_type(reward, float))  # as a float, like the plain run's
-    if reader.is_function:
+    if isinstance(reader.spec, Batched):
+        rows = jax.tree.map(lambda leaf: leaf[None], (before, action, reward, after, ends, info))
+        value = reader.spec(*rows)
+    elif reader.is_function:
         value = reader.spec(before, action, reward, after, ends, info)
     elif reader.key:
         if is_event and reader.key not in info:

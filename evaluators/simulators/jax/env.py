@@ -1,15 +1,16 @@
 """`JaxEnv`: a functional env as a Gymnasium env. Stepping it is the plain run."""
 
+import copy
 from typing import Any
 
 import gymnasium as gym
 import jax
 import numpy as np
-from gymnasium.envs.functional_jax_env import FunctionalJaxEnv
+from gymnasium.envs.functional_jax_env import FunctionalJaxEnv, FunctionalJaxVectorEnv
 
 from evaluators.simulators import known
 from evaluators.simulators.jax.dynamics import Dynamics, Episode, Fault
-from evaluators.simulators.jax.interfaces import Interface
+from evaluators.simulators.jax.interfaces import FUNCTIONS, Interface
 from evaluators.tracing.actions import conformed
 from evaluators.tracing.keys import words
 from evaluators.tracing.memory import Memory, Sealed
@@ -114,6 +115,16 @@ class JaxEnv(gym.Env[Any, Any], Sealed):
             self.refresh()
         assert self._seen is not None
         return self._seen[1]
+
+
+def stand_in_for(vector: FunctionalJaxVectorEnv[Any, Any, Any]) -> JaxEnv:
+    """One copy of Gymnasium's vector env, which has put ``vmap`` around its env's functions."""
+    env = copy.copy(vector.func_env)
+    for name in (*FUNCTIONS, "state_info"):
+        setattr(env, name, getattr(env, name).__wrapped__)
+    single = JaxEnv(env, max_episode_steps=vector.time_limit or None)
+    single.name = getattr(vector.spec, "id", single.name)
+    return single
 
 
 def on_host(tree: Tree) -> Tree:

@@ -17,7 +17,7 @@ from mcp_gym.aliases import Array
 
 LIMIT = "max_steps_in_episode"
 FINAL = "final_observation"
-_FUNCTIONAL = ("initial", "transition", "observation", "reward", "terminal")
+FUNCTIONS = ("initial", "transition", "observation", "reward", "terminal")
 _GYMNAX = ("reset", "step", "observation_space", "action_space")
 _ROUNDING = 1e-4
 
@@ -49,7 +49,7 @@ class Interface(ABC):
     @staticmethod
     def of(env: Any, params: Any) -> "Interface":
         if not isinstance(env, type):
-            if all(callable(getattr(env, name, None)) for name in _FUNCTIONAL):
+            if all(callable(getattr(env, name, None)) for name in FUNCTIONS):
                 return _Functional(env, params)
             if all(callable(getattr(env, name, None)) for name in _GYMNAX):
                 return _Gymnax(env, params)
