@@ -7,11 +7,13 @@ run, compiling included.
 """
 
 import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
+import loky
 import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
@@ -82,9 +84,26 @@ def bare_episode(env, act, key):
     return jax.lax.scan(step, (env.initial(first), 0.0), jax.random.split(rest, STEPS))[0][1]
 
 
+def bare_gymnax_episode(env, params, act, key):
+    def step(carry, key):
+        observation, state, total = carry
+        policy_key, env_key = jax.random.split(key)
+        action = act(observation, policy_key)
+        observation, state, reward, *_ = env.step(env_key, state, action, params)
+        return (observation, state, total + reward), None
+
+    first, rest = jax.random.split(key)
+    return jax.lax.scan(step, (*env.reset(first, params), 0.0), jax.random.split(rest, STEPS))[0][2]
+
+
 def bare_loop(episode, width):
     batch = jax.jit(lambda seed: jax.vmap(episode)(jax.random.split(jax.random.key(seed), width)))
-    return lambda episodes: np.concatenate([batch(seed) for seed in range(episodes // width)])
+
+    def loop(episodes, each=map):
+        batches = each(lambda seed: np.asarray(batch(seed)), range(episodes // width))
+        return np.concatenate(list(batches))
+
+    return loop
 
 
 def pool_loop(pool, act, episodes):
@@ -116,6 +135,12 @@ def against_bare(name, env, episode, act):
         note = f"{rate(episodes, ours)} against {rate(episodes, bare)}, {WIDTHS[best]} wide"
         target = 85 if episodes == EPISODES else None
         show(f"{name}, warm, {episodes:,} episodes", 100 * bare / ours, target, unit="%", note=note)
+    with ThreadPoolExecutor(loky.cpu_count()) as threads:
+        threaded = min(timed(partial(loop, EPISODES, threads.map))[0] for loop in loops)
+    note = rate(EPISODES, threaded)
+    show(
+        "  against that loop on a thread for each core", 100 * threaded / ours, unit="%", note=note
+    )
     bare_cold = compiling[best] + bare * (1 - WIDTHS[best] / EPISODES)
     note = f"{cold:.1f} s against {bare_cold:.1f} s; {cold - ours:.1f} s more than warm"
     show(f"{name}, cold, {EPISODES:,} episodes", 100 * bare_cold / cold, 85, unit="%", note=note)
@@ -140,8 +165,15 @@ def against_pool(seconds_each, act):
 def main():
     print(f"  on {jax.devices()[0].device_kind}")
     certify(np.arange(1000.0))  # so that loading scipy is not counted as compiling
+    jax.jit(jnp.sin)(1.0).block_until_ready()  # nor is starting XLA
     env, act = Pendulum(), network()
     ours = JaxEnv(env, max_episode_steps=STEPS)
     seconds_each = against_bare("a FuncEnv", ours, partial(bare_episode, env, act), act)
     if importlib.util.find_spec("envpool"):
         against_pool(seconds_each, act)
+    if importlib.util.find_spec("gymnax"):
+        import gymnax
+
+        env, params = gymnax.make("Pendulum-v1")
+        episode = partial(bare_gymnax_episode, env, params, act)
+        against_bare("gymnax", JaxEnv(env, params), episode, act)

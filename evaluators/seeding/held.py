@@ -91,7 +91,7 @@ def _contents(holder: object, lazy: bool) -> Iterable[Any]:
     if isinstance(holder, type | types.FunctionType):
         return ()
     if isinstance(holder, types.ModuleType):
-        return _attributes(holder) if is_users(holder) else ()
+        return _attributes(holder) if _is_users(holder) else ()
     if isinstance(holder, types.MethodType | types.BuiltinMethodType):
         return [holder.__self__, getattr(holder, "__func__", None)]
     if isinstance(holder, partial):
@@ -132,10 +132,10 @@ def _named_in_code(holder: object) -> list[Any]:
                 named += [value for _, value in sorted(variables.globals.items())]
         return named
     kind = holder if isinstance(holder, type) else type(holder)
-    return [member for base in kind.__mro__ if is_users(base) for member in _attributes(base)]
+    return [member for base in kind.__mro__ if _is_users(base) for member in _attributes(base)]
 
 
-def is_users(code: type | types.ModuleType) -> bool:
+def _is_users(code: type | types.ModuleType) -> bool:
     """Whether a class or module comes from the user, and not from Python or a library."""
     if isinstance(code, types.ModuleType):
         module = code.__name__

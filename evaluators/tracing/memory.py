@@ -8,6 +8,7 @@ import gc
 import io
 import logging
 import operator
+import sys
 import types
 import zlib
 from abc import ABC, abstractmethod
@@ -19,11 +20,13 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.seeding.held import LIBRARIES, is_generator, is_users
+from evaluators.seeding.held import LIBRARIES, is_generator
 
 _VALUES = (str, bytes, int, float, complex, np.generic, types.NoneType)
 _OUTPUTS = (logging.Logger, io.IOBase)  # written to, and never read back
 _MOST_OBJECTS = 50_000
+#: These number the modules or traces that they make, wherever they are installed.
+_FRAMEWORKS = ("jax", "jaxlib", "flax", "haiku", "equinox", "evaluators")
 
 
 class Sealed(ABC):
@@ -78,9 +81,9 @@ def _parts(item: Any) -> list[Any]:
     if isinstance(item, types.FunctionType):
         return _named_by(item)
     if isinstance(item, types.ModuleType):
-        return _attributes(item) if is_users(item) else []
+        return [] if _is_library(item.__name__) else _attributes(item)
     if isinstance(item, type):
-        return [*_attributes(item), *item.__bases__] if is_users(item) else []
+        return [] if _is_library(item.__module__) else [*_attributes(item), *item.__bases__]
     if isinstance(item, _OUTPUTS):
         return []
     if _is_jaxs(item):  # its arrays never change, and its caches are no part of a result
@@ -91,6 +94,15 @@ def _parts(item: Any) -> list[Any]:
     attributes = getattr(item, "__dict__", None)
     parts = [attributes if type(attributes) is dict else None, type(item), *gc.get_referents(item)]
     return [*parts, _position(item)] if isinstance(item, Iterator) else parts
+
+
+def _is_library(module: object) -> bool:
+    """A library's objects are searched, but not its globals, which are caches and counters."""
+    name = str(module)
+    if name.partition(".")[0] in _FRAMEWORKS or name in sys.builtin_module_names:
+        return True
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return file.startswith(LIBRARIES) or "site-packages" in file or "dist-packages" in file
 
 
 def _is_jaxs(item: object) -> bool:
@@ -105,7 +117,7 @@ def _attributes(holder: object) -> list[Any]:
 
 def _named_by(function: types.FunctionType) -> list[Any]:
     named = [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)]
-    if function.__code__.co_filename.startswith(LIBRARIES):
+    if _is_library(function.__globals__.get("__name__")):
         return named
     return [*named, *map(function.__globals__.get, _names(function.__code__))]
 
