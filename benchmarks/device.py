@@ -107,12 +107,12 @@ def bare_loop(episode, width):
 
 
 def pool_loop(pool, act, episodes):
-    act = jax.jit(jax.vmap(lambda observation: act(observation, None)))
+    for_all = jax.jit(jax.vmap(lambda observation: act(observation, None)))
     totals = np.zeros((episodes // POOL_SIZE, POOL_SIZE))
     for total in totals:
         observations, _ = pool.reset()
         for _ in range(STEPS):
-            observations, rewards, *_ = pool.step(np.asarray(act(observations)))
+            observations, rewards, *_ = pool.step(np.asarray(for_all(observations)))
             total += rewards
     return totals.ravel()
 

@@ -56,7 +56,7 @@ def _for_jax(
         return Choice(task, collection, Witness(task), meter.spent)
     except jax_choice.Slower as slower:
         reason = slower.reason
-    jax_choice.refuse_unseen_observation(problem.simulator, task, seed)
+    jax_choice.refuse_unseen_observation(problem.simulator, task)
     left = None if budget is None else budget - meter.spent
     slow = _by_trials(problem, task, seed, caution, left)
     reasons = tuple(dict.fromkeys([reason, *slow.collection.reasons]))

@@ -45,8 +45,9 @@ class Profile:
         Whether it keeps a Box2D world, which remembers the order of its contacts across a reset.
     arguments
         The names of those that ``gymnasium.make`` was given, if that built it.
-    is_jax
-        Whether it is a `JaxEnv`, under any wrappers.
+    is_jax, hides_last_observation
+        Whether it is a `JaxEnv`, under any wrappers, and whether that ends each episode with the
+        next one's first observation.
     """
 
     name: str
@@ -62,6 +63,7 @@ class Profile:
     has_solver: bool = False
     arguments: frozenset[str] | None = None
     is_jax: bool = False
+    hides_last_observation: bool = False
 
     @classmethod
     def of(cls, env: gym.Env[Any, Any]) -> "Profile":
@@ -88,7 +90,13 @@ class Profile:
         )
         if known.is_jax(core):
             limit = min(filter(None, [*timers, core.time_limit]), default=None)
-            bare = replace(bare, name=core.name, time_limit=limit, is_jax=True)
+            bare = replace(
+                bare,
+                name=core.name,
+                time_limit=limit,
+                is_jax=True,
+                hides_last_observation=core.hides_last_observation,
+            )
         return bare.under(env, copies=1)
 
     def under(self, env: Any, copies: int) -> "Profile":
@@ -131,6 +139,7 @@ class Profile:
             normalises_rewards=any(profile.normalises_rewards for profile in profiles),
             has_solver=any(profile.has_solver for profile in profiles),
             is_jax=any(profile.is_jax for profile in profiles),
+            hides_last_observation=any(profile.hides_last_observation for profile in profiles),
         )
 
     @classmethod

@@ -77,6 +77,8 @@ def test_a_last_observation_that_is_unknown_is_never_guessed(plain):
     for policy in (STEER, "random"):
         with pytest.raises(ValueError, match="without showing its last observation"):
             run(hidden, policy, cost=arrival)
+    with pytest.raises(ValueError, match="without showing its last observation"):
+        run(gym.Wrapper(hidden))
     totals = run(hidden, cost=lambda *step: abs(step[-1]["place"])).sample.totals
     assert totals == approx(list(map(cost_of, plain)), rel=1e-5)
     with pytest.raises(ValueError, match=r"must also change info\['final_observation'\]"):

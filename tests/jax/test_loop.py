@@ -288,6 +288,22 @@ def test_every_policy_meets_the_same_starts(plain):
     assert env.reset(seed=episode_seeds(3, 5).env)[0] == starts[5]
 
 
+def test_a_comparison_is_paired_and_a_sweep_is_compiled():
+    def nudged(observation, key):
+        return STEER(observation, key) + 0.01
+
+    evaluator = RiskEvaluator(walk(2), Mean(), cost_range=(0, 3), **LANES)
+    policies = {"old": STEER, "new": JaxPolicy(nudged)}
+    paired, apart = (
+        evaluator.compare(policies, 2000, seed=3, paired=flag).difference(Mean(), "new", "old")
+        for flag in (True, False)
+    )
+    assert paired.high - paired.low < (apart.high - apart.low) / 3
+    swept = RiskEvaluator(lambda limit=1: walk(limit), **LANES).sweep(STEER, {"limit": [1, 2]}, 50)
+    assert [report.sample.lengths.max() for report in swept.reports.values()] == [1, 2]
+    assert {report.collection.engine for report in swept.reports.values()} == {Engine.JAX}
+
+
 def test_a_reset_policy_takes_the_slower_way():
     report = run(reset_policy=Geometric(0.3), episodes=20)
     assert Reason.RESET_POLICY in report.collection.reasons

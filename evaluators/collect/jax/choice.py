@@ -42,6 +42,11 @@ _OTHER_BUILDS = 2
 _TRIAL_STEPS = 64
 _PARTS_OF_A_BUDGET = 100
 _ROUNDING = 1e-4
+_UNSEEN = (
+    "the env restarts a finished episode without showing its last observation, which a signal's "
+    "function or a wrapper may read. Take gymnax's wrappers off, or use gymnax 1.0 or later; or "
+    "read the signal from the reward or from info"
+)
 _jitted_values = jax.jit(Reading.values)
 
 
@@ -94,23 +99,11 @@ def device_engine(problem: Problem, task: Task, collection: Collection) -> Devic
     return DeviceEngine(task, env, program, collection.width, problem.time_limit)
 
 
-def refuse_unseen_observation(simulator: Simulator, task: Task, seed: int) -> None:
-    """Where functions are called in Python, any of them may read an episode's last observation."""
-    if not task.calls_functions:
-        return
-    (seeds,) = seeds_of(seed, Stream.TRIAL, 0, 1)
-    with isolated(simulator.generators), closing(simulator.copies(reuse=True)) as copies:
-        copy = copies.copy_for(seeds)
-        core = copy.dressed.unwrapped if isinstance(copy, LocalCopy) else None
-        if isinstance(core, JaxEnv) and core.dynamics.hides_last_observation:
-            raise ValueError(_UNSEEN)
-
-
-_UNSEEN = (
-    "the env restarts a finished episode without showing its last observation, which a signal's "
-    "function may read as next_observation. Take the env's wrappers off, or use gymnax 1.0 or "
-    "later; or read the signal from the reward or from info"
-)
+def refuse_unseen_observation(simulator: Simulator, task: Task) -> None:
+    """Any of the user's code that runs in Python may read an episode's last observation."""
+    may_read = task.calls_functions or bare_env(simulator) is None
+    if may_read and simulator.profile.hides_last_observation:
+        raise ValueError(_UNSEEN)
 
 
 def _env_of(simulator: Simulator) -> JaxEnv:

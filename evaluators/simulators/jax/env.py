@@ -75,6 +75,10 @@ class JaxEnv(gym.Env[Any, Any], Sealed):
         return min(filter(None, [self._interface.time_limit, self.max_episode_steps]), default=None)
 
     @property
+    def hides_last_observation(self) -> bool:
+        return self._interface.is_wrapped and self.dynamics.hides_last_observation
+
+    @property
     def dynamics(self) -> Dynamics:
         if self._dynamics is None:
             interface = self._interface

@@ -43,6 +43,8 @@ class Interface(ABC):
     spaces: Spaces
     #: The steps after which it says that it truncates an episode.
     time_limit: int | None = None
+    #: Whether its step is not its library's own.
+    is_wrapped = False
     #: Whether it restarts an episode without showing the last observation. A step finds out.
     hides_last_observation = False
 
@@ -124,45 +126,44 @@ class _Gymnax(Interface):
         kinds = type(env).__mro__
         steps = [kind for kind in kinds if "step" in vars(kind)]
         is_bases = len(steps) == 1 and "step_env" in vars(steps[0])
-        self._is_bare = is_bases and "step" not in vars(env)
+        self.is_wrapped = not is_bases or "step" in vars(env)
 
     def start(self, key: jax.Array) -> tuple[Tree, Tree]:
         observation, state = self._env.reset(key, self._params)
         return state, observation
 
     def step(self, state: Tree, action: Tree, key: jax.Array) -> Result:
-        given = self._env.step(key, state, action, self._params)
-        if len(given) == 5:
-            return self._from_done(given, state, action, key)
-        observation, following, reward, terminated, truncated, info = given
-        if FINAL not in info:
-            self.hides_last_observation = True
-            return Result(following, observation, reward, terminated, truncated, info)
-        final = info[FINAL]
-        misreported = not self._is_bare and (
-            _differ(observation, final) & ~jnp.logical_or(terminated, truncated)
+        observation, following, reward, *ends, info = self._env.step(
+            key, state, action, self._params
         )
+        if len(ends) == 1:
+            ends = self._told_apart(ends[0], state, action, key)
+        terminated, truncated = ends
+        if FINAL in info:
+            final = info[FINAL]
+        elif self.is_wrapped:
+            final, self.hides_last_observation = observation, True
+        else:  # its step splits the key like this, and XLA does the work only once
+            final = self._env.step_env(jax.random.split(key)[0], state, action, self._params)[0]
+        misreported: Tree = False
+        if self.is_wrapped or FINAL not in info:
+            misreported = _differ(observation, final) & ~jnp.logical_or(terminated, truncated)
         return Result(following, final, reward, terminated, truncated, info, misreported)
 
-    def _from_done(self, given: Tree, state: Tree, action: Tree, key: jax.Array) -> Result:
-        """An episode terminates if it would also be done under a later time limit."""
+    def _told_apart(self, done: Tree, state: Tree, action: Tree, key: jax.Array) -> list[Tree]:
+        """An episode terminates if it would also be done under a later time limit.
+
+        Only that is taken from the second step, since observations and rewards may show the limit.
+        """
         if self.time_limit is None:
             raise ValueError(
                 f"the env's step gives only done, and its params have no {LIMIT}, so a time limit "
                 "cannot be told from termination; add that field, or return terminated and "
                 "truncated apart"
             )
-        observation, following, reward, done, info = given
         later = _replaced(self._params, 2 * getattr(self._params, LIMIT) + 2)
         terminated = jnp.logical_and(done, self._env.step(key, state, action, later)[3])
-        if self._is_bare:  # its step splits the key like this, and XLA does the work only once
-            step_key = jax.random.split(key)[0]
-            final = self._env.step_env(step_key, state, action, self._params)[0]
-            misreported = _differ(observation, final) & jnp.logical_not(done)
-        else:
-            final, misreported, self.hides_last_observation = observation, jnp.array(False), True
-        truncated = jnp.logical_and(done, ~terminated)
-        return Result(following, final, reward, terminated, truncated, info, misreported)
+        return [terminated, jnp.logical_and(done, ~terminated)]
 
 
 def _differ(one: Tree, other: Tree) -> jax.Array:
