@@ -149,5 +149,8 @@ def _evaluated(jaxpr: core.Jaxpr, constants: list[jax.Array], leaves: list[Tree]
 def _primitives(jaxpr: core.Jaxpr) -> Iterator[str]:
     for equation in jaxpr.eqns:
         yield equation.primitive.name
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from _primitives(inner)
+        for value in equation.params.values():
+            for item in value if isinstance(value, tuple) else [value]:
+                inner = getattr(item, "jaxpr", item)  # a closed one holds it
+                if isinstance(inner, core.Jaxpr):
+                    yield from _primitives(inner)

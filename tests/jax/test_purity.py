@@ -118,6 +118,7 @@ KEEPS, DRAWS = "keeps something from one call", "draws from Python's, numpy's"
         (jax.jit(rarely(np.random.random)), DRAWS),
         (lambda x, key: jax.random.uniform(jax.random.key(time.time_ns() % 2**31)), "does not do"),
         (by_callback, "calls back into Python"),
+        (jax.jit(lambda x, key: jax.lax.cond(x[0] > 0, *[by_callback] * 2, x, key)), "calls back"),
         (lambda x, key: x if x[0] > 0 else -x, "cannot be traced by JAX"),
     ],
 )
