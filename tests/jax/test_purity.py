@@ -51,7 +51,8 @@ class Anchored:
 
 
 class OwnKey:
-    key = jax.random.key(0)
+    def __init__(self):
+        self.key = jax.random.key(0)
 
     def __call__(self, observation, key):
         self.key, key = jax.random.split(self.key)
@@ -103,14 +104,12 @@ KEEPS, DRAWS = "keeps something from one call", "draws from Python's, numpy's"
         (Tiring(), KEEPS),
         (Smoothing(), KEEPS),
         (Anchored(), KEEPS),
-        (OwnKey(), KEEPS),
         (counting, KEEPS),
         (jax.jit(counting), KEEPS),
         (late_in(itertools.count()), KEEPS),
         (late_in(iter(range(9999))), KEEPS),
         (late_in(number for number in range(9999)), KEEPS),
         (in_array(np.zeros(1)), KEEPS),
-        (in_reference(jax.new_ref(0.0)), KEEPS),
         (rarely(np.random.random), DRAWS),
         (rarely(random.random), DRAWS),
         (rarely(np.random.default_rng(0).random), DRAWS),
@@ -126,6 +125,12 @@ def test_a_policy_that_is_not_pure_is_refused_each_time(function, message):
     for env in ("Pendulum-v1", walk()) if message == DRAWS else [walk()]:
         with pytest.raises(ValueError, match=f"the JaxPolicy .* {message}"):
             run(env, JaxPolicy(function))
+
+
+def test_a_key_or_a_reference_of_its_own_is_refused():
+    for function in (OwnKey(), in_reference(jax.new_ref(0.0))):
+        with pytest.raises(ValueError, match=KEEPS):
+            run(walk(), JaxPolicy(function))
 
 
 def test_an_env_that_is_not_pure_is_refused():
