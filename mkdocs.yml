@@ -10,6 +10,7 @@ nav:
   - comparing.md
   - policies.md
   - sb3.md
+  - jax.md
   - guarantees.md
   - episodes.md
   - ranges.md

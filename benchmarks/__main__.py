@@ -12,6 +12,7 @@ NAMES = [
     "pairing",
     "speed",
     "networks",
+    "device",
     "checks",
     "bounds",
     "exact",
