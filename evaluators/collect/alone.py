@@ -37,7 +37,9 @@ def run_episode(
     """Run one episode for at most ``steps``, or until it is sure to end below ``threshold``."""
     policy, space = task.policy, task.policy.spaces.observation
     outlook, (least, most) = task.outlook(steps), task.lead.finite_cost_range
-    discounts, cost_of = outlook.discounts, task.lead.reader.of_one
+    # What the loop needs is looked up once, since a step may take only a microsecond.
+    cost_of, pays_reward = task.lead.reader.of_one, task.lead.reader.spec == "reward"
+    needs_masks, whole_games, by_state = policy.needs_masks, task.whole_games, task.by_state
     others, other_totals = task.others, [0.0] * len(task.others)
     reads_others = task.others_read_every_step or watcher is not None
     values: list[float] = []
@@ -49,27 +51,27 @@ def run_episode(
     try:
         env = copies.copy_for(seeds, lane)
         observation = env.start(seeds)
-        act = policy.for_episode(seeds)
+        act, step = policy.for_episode(seeds), env.step
         task.begin(seeds)
-        for age in range(steps):
-            mask = env.masks() if policy.needs_masks else None
+        for age, discount in zip(range(steps), outlook.discounts, strict=False):
+            mask = env.masks() if needs_masks else None
             is_last = resetter is not None and resetter.decide(_ONLY_LANE, [observation])[0]
             action = act(observation, fresh, mask)
             if keeps_snapshots:
                 before, chosen = single(space, observation), snapshot(action)
-            observation, reward, terminated, truncated, info = env.step(action)
+            observation, reward, terminated, truncated, info = step(action)
             if reads_others:
                 values = task.read(others, before, chosen, reward, observation, terminated, info)
                 for index, track in enumerate(others):
-                    other_totals[index] = track.added(
-                        other_totals[index], values[index], discounts[age]
-                    )
-            # A cost function may do as it likes with its arguments.
-            seen, taken = (before, chosen) if watcher is None else snapshot((before, chosen))
-            cost = cost_of(seen, taken, reward, observation, terminated, info)
+                    other_totals[index] = track.added(other_totals[index], values[index], discount)
+            if pays_reward and isinstance(reward, float):
+                cost = -float(reward)
+            else:  # a cost function may do as it likes with its arguments
+                seen, taken = (before, chosen) if watcher is None else snapshot((before, chosen))
+                cost = cost_of(seen, taken, reward, observation, terminated, info)
             if not least <= cost <= most:
                 cost = task.lead.into_range(cost)
-            total += discounts[age] * cost
+            total += discount * cost
             if watcher is not None:
                 moment = Moment(
                     place=0,
@@ -85,8 +87,8 @@ def run_episode(
                     info=info,
                 )
                 watcher(moment, env.picture)
-            fresh = task.whole_games and NEW_LIFE in info
-            state = observation if task.by_state else 0
+            fresh = whole_games and NEW_LIFE in info
+            state = observation if by_state else 0
             if terminated or truncated or is_last:
                 break
             if threshold is not None and outlook.ceiling(total, age + 1, state) < threshold:

@@ -21,6 +21,7 @@ from mcp_gym.processes import DecisionProcess
 from mcp_gym.remainders import StepRange
 
 _INFO = "info:"
+_NUMBERS = (float, int, np.floating)
 
 
 class _ReadsInfo(Exception):
@@ -186,7 +187,7 @@ class StepCost:
 
 
 def as_number(value: Any, what: str = "reward") -> float:
-    if isinstance(value, float | int | np.floating):
+    if isinstance(value, _NUMBERS):
         return float(value)
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "fiub":

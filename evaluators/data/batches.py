@@ -4,7 +4,7 @@ A batch from a space of arrays is one array. Any other batch is an array of obje
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,8 +35,15 @@ def snapshot(item: Any) -> Any:
 
 def single(space: Space[Any], item: Any) -> Any:
     """A snapshot of one observation, in the form that it would have in a batch."""
-    if not is_array(space):
-        return snapshot(item)
+    return single_for(space)(item)
+
+
+def single_for(space: Space[Any]) -> Callable[[Any], Any]:
+    """`single`, for a loop."""
+    return _array_or_number if is_array(space) else snapshot
+
+
+def _array_or_number(item: Any) -> Any:
     array = np.array(item)
     return array if array.ndim else array.item()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.data.batches import as_rows, single, singles, stacked
+from evaluators.data.batches import as_rows, single_for, singles, stacked
 from evaluators.policies.base import (
     ActAlone,
     ActTogether,
@@ -52,7 +52,8 @@ def start_episode(
     if policy.wants_rng:
         function = partial(function, rng=np.random.default_rng(seeds.policy))
     if not stages:
-        return lambda observation, fresh, mask: function(single(space, observation))
+        own_copy = single_for(space)
+        return lambda observation, fresh, mask: function(own_copy(observation))
     prepare = pipeline(stages, 1)
 
     def act(observation: Any, fresh: bool, mask: Any) -> Any:

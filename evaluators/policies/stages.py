@@ -43,7 +43,8 @@ class Normalize:
                         f"the env gives {found.get('', found)}; use the env it was trained on"
                     )
                 scaled = (batch[key] - mean) / scale[key]
-                result[key] = np.clip(scaled, -self.clip, self.clip).astype(np.float32)
+                clipped = np.minimum(np.maximum(scaled, -self.clip), self.clip)  # `clip` is slow
+                result[key] = clipped.astype(np.float32)
             return result
 
         return apply

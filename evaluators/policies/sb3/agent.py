@@ -9,6 +9,7 @@ import torch
 
 from evaluators.data.batches import as_rows
 from evaluators.policies.base import Rows
+from evaluators.policies.sb3.direct import Direct
 from evaluators.policies.sb3.network import Actor, undisturbed
 from evaluators.policies.sb3.vec_wrappers import by_key
 from evaluators.policies.stages import Normalize, Stage
@@ -95,7 +96,7 @@ class Agent:
         state.ages[:] += 1
         return actions[0] if is_single else actions, state
 
-    def actor(self, width: int, deterministic: bool) -> Actor:
+    def actor(self, width: int, deterministic: bool, direct: Direct | None = None) -> Actor:
         """The agent, started afresh in this many lanes."""
         return Actor(
             self.policy,
@@ -104,6 +105,7 @@ class Agent:
             deterministic=deterministic,
             exploration_rate=self.exploration_rate,
             sde_sample_freq=self.sde_sample_freq,
+            direct=direct,
         )
 
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from stable_baselines3.common.policies import ActorCriticPolicy
 
 from evaluators.policies.base import Rows
 from evaluators.policies.modes import modes_kept
+from evaluators.policies.sb3.direct import Direct
 from evaluators.policies.sb3.sampling import EpisodeSampler, action_law_owner
 from evaluators.policies.stages import Stage, pipeline
 from mcp_gym.aliases import Array
@@ -20,7 +19,8 @@ from mcp_gym.aliases import Array
 class Actor:
     """One agent acting in ``width`` lanes.
 
-    ``model`` is a policy network, or a whole model if that has a ``predict`` of its own.
+    ``model`` is a policy network, or a whole model if that has a ``predict`` of its own. ``direct``
+    stands in for ``predict`` where it can.
     """
 
     def __init__(
@@ -32,6 +32,7 @@ class Actor:
         deterministic: bool,
         exploration_rate: float,
         sde_sample_freq: int,
+        direct: Direct | None,
     ) -> None:
         network = network_of(model)
         self._model, self._deterministic = model, deterministic
@@ -43,24 +44,17 @@ class Actor:
         if shape := getattr(network, "lstm_hidden_state_shape", None):
             layers, _, units = shape
             self._memory = np.zeros((2, layers, width, units), dtype=np.float32)
-        self._greedy = deterministic and _is_plain_classifier(model)
-        self._device = network.device
+        self._direct = direct
 
     def __call__(self, rows: Rows) -> Array:
         count = len(rows.lanes)
         if self._padded:
             rows = rows.padded()
         batch = self._prepare(rows.observations, rows.lanes, rows.fresh)
-        actions = self._most_likely(batch) if self._greedy else self._predicted(batch, rows)
+        actions = None if self._direct is None else self._direct(batch)
+        if actions is None:
+            actions = self._predicted(batch, rows)
         return actions[:count]
-
-    def _most_likely(self, batch: Array) -> Array:
-        """What ``predict`` gives, without building the distribution."""
-        network = self._model
-        inputs = torch.as_tensor(batch, dtype=torch.float32, device=self._device)
-        latent = network.mlp_extractor.forward_actor(network.pi_features_extractor(inputs))
-        actions: Array = network.action_net(latent).cpu().numpy().argmax(axis=1)
-        return actions
 
     def _predicted(self, batch: Any, rows: Rows) -> Array:
         noise = None if self._sampler is None else rows.noise()
@@ -104,14 +98,3 @@ def undisturbed(model: Any) -> Iterator[None]:
     finally:
         law.clear()
         law.update(before)
-
-
-def _is_plain_classifier(model: Any) -> bool:
-    return (
-        type(model) is ActorCriticPolicy
-        and not {"predict", "_predict"} & vars(model).keys()
-        and model.pi_features_extractor.__module__.startswith("stable_baselines3.")
-        and isinstance(model.action_space, spaces.Discrete)
-        and isinstance(model.observation_space, spaces.Box)
-        and len(model.observation_space.shape) == 1
-    )

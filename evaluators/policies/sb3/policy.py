@@ -1,6 +1,7 @@
 """An `Agent` as a `Policy`."""
 
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from evaluators.policies.base import ActTogether, Policy, Spaces
 from evaluators.policies.pytorch.code import is_stock
 from evaluators.policies.sb3.agent import Agent
+from evaluators.policies.sb3.direct import Direct
 from evaluators.policies.sb3.network import is_maskable, network_of, undisturbed
 from evaluators.policies.sb3.sampling import action_law_owner
 from evaluators.policies.sb3.spaces import check_spaces
@@ -34,8 +36,18 @@ class AgentPolicy(Policy):
         self._agent, self._deterministic = agent, deterministic
         self.needs_masks = is_maskable(agent.policy)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_direct"}
+
     def for_lanes(self, width: int) -> ActTogether:
-        return self._agent.actor(width, self._deterministic)
+        return self._agent.actor(width, self._deterministic, self._direct)
+
+    @cached_property
+    def _direct(self) -> Direct | None:
+        if not (self.standard and self._deterministic):
+            return None
+        with self.acting():
+            return Direct.of(self._agent.policy)
 
     def acting(self) -> AbstractContextManager[None]:
         return undisturbed(self._agent.policy)
