@@ -2,12 +2,14 @@
 
 import math
 
+from evaluators.collect.rations import sure_to_fit
 from evaluators.collect.runner import Runner
 from evaluators.results.collection import Engine
 from evaluators.seeding.seeds import Stream
 from mcp_gym.checks import MAX_EPISODES
 
 _ROUNDS = 8  # the steps of an episode depend a little on the number of episodes, and so in turn
+_FEW = 32
 _PILOT_SHARE = 0.3  # of a budget, at the very most
 _SMALLEST_PILOT, _LARGEST_PILOT = 4, 2**17
 _STANDARD_ERRORS = 3  # by which the mean length is overestimated
@@ -24,6 +26,8 @@ def spend(runner: Runner, budget: int) -> None:
         episodes = left // steps
     steps = runner.truncation = min(steps, left)
     episodes = max((left - runner.job.witness.steps_to_confirm(0)) // steps, 1)
+    if episodes > _FEW:  # of fewer, one more is worth more than running the worst again
+        episodes = max(sure_to_fit(runner.job, 0, steps, left, MAX_EPISODES), 1)
     if task.target.remainder.steps.ending or task.reset_policy or runner.tail:
         runner.least_size = episodes
         episodes = _affordable(runner, budget, steps)

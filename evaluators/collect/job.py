@@ -102,6 +102,14 @@ class Job:
         *_, meter = self._checks(parts, self._turn(parts[0].block))
         return episodes._replace(transitions=episodes.transitions + meter.spent)
 
+    def most_for_checks(self, steps: int) -> int:
+        """The most transitions that checking a block can take, if its episodes have these steps."""
+        witness = self.witness
+        turns = range(len(witness.trials))
+        reruns = len(self.task.risky_signals) if witness.of_env and witness.of_policy else 0
+        for_trial = max(map(witness.steps_to_confirm, turns), default=0)
+        return for_trial + reruns * steps * witness.step_cost
+
     @property
     def expected_pace(self) -> float:
         """The seconds of an episode as the trials suggest, erring on the low side."""

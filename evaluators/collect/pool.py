@@ -14,6 +14,8 @@ import loky
 
 _IDLE_SECONDS = 120
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+# loky would take a later job's import of torch for a leak, and restart the worker.
+_SETTINGS = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
 _SAFE_PATH, _SET_BY_US = "PYTHONSAFEPATH", "mcp-gym"
 
 _T = TypeVar("_T")
@@ -56,7 +58,7 @@ class Pool:
             self.started = time.monotonic()
         with _safe_path():
             self._executor = loky.get_reusable_executor(
-                size, timeout=_IDLE_SECONDS, env=_ONE_THREAD, initializer=_restore_path
+                size, timeout=_IDLE_SECONDS, env=_SETTINGS, initializer=_restore_path
             )
             future: Future[_T] = self._executor.submit(function, *arguments)
         self._size = size

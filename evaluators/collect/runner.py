@@ -13,6 +13,7 @@ from evaluators.collect.checks.totals import refuse_drift
 from evaluators.collect.job import Job
 from evaluators.collect.journal import Journal, SavedBlock
 from evaluators.collect.progress import Progress
+from evaluators.collect.rations import Ration, next_ration
 from evaluators.collect.stopping import Tail, truncation_steps
 from evaluators.collect.workers import WorkersOption, work_through
 from evaluators.data.events import UNSAID
@@ -37,6 +38,11 @@ def extend_together(runners: Sequence["Runner"], episodes: int, *, planned: int 
         runner._backlog.follow(runner._rounds(episodes, Stream.MAIN, None, planned))
     if runners:
         work_through([runner._backlog for runner in runners])
+
+
+def _fits(saved: SavedBlock, ration: Ration) -> bool:
+    allowed = ration.for_block(saved.block.size)
+    return allowed is None or saved.episodes.transitions <= allowed
 
 
 class Runner:
@@ -179,21 +185,24 @@ class Runner:
         threshold, steps = self._tail_rule(episodes, done, steps)
         learns_steps = not done and steps != self.job.task.longest and not self.truncation
         end = min(max(2 * done, 1), episodes) if self.tail or learns_steps else episodes
-        left = None if budget is None else budget - self.transitions
+        ration = Ration(episodes - done, None)
+        if budget is not None:
+            ration = next_ration(self.job, done, episodes, steps, budget - self.transitions)
+        last = done + ration.episodes
         blocks: list[Block] = []
         found: list[SavedBlock] = []
-        while done < end and (left is None or not blocks):
-            size = min(self.job.engine.schedule.size(done), episodes - done)
+        while done < min(end, last):
+            size = min(self.job.engine.schedule.size(done), last - done)
             saved = None
             if self._journal is not None:
                 size = int(min(size, self._journal.next_saved(stream, done) - done))
                 saved = self._journal.load(stream, done)
-            fits = saved is not None and done + saved.block.size <= episodes
-            if saved is not None and fits and (left is None or saved.episodes.transitions <= left):
+            if saved is not None and done + saved.block.size <= last and _fits(saved, ration):
                 found.append(saved)
                 blocks.append(saved.block)
             else:
-                blocks.append(Block(int(stream), done, size, steps, threshold, left))
+                allowed = ration.for_block(size)
+                blocks.append(Block(int(stream), done, size, steps, threshold, allowed))
             done += blocks[-1].size
         return blocks, found
 

@@ -186,7 +186,7 @@ class Rollout:
             before, actions = copy.deepcopy((before, actions))
         values = track.reader.of_many(before, actions, step)
         least, most = track.finite_cost_range
-        if least <= np.minimum.reduce(values) and np.maximum.reduce(values) <= most:
+        if least <= values[values.argmin()] and values[values.argmax()] <= most:  # NaN fails both
             return values
         for row in np.flatnonzero(~((least <= values) & (values <= most))):
             try:

@@ -97,13 +97,13 @@ class CopyLanes(Lanes):
         self._copies, self._space = copies, space
         self._running: dict[int, Copy] = {}
         self._seeds: dict[int, Seeds] = {}
-        self._ages = np.zeros(size, dtype=np.intp)
+        self._steps, self._began = 0, np.zeros(size, dtype=np.intp)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": {}}
 
     def _reset(self, lanes: Ints, episodes: Sequence[Seeds]) -> Array:
-        self._ages[lanes] = 0
+        self._began[lanes] = self._steps
         observations = []
         for lane, seeds in zip(lanes.tolist(), episodes, strict=True):
             try:
@@ -121,9 +121,9 @@ class CopyLanes(Lanes):
             self._step_each([self._running[lane] for lane in lanes.tolist()], actions, results)
         except Exception as error:
             lane = int(lanes[len(results)])
-            blame(error, self._seeds[lane], int(self._ages[lane]))
+            blame(error, self._seeds[lane], self._steps - int(self._began[lane]))
             raise
-        self._ages[lanes] += 1
+        self._steps += 1
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         return Step(
             stacked(self._space, observations),

@@ -2,6 +2,7 @@
 
 ``predict`` spends most of its time on modes, conversions and a distribution. This does its
 arithmetic alone, by the same operations, and is used only once it is seen to give the same bits.
+For many episodes at once, whose rounding differs from one's anyway, it takes numpy's quicker tanh.
 """
 
 import math
@@ -29,7 +30,8 @@ class Direct:
 
     def __init__(self, network: Any, modules: list[nn.Module]) -> None:
         self._network, self._space = network, network.action_space
-        self._layers = [layer for module in modules for layer in _layers(module)]
+        self._exact = [layer for module in modules for layer in _layers(module)]
+        self._quick = [_numpy_tanh if layer is torch.tanh_ else layer for layer in self._exact]
 
     @classmethod
     def of(cls, network: Any) -> "Direct | None":
@@ -45,15 +47,16 @@ class Direct:
         draws = np.random.default_rng(0).normal(size=(len(_PROBE_SCALES), *space.shape))
         batch = (draws * _PROBE_SCALES[:, None]).astype(np.float32)
         try:
-            ours, theirs = direct(batch), network.predict(batch, deterministic=True)[0]
+            ours = direct(batch, exact=True)
+            theirs = network.predict(batch, deterministic=True)[0]
         except Exception:  # if `predict` is at fault, it raises again in an episode
             return None
         is_same = ours is not None and ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
         return direct if is_same else None
 
-    def __call__(self, batch: Array) -> Array | None:
+    def __call__(self, batch: Array, *, exact: bool) -> Array | None:
         values = torch.from_numpy(batch.astype(np.float32))
-        for layer in self._layers:
+        for layer in self._exact if exact else self._quick:
             values = layer(values)
         outputs: Array = values.numpy()
         if math.isnan(np.add.reduce(outputs, axis=None)):
@@ -81,6 +84,12 @@ def _parts(network: Any) -> tuple[object, list[nn.Module]]:
     if kind is TD3Policy:
         return network.actor.features_extractor, [network.actor.mu]
     return None, []
+
+
+def _numpy_tanh(values: torch.Tensor) -> torch.Tensor:
+    array = values.numpy()
+    np.tanh(array, out=array)
+    return values
 
 
 def _layers(module: nn.Module) -> Iterator[_Layer]:

@@ -51,7 +51,7 @@ class Actor:
         if self._padded:
             rows = rows.padded()
         batch = self._prepare(rows.observations, rows.lanes, rows.fresh)
-        actions = None if self._direct is None else self._direct(batch)
+        actions = None if self._direct is None else self._direct(batch, exact=not self._padded)
         if actions is None:
             actions = self._predicted(batch, rows)
         return actions[:count]
