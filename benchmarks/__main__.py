@@ -11,6 +11,8 @@ NAMES = [
     "clipping",
     "pairing",
     "speed",
+    "limit",
+    "cores",
     "networks",
     "device",
     "checks",

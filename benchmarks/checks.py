@@ -16,7 +16,7 @@ from stable_baselines3 import PPO
 from benchmarks.common import show, timed
 from evaluators import RiskEvaluator, batched
 from evaluators.collect import run, together
-from evaluators.collect.checks.witness import Witness
+from evaluators.collect.job import Job
 from evaluators.sb3 import load_agent
 from evaluators.seeding.generators import DrawWatch
 from evaluators.simulators.built import BuiltSimulator
@@ -25,7 +25,7 @@ from evaluators.simulators.built import BuiltSimulator
 CHECKS = [
     (BuiltSimulator, "__init__"),
     (run, "choose"),
-    (Witness, "confirm"),
+    (Job, "check"),
     (together, "_refuse_draws"),
     (DrawWatch, "restart"),
 ]

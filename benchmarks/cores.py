@@ -94,8 +94,16 @@ CASES = {
         heavy("audit(batched(steer), at_least={Mean(): -1500}, seed=0)", steps=300),
         1.7,
     ),
-    "budget": ("a budget of transitions", heavy("evaluate(steer, transitions=80_000, seed=0)"), 1.7),
-    "command": ("the command line, a sequential audit", command(*HEAVY, "--limit", "mean=150"), 1.7),
+    "budget": (
+        "a budget of transitions",
+        heavy("evaluate(steer, transitions=80_000, seed=0)"),
+        1.7,
+    ),
+    "command": (
+        "the command line, a sequential audit",
+        command(*HEAVY, "--limit", "mean=150"),
+        1.7,
+    ),
     "agent": (
         "the command line, PPO on LunarLander",
         command("LunarLander-v3", "--policy", LANDER, "--episodes", 1250),

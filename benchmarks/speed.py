@@ -1,7 +1,8 @@
 """Transitions a second, certificate included, against SB3 and QuantEcon.
 
-Needs ``quantecon``. Set ZOO to a folder of RL Zoo agents to use those; otherwise small agents are
-trained first. With ``envpool`` installed, that is timed too.
+Every setting is the default, and any workers start cold. Needs ``quantecon``. Set ZOO to a folder
+of RL Zoo agents to use those; otherwise small agents are trained first.
+With ``envpool`` installed, that is timed too.
 """
 
 import importlib.util
@@ -21,7 +22,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from benchmarks.common import show, timed
 from evaluators import RiskEvaluator
+from evaluators.collect.pool import POOL
 from evaluators.sb3 import RiskCallback, load_agent
+
+#: The episodes of a long run, and the target for it.
+SIZES = {
+    "CartPole-v1": (10_000, 15),
+    "FrozenLake8x8-v1": (1_000_000, 1000),
+    "Pendulum-v1": (10_000, 2),
+    "MountainCar-v0": (10_000, 2),
+}
 
 
 def ppo(env_id, steps=30_000):
@@ -53,34 +63,32 @@ def peer_rate(model, env_id):
     return max(rates.values())
 
 
-def our_rate(evaluator, policy, episodes):
-    seconds, report = timed(lambda: evaluator.evaluate(policy, episodes, seed=0), repeats=3)
+def our_rate(evaluator, policy, episodes, repeats=3):
+    def from_cold():
+        POOL.kill()
+        return timed(lambda: evaluator.evaluate(policy, episodes, seed=0))
+
+    seconds, report = min((from_cold() for _ in range(repeats)), key=lambda run: run[0])
     return report.transitions / seconds
 
 
-def against_sb3():
-    for env_id, episodes, workers, target in (
-        ("CartPole-v1", 4000, 2, 15),
-        ("FrozenLake8x8-v1", 1_000_000, None, 1000),
-        ("Pendulum-v1", 2000, 2, 2),
-        ("MountainCar-v0", 2000, 2, 2),
-    ):
+def against_sb3(env_ids=SIZES):
+    for env_id in env_ids:
+        many, target = SIZES[env_id]
         model = ppo(env_id)
         theirs = peer_rate(model, env_id)
-        for count in dict.fromkeys((1, workers or 1)):
-            if env_id == "CartPole-v1" and count > 1:
-                episodes = 20_000
-            ours = our_rate(RiskEvaluator(env_id, workers=count), model, episodes)
+        for episodes, repeats in ((1000, 3), (many, 2)):
+            ours = our_rate(RiskEvaluator(env_id), model, episodes, repeats)
             note = f"{ours:,.0f} against {theirs:,.0f} a second"
-            goal = target if count == (workers or 1) else 10 if target == 15 else None
-            show(f"PPO on {env_id}, workers={count}", ours / theirs, at_least=goal, note=note)
+            goal = target if episodes == many else None
+            show(f"PPO on {env_id}, {episodes:,} episodes", ours / theirs, at_least=goal, note=note)
         if env_id == "CartPole-v1":
             callbacks(model)
         if env_id == "Pendulum-v1" and importlib.util.find_spec("envpool"):
             import envpool
 
             pool = envpool.make_gymnasium(env_id, num_envs=250, seed=0)
-            ours = our_rate(RiskEvaluator(pool), model, episodes)
+            ours = our_rate(RiskEvaluator(pool), model, 2000)
             show("PPO on EnvPool's Pendulum", ours / theirs, note=f"{ours:,.0f} a second")
 
 

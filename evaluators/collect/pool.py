@@ -1,6 +1,8 @@
 """Our own worker processes, which stay warm from one run to the next."""
 
+import gc
 import math
+import multiprocessing
 import os
 import pickle
 import threading
@@ -23,6 +25,8 @@ _T = TypeVar("_T")
 
 def spare_cores() -> int:
     """Those that this process leaves for workers."""
+    if multiprocessing.current_process().daemon:  # which may not have children
+        return 0
     return int(loky.cpu_count()) - 1
 
 
@@ -33,45 +37,47 @@ class Pool:
     ----------
     started
         When they were started.
+    has_loaded
+        Whether they have been given a job's modules to load.
     warming
         The tasks in which they load their modules.
     """
 
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Have no processes, and leave any that there were alone."""
         self._executor: Any = None
         self._size = 0
         self._warm_until = 0.0
         self._work: list[tuple[float, float]] = []
-        self._is_registered = False
+        self._lock = threading.Lock()
+        self.has_loaded = False
         self.started = math.inf
         self.warming: list[Future[None]] = []
 
     def is_up(self, size: int) -> bool:
-        return size <= self._size and time.monotonic() < self._warm_until
+        return size == self._size and time.monotonic() < self._warm_until
 
     def is_ready(self, size: int) -> bool:
-        return self.is_up(size) and all(task.done() for task in self.warming)
+        return self.is_up(size) and self.has_loaded and all(task.done() for task in self.warming)
 
     def submit(self, size: int, function: Callable[..., _T], *arguments: Any) -> Future[_T]:
         """Give a task to a pool of this size, which is started if need be."""
-        if not self.is_up(1):
-            self.started = time.monotonic()
-        with _safe_path():
-            self._executor = loky.get_reusable_executor(
-                size, timeout=_IDLE_SECONDS, env=_SETTINGS, initializer=_restore_path
-            )
+        with self._lock, _safe_path():
+            if size != self._size:
+                self._start(size)
+            if not self.is_up(size):  # loky replaces those that have timed out
+                self.started, self.has_loaded = time.monotonic(), False
             future: Future[_T] = self._executor.submit(function, *arguments)
-        self._size = size
         self.keep_warm()
-        if not self._is_registered:
-            # As loky does, and so before it waits for its tasks. `atexit` would come too late.
-            threading._register_atexit(self._abandon_warming)  # type: ignore[attr-defined]
-            self._is_registered = True
         return future
 
-    def warm_up(self, size: int, payload: bytes) -> None:
+    def warm_up(self, size: int, payload: bytes, *, is_job: bool = True) -> None:
         """Start the processes, and have them import what a pickle needs. This does not wait."""
         self.warming = [self.submit(size, _load, payload) for _ in range(size)]
+        self.has_loaded = is_job
 
     def keep_warm(self) -> None:
         self._warm_until = time.monotonic() + _IDLE_SECONDS
@@ -92,15 +98,27 @@ class Pool:
         """End the processes, even in the middle of a step."""
         if self._executor is not None:
             self._executor.shutdown(wait=True, kill_workers=True)
-        self._executor, self._size, self.started = None, 0, math.inf
-        self._work, self.warming = [], []
+        self.forget()
+
+    def _start(self, size: int) -> None:
+        if self._executor is not None:
+            self._executor.shutdown(wait=False)
+        self._executor = loky.ProcessPoolExecutor(
+            size, timeout=_IDLE_SECONDS, env=_SETTINGS, initializer=_restore_path
+        )
+        self._size, self._warm_until = size, 0.0
+        self._executor.submit(int)  # so that loky has registered its own wait, and ours runs first
+        threading._register_atexit(self._abandon_warming)  # type: ignore[attr-defined]
 
     def _abandon_warming(self) -> None:
+        """At exit, before loky waits for its tasks. `atexit` would come too late."""
         if not all(task.done() for task in self.warming):
             self.kill()
 
 
 POOL = Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=POOL.forget)  # they are its parent's
 
 
 @contextmanager
@@ -123,3 +141,5 @@ def _restore_path() -> None:
 def _load(payload: bytes) -> None:
     with suppress(Exception):  # it recurs when the job is taken on, and is reported then
         pickle.loads(payload)
+    gc.collect()
+    gc.freeze()  # modules stay to the end, and searching them for garbage would delay the exit

@@ -1,7 +1,7 @@
 """One run from start to end: choose a way, let a study draw on it, and start again if it fails."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ from evaluators.collect.progress import Progress
 from evaluators.collect.runner import Runner, extend_together
 from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
-from evaluators.collect.workers import WorkersOption
+from evaluators.collect.workers import WorkersOption, started_if_slow
 from evaluators.results.collection import Engine
 from evaluators.seeding.seeds import Stream
 
@@ -56,7 +56,10 @@ class Run:
         """A new runner. ``spent`` are the transitions of those that failed before it."""
         problem = self.problem
         left = None if self.budget is None else self.budget - spent
-        task, collection, witness, for_checks = choose(problem, self.task, self.seed, caution, left)
+        may_move = self.workers is None and problem.simulator.builds and not problem.profile.is_jax
+        with started_if_slow(self.task.policy) if may_move else nullcontext():
+            choice = choose(problem, self.task, self.seed, caution, left)
+        task, collection, witness, for_checks = choice
         engine = engine_for(problem, task, collection)
         job = Job(task, self.seed, collection, engine, witness, list(problem.simulator.generators))
         if task.holds(problem.simulator.users_layers):
@@ -80,7 +83,7 @@ class Run:
             return
         if any(trial.ended for trial in job.witness.trials):
             return
-        episode = job.run(Block(Stream.TRIAL, 0, 1, self.task.longest))
+        episode = job.play(Block(Stream.TRIAL, 0, 1, self.task.longest)).episodes
         runner.transitions += episode.transitions
         if not episode.ended[0] and episode.lengths[0] == self.task.longest:
             raise EndlessEpisodes(

@@ -9,13 +9,16 @@ episode of all that it sends is repeated here, and the worst that ran here is re
 """
 
 import math
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
+
+import cloudpickle
 
 from evaluators.collect import errands, pool
 from evaluators.collect.backlog import Backlog, Piece, Unfit
@@ -24,6 +27,7 @@ from evaluators.collect.checks.trials import Trial
 from evaluators.collect.checks.witness import Disagreement
 from evaluators.collect.errands import Reply
 from evaluators.collect.pool import POOL
+from evaluators.policies.base import Policy
 from mcp_gym import checks as check
 
 # In seconds of work.
@@ -31,9 +35,9 @@ _WORTH_STARTING = 3.0  # lately done and still ahead, since short runs may come 
 _WORTH_USING = 0.4  # ahead, for a job that no worker has taken on
 _WORTH_SENDING = 0.03  # in one piece
 _WORTH_TIMING = 0.2  # expected, before a first piece is cut short to find the pace
-_SLICE = 0.1  # between two looks at the workers
-#: The episodes that a piece's checks take in a worker, beyond those that they would take here.
-_EXTRA_EPISODES = 1
+_SLICE = 0.2  # between two looks at the workers
+_SLOW_CHECKS = 0.3
+_FEWEST_LEFT = 3  # episodes to keep here, since sharing a block adds about as many to its checks
 _LEAST_PACE = 1e-9
 _TRIES = 4
 
@@ -44,6 +48,25 @@ def checked_workers(workers: Any) -> WorkersOption:
     if workers is None or isinstance(workers, Executor):
         return workers
     return check.integer("workers (unless an Executor)", workers, most=4096)
+
+
+@contextmanager
+def started_if_slow(policy: Policy) -> Iterator[None]:
+    """Start the default's workers if the checks inside take long, as the run then will."""
+    size = pool.spare_cores()
+
+    def start() -> None:
+        if size and not POOL.is_up(size):
+            with suppress(OSError, BrokenExecutor):  # it recurs once they are needed
+                POOL.warm_up(size, cloudpickle.dumps((Reply, type(policy))), is_job=False)
+
+    timer = threading.Timer(_SLOW_CHECKS, start)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def work_through(backlogs: Sequence[Backlog]) -> None:
@@ -205,10 +228,11 @@ class _Foreman:
         """Whether to give workers this job now. If they are cold, they are started in time."""
         if not self._helps:
             return True
-        if POOL.is_up(self._size):
-            is_worth_it = backlog in self._engaged or self._seconds_ahead > _WORTH_USING
-            return is_worth_it and POOL.is_ready(self._size)
-        if POOL.recent_work + self._seconds_ahead > _WORTH_STARTING:
+        is_up, ahead = POOL.is_up(self._size), self._seconds_ahead
+        is_worth_using = backlog in self._engaged or ahead > _WORTH_USING
+        if is_up and POOL.has_loaded:
+            return is_worth_using and POOL.is_ready(self._size)
+        if (is_up and is_worth_using) or POOL.recent_work + ahead > _WORTH_STARTING:
             with self._on_behalf_of(backlog), _as_unfit():
                 POOL.warm_up(self._size, backlog.payload())
         return False
@@ -228,10 +252,10 @@ class _Foreman:
             has_room = -idle < self._size and after / self._size < (waiting + underway) / cores
             return last.episodes.size if has_room else 0
         share = min((waiting + underway) / cores, waiting / (idle + self._helps)) / pace
+        count = backlog.size_of_cut(last, share)
         if not self._helps:
-            return backlog.size_of_cut(last, share)
-        count = backlog.size_of_cut(last, share - _EXTRA_EPISODES)
-        finishes_sooner = (count + 2 * _EXTRA_EPISODES) * pace < waiting
+            return count
+        finishes_sooner = (count + _FEWEST_LEFT) * pace < waiting
         return count if finishes_sooner and count * pace >= _WORTH_SENDING else 0
 
     def _send(self, errand: _Errand) -> None:

@@ -142,7 +142,8 @@ class Source:
         if isinstance(spec.entry_point, str):  # so that the generators that it names are found
             creator: Any = load_env_creator(spec.entry_point)
             spec = replace(spec, entry_point=creator)
-        make = partial(gym.make, spec, **options)
+        # Every episode here begins with a reset, and that wrapper would slow each step.
+        make = partial(gym.make, replace(spec, order_enforce=False), **options)
         simulator = BuiltSimulator(make, setup, self.env_id, is_factory=is_factory)
         if lifts and limit != -1:
             simulator.lifted_limit = limit

@@ -116,9 +116,31 @@ def test_the_first_look_of_an_audit_is_shared(one_worker):
     assert shared.used_workers and shared.episodes == 250 and shared == audit(1)
 
 
+@pytest.mark.parametrize("limit", [8, 10_000])  # near the episodes' lengths, and far beyond them
+def test_a_budget_is_shared(limit, one_worker):
+    def spend(count):
+        evaluator = RiskEvaluator(partial(Slow, None, 0.003), horizon=limit, workers=count)
+        return evaluator.evaluate(steer, transitions=8000, seed=0)
+
+    shared = spend(None)
+    assert shared.used_workers and shared == spend(1) == spend(2)
+    assert 6000 < shared.transitions <= 8000 and shared.sample.lengths.all()
+
+
+def test_a_budget_leaves_room_for_every_blocks_checks():
+    class Endless(Walk):
+        def step(self, action):
+            return *super().step(action)[:2], False, False, {}
+
+    evaluator = RiskEvaluator(Endless, horizon=10, truncation=10, workers=1)
+    report = evaluator.evaluate(steer, transitions=20_000, seed=0)
+    assert set(report.sample.lengths) == {10} and report.transitions <= 20_000
+
+
 def test_a_series_of_short_runs_starts_the_workers(monkeypatch):
     monkeypatch.setattr(pool, "spare_cores", lambda: 1)
     monkeypatch.setattr(workers, "_WORTH_STARTING", 1.0)
+    monkeypatch.setattr(workers, "_SLOW_CHECKS", 60)
     pool.POOL.kill()
     evaluator = RiskEvaluator(Slow)
     evaluator.evaluate(steer, 10, seed=0)
