@@ -191,7 +191,7 @@ class RiskEvaluator:
             there is one action.
         episodes, transitions, width
             At most one of: a number of episodes (1,000 by default), a budget of steps that is
-            never exceeded, or the width that every interval must come down to.
+            never exceeded but for workers' proofs, or the width that every interval must reach.
         seed
             Fixes the sample. By default one is drawn, and recorded in the report.
         deterministic
