@@ -68,8 +68,8 @@ class Replayed:
         self.sample, self.sizes = sample, []
         self.job = SimpleNamespace(collection=SimpleNamespace(checks=checks))
 
-    def refuse_unsaid(self):
-        pass
+    def unsaid(self):
+        return []
 
     def done(self):
         return self.sizes[-1]
