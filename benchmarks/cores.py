@@ -54,10 +54,9 @@ def command(*arguments):
     return lambda workers: given + (["--workers", str(workers)] if workers else [])
 
 
-def heavy(call, **options):
-    return python(
-        f"RiskEvaluator(Heavy, env_kwargs={options}, total_range=(0, 2000), workers=workers).{call}"
-    )
+def heavy(call, horizon=None, **options):
+    settings = f"env_kwargs={options}, horizon={horizon}, total_range=(0, 2000), workers=workers"
+    return python(f"RiskEvaluator(Heavy, {settings}).{call}")
 
 
 CALLBACK = """
@@ -67,7 +66,7 @@ evaluator = RiskEvaluator(Heavy, VaR(0.9), workers=workers)
 callback = RiskCallback(evaluator, eval_freq=1, n_eval_episodes=100, verbose=0, warn=False)
 PPO("MlpPolicy", Heavy(), n_steps=4, batch_size=4, seed=0).learn(4, callback)
 """
-HEAVY = ("benchmarks.cores:Heavy", "--policy", "benchmarks.cores:steer", "--total-range", 0, 300)
+HEAVY = ("benchmarks.cores:Heavy", "--policy", "benchmarks.cores:steer", "--total-range", 0, 500)
 #: What each case is, the arguments of its program, and its target.
 CASES = {
     "evaluate": ("evaluate, 400 episodes", heavy("evaluate(steer, 400, seed=0)"), 1.7),
@@ -96,12 +95,17 @@ CASES = {
     ),
     "budget": (
         "a budget of transitions",
+        heavy("evaluate(steer, transitions=120_000, seed=0)", horizon=300),
+        1.7,
+    ),
+    "unlimited": (
+        "a budget, with no time limit and 250 episodes",
         heavy("evaluate(steer, transitions=80_000, seed=0)"),
         1.7,
     ),
     "command": (
         "the command line, a sequential audit",
-        command(*HEAVY, "--limit", "mean=150"),
+        command(*HEAVY, "--env-kwargs", "steps=300", "--limit", "mean=400"),
         1.7,
     ),
     "agent": (

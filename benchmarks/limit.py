@@ -183,8 +183,8 @@ def function(kind, policy, episodes, target):
 
 
 def functions():
-    function(Cart, damped, 1000, 75)
-    function(Corridor, onwards, 5000, None)
+    function(Cart, damped, 5000, 75)
+    function(Corridor, onwards, 20_000, None)
 
 
 def main():

@@ -30,7 +30,9 @@ def spend(runner: Runner, budget: int) -> None:
         episodes = max(sure_to_fit(runner.job, 0, steps, left, MAX_EPISODES), 1)
     if task.target.remainder.steps.ending or task.reset_policy or runner.tail:
         runner.least_size = episodes
-        episodes = _affordable(runner, budget, steps)
+        likely = _affordable(runner, budget, steps)
+        sure = sure_to_fit(runner.job, 0, steps, budget - runner.transitions, MAX_EPISODES)
+        episodes = max(likely, sure)
     runner.extend(min(episodes, MAX_EPISODES), budget=budget)
 
 
