@@ -16,6 +16,7 @@ from evaluators.measures.law import Law
 from evaluators.measures.quantiles import Chance
 
 HEDGED, UNHEDGED = "weighted-hedged", "weighted"
+_LARGEST = 1e100  # so that the square of a cost times a weight stays finite
 
 
 def evidence_of(sample: CostSample) -> WeightedEvidence:
@@ -45,6 +46,11 @@ def refuse_options(evidence: WeightedEvidence, method: str, clip: float | None) 
         option = "a declared tail" if clip is None else "clip (--clip)"
         raise ValueError(
             f"{option} is not proved for weighted episodes; declare a range, or set a cap"
+        )
+    if any(_LARGEST < abs(end) < math.inf for end in (evidence.a, evidence.b)):
+        raise ValueError(
+            f"for weighted episodes, the ends of the range must be infinite or under {_LARGEST:g} "
+            f"in size, got ({evidence.a:g}, {evidence.b:g}); rescale the costs"
         )
 
 

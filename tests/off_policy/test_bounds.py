@@ -155,13 +155,12 @@ def test_lucky_weights_claim_no_more_than_the_targets_own_episodes_could():
 
 @pytest.mark.parametrize("max_ratio", [None, 200])
 def test_an_action_that_the_log_may_lack_is_allowed_for(max_ratio):
-    # In 61% of logs it never appears. Then the largest ratio or weight that was seen is 0.8, and
+    # In 61% of logs it never appears. Then the largest ratio or weight that was seen is 1.2, and
     # either taking that for the largest there is or rescaling the weights would certify nearly 0.
     rng = np.random.default_rng(0)
     costly = rng.random((60, 500)) < 0.001
-    samples = (
-        bandit(np.where(row, 200, 0.8 / 0.999), row * 1.0, max_ratio=max_ratio) for row in costly
-    )
+    ratios = np.where(costly, 200, rng.choice([0.4, 1.2], costly.shape) / 0.999)
+    samples = (bandit(row, (row == 200) * 1.0, max_ratio=max_ratio) for row in ratios)
     assert_rare((upper(sample) < 0.2 for sample in samples), 0.05)
 
 

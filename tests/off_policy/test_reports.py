@@ -60,6 +60,11 @@ def test_what_is_not_proved_for_weights_is_refused(options):
         certify(SAMPLE, **options)
 
 
+def test_a_range_that_would_overflow_is_refused():
+    with pytest.raises(ValueError, match="rescale the costs"):
+        certify(bandit([1, 1], [0, 1], total_range=(0, 1e300)))
+
+
 def test_nothing_else_reads_a_weighted_sample_as_a_plain_one():
     for pilot in (SAMPLE, certify(SAMPLE)):
         with pytest.raises(ValueError, match="without their weights"):
