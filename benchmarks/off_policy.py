@@ -103,7 +103,7 @@ def compare(name, problem):
 
     hcope = averaged(partial(peers.hcope, error=ERROR))
     bands = [
-        averaged(partial(peers.uno, error=ERROR, level=LEVEL, placed=p)) for p in (False, True)
+        averaged(partial(peers.uno, error=ERROR, level=LEVEL, aimed=flag)) for flag in (False, True)
     ]
     bets = (
         betting(peers.Betting.mean),

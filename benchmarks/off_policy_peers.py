@@ -58,18 +58,19 @@ def hcope(episodes, error):
     return low, 1 - clipped_bernstein(episodes.savings, error / 2)
 
 
-def uno(episodes, error, level, *, placed):
+def uno(episodes, error, level, *, aimed):
     """Intervals on VaR and CVaR from one band, with HCOPE at each of ln n key points.
 
-    The points are evenly spaced over the range, or if ``placed``, over the totals that were set
-    aside, which is where the band has most to gain.
+    The points are evenly spaced over the range, or if ``aimed``, over the shares of the tail that
+    these two measures read, as the episodes that were set aside show it.
     """
     totals, weights = episodes.totals, episodes.weights
     count = math.ceil(math.log(len(totals)))
-    aside = totals[: int(_SET_ASIDE * len(totals))]
+    aside = episodes.part(0, int(_SET_ASIDE * len(totals)))
     keys = np.linspace(0, 1, count + 2)[1:-1]
-    if placed:
-        keys = np.linspace(aside.min(), aside.max(), count)
+    if aimed:
+        levels = 1 - (1 - level) * np.linspace(1.5, 0, count)
+        keys = np.quantile(aside.totals, levels, weights=aside.weights, method="inverted_cdf")
     each = error / (2 * count)
     least = [clipped_bernstein(weights * (totals <= key), each) for key in keys]
     most = [1 - clipped_bernstein(weights * (totals > key), each) for key in keys]
