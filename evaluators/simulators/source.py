@@ -76,6 +76,11 @@ class Source:
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> "Source":
         """A new source, with these arguments in place of the user's."""
+        if _is_built(self._factory):
+            raise ValueError(
+                "a sweep builds the env for each scenario, but env is built; pass an id, or a "
+                "function that takes the arguments"
+            )
         return Source(self._factory, {**self.kwargs, **arguments})
 
     def refuse_lacking(self, trained: Mapping[str, Any], profile: Profile) -> None:

@@ -207,6 +207,56 @@ def test_a_signal_that_means_one_thing_in_python_and_another_in_jax_is_refused(c
         run(walk(), cost=cost)
 
 
+class SeldomHurts(Walk):
+    def transition_info(self, state, action, next_state, params):
+        return {"damage": jnp.where(abs(next_state - 1) < 1e-4, 1.0, 0.0)}
+
+
+def guarded(observation, action, reward, following, terminated, info):
+    try:
+        return float(info["damage"]) - reward
+    except (KeyError, TypeError):  # as JAX's own error is
+        return -reward
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [
+        guarded,
+        lambda *step: step[5]["damage"] if isinstance(step[5]["damage"], np.number) else 0.0,
+        lambda *step: step[5]["damage"] if step[4] is True else 0.0,
+    ],
+)
+def test_a_signal_that_would_compile_without_its_rare_part_is_refused(cost):
+    env = JaxEnv(SeldomHurts(), max_episode_steps=LIMIT)
+    with pytest.raises(ValueError, match="compiled, for a made-up step"):
+        run(env, cost=cost)
+
+
+def test_a_badly_conditioned_signal_is_still_compiled():
+    def cost(observation, action, reward, following, terminated, info):
+        angle = (following[0] * 3.3 + jnp.pi) % (2 * jnp.pi) - jnp.pi
+        return angle**2 + jnp.minimum(jnp.exp(-reward), 9) + jnp.log(info["effort"] + 1)
+
+    assert run(walk(), cost=cost).collection.engine is Engine.JAX
+
+
+class Tells(Walk):
+    """A step from a terminal state might never return, as in a search of a full board."""
+
+    def transition(self, state, action, rng, params):
+        jax.debug.print("over: {}", self.terminal(state, rng, params))
+        return super().transition(state, action, rng, params)
+
+
+def test_a_finished_episode_is_never_stepped(capfd):
+    report = run(JaxEnv(Tells(), max_episode_steps=LIMIT))
+    jax.effects_barrier()
+    said = capfd.readouterr().out
+    assert report.collection.engine is Engine.JAX and report["terminated"].estimate > 0
+    assert "over: False" in said and "over: True" not in said
+
+
 class Echo(Walk):
     """One step costs the action."""
 

@@ -7,21 +7,17 @@ is seen to keep nothing and to give the same there.
 
 import math
 from contextlib import closing
-from typing import Any
 
 import jax
-import numpy as np
 
 from evaluators.collect.blocks import Moment
 from evaluators.collect.checks.trials import Meter, record
+from evaluators.collect.jax.agreement import TRIAL_STEPS, NotComparable, refuse_disagreement
 from evaluators.collect.jax.engine import DeviceEngine, compiled_tracks
 from evaluators.collect.jax.loop import Program
 from evaluators.collect.jax.signals import Reading, arguments, is_given
 from evaluators.collect.problem import Problem
 from evaluators.collect.task import Task
-from evaluators.collect.tracks import Track
-from evaluators.data.batches import snapshot
-from evaluators.data.events import NO
 from evaluators.policies.jax import TracedPolicy
 from evaluators.results.collection import Check, Collection, Engine, Reason
 from evaluators.seeding.generators import isolated
@@ -39,15 +35,12 @@ from evaluators.tracing.traced import Untraceable
 _CPU_LANES, _ACCELERATOR_LANES, _FEWEST_LANES = 512, 16_384, 8
 _MOST_NUMBERS = 2**22  # in the states and observations of all the lanes
 _OTHER_BUILDS = 2
-_TRIAL_STEPS = 64
 _PARTS_OF_A_BUDGET = 100
-_ROUNDING = 1e-4
 _UNSEEN = (
     "the env restarts a finished episode without showing its last observation, which a signal's "
     "function or a wrapper may read. Take gymnax's wrappers off, or use gymnax 1.0 or later; or "
     "read the signal from the reward or from info"
 )
-_jitted_values = jax.jit(Reading.values)
 
 
 class Slower(Exception):
@@ -77,12 +70,17 @@ def compiled(
     task = task.adopting(given)
     moments: list[Moment] = []
     if task.calls_functions:
-        steps = _TRIAL_STEPS if budget is None else min(_TRIAL_STEPS, budget // _PARTS_OF_A_BUDGET)
+        steps = TRIAL_STEPS if budget is None else min(TRIAL_STEPS, budget // _PARTS_OF_A_BUDGET)
         moments = _trial(problem.simulator, task, seed, steps, meter)
     program = _program(task, env)
     for track, reading in zip(compiled_tracks(task), program.readings, strict=True):
         if track.reader.is_function:
-            _compare_values(track, reading, env.dynamics, program.policy.result, moments)
+            stepped = env.dynamics.step.result
+            shapes = arguments(stepped.observation, program.policy.result, stepped)
+            try:
+                refuse_disagreement(track, reading, shapes, moments)
+            except NotComparable:
+                raise Slower(Reason.SIGNAL_NOT_TRACED) from None
     if task.calls_functions:
         checks.append(Check.SIGNALS_AGREE)
     width = problem.settings.n_envs or _width(env.dynamics)
@@ -159,39 +157,6 @@ def _program(task: Task, env: JaxEnv) -> Program:
     if reads_last and dynamics.hides_last_observation:
         raise ValueError(_UNSEEN)
     return Program(dynamics, policy, readings)
-
-
-def _compare_values(
-    track: Track, reading: Reading, dynamics: Dynamics, action: Any, moments: list[Moment]
-) -> None:
-    """Traced values are not Python's: ``terminated is True`` and ``~terminated`` both differ.
-
-    Few steps terminate, so each is also shown as one that does.
-    """
-    steps = [
-        (moment.observation, moment.action, moment.reward, moment.following, ends, moment.info)
-        for moment in moments
-        for ends in (False, True)
-    ]
-    try:
-        plain = np.array([track.reader.of_one(*snapshot(step)) for step in steps])
-    except Exception:  # it is shown steps that the env may never take
-        raise Slower(Reason.SIGNAL_NOT_TRACED) from None
-    shapes = arguments(dynamics.step.result.observation, action, dynamics.step.result)
-    padded = [steps[row % len(steps)] for row in range(2 * _TRIAL_STEPS)]  # so it compiles once
-    columns = jax.tree.map(lambda leaf, *rows: np.array(rows, leaf.dtype), shapes, *padded)
-    with jax.enable_x64(True):
-        traced = np.asarray(_jitted_values(reading, *columns))[: len(steps)]
-    scale = np.abs(np.nan_to_num(plain, posinf=0, neginf=0)).max()
-    differs = ~np.isclose(traced, plain, _ROUNDING, _ROUNDING * scale, equal_nan=True)
-    if differs.any():
-        row = int(differs.argmax())
-        ours, theirs = (value[row] - (0 if track.when is None else NO) for value in (plain, traced))
-        raise ValueError(
-            f"the signal {track.name!r} gives {ours:g} in Python and {theirs:g} compiled, for one "
-            f"step with terminated={steps[row][4]}, so what it means is unclear. Write it with "
-            "jax.numpy's functions, such as jnp.logical_not(terminated) for ~terminated"
-        )
 
 
 def _width(dynamics: Dynamics) -> int:

@@ -155,28 +155,29 @@ def _refilled(program: Program, rules: Rules, progress: Progress) -> Progress:
         terminated=jnp.zeros_like(starts),
         truncated=jnp.zeros_like(starts),
     )
-    # A lane that has never had an episode steps along too, so it needs a state that can occur.
-    is_blank = lanes.place == len(progress.table)
-    lanes = chosen(starts | is_blank, fresh, lanes)
-    lanes = lanes._replace(place=jnp.where(is_blank & ~starts, len(progress.table), lanes.place))
+    lanes = chosen(starts, fresh, lanes)
     return progress._replace(lanes=lanes, started=progress.started + starts.sum())
 
 
 def _stepped(program: Program, rules: Rules, progress: Progress) -> Progress:
     lanes = progress.lanes
-    action = program.policy.for_each(lanes.observation, lanes.policy_seed, lanes.episode.age)
+    # Idle lanes step too. A finished episode may have no next step, so they copy a running one.
+    inputs = lanes.episode, lanes.observation
+    running_one = jax.tree.map(lambda rows: rows[jnp.argmax(lanes.running)][None], inputs)
+    episode, observation = chosen(lanes.running, inputs, running_one)
+    action = program.policy.for_each(observation, lanes.policy_seed, episode.age)
     # The condition always holds. Without a branch, XLA would work the env's step out again for each
     # array that is made from it.
     stepped = jax.lax.cond(
         progress.started > 0,
-        lambda: program.dynamics.step.for_each(lanes.episode, action),
+        lambda: program.dynamics.step.for_each(episode, action),
         lambda: blank(program.dynamics.step.result, len(lanes.place)),
     )
     discount = jnp.take(rules.discounts, lanes.episode.age, mode="clip")
     ranges, tolerated = jnp.asarray(rules.ranges), jnp.asarray(rules.tolerated)
     values, totals, fault = [], [], stepped.fault
     for index, reading in enumerate(program.readings):
-        value = reading.values(*arguments(lanes.observation, action, stepped))
+        value = reading.values(*arguments(observation, action, stepped))
         is_good = (tolerated[index, 0] <= value) & (value <= tolerated[index, 1])
         fault = jnp.where(is_good | (fault != 0), fault, BAD_VALUE)
         values.append(jnp.where(is_good, jnp.clip(value, *ranges[index]), value))

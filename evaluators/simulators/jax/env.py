@@ -32,7 +32,7 @@ class JaxEnv(gym.Env[Any, Any], Sealed):
     ----------
     env
         A gymnax env, with any of its wrappers; a Gymnasium ``FuncEnv``; or the id of one, such as
-        ``"phys2d/Pendulum-v0"``.
+        ``"phys2d/Pendulum-v0"``, which needs flax.
     params
         Its parameters. By default, its ``default_params``.
     max_episode_steps
