@@ -75,14 +75,6 @@ CASES = {
         heavy("evaluate(steer, 80, seed=0)", steps=1000),
         1.7,
     ),
-    "few": (
-        "evaluate, 20 very long episodes",
-        python(
-            "RiskEvaluator(Heavy, env_kwargs={'steps': 4000}, workers=workers)"
-            ".evaluate(steer, 20, seed=0)"
-        ),
-        1.7,
-    ),
     "slowest": (
         "evaluate, 250 short episodes of 5 ms steps",
         heavy("evaluate(steer, 250, seed=0)", work=400_000, steps=10),

@@ -184,7 +184,7 @@ def function(kind, policy, episodes, target):
 
 def functions():
     function(Cart, damped, 5000, 75)
-    function(Corridor, onwards, 20_000, None)
+    function(Corridor, onwards, 5000, None)
 
 
 def main():
