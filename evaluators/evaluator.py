@@ -473,7 +473,8 @@ class RiskEvaluator:
 
         The columns are ``episode``, ``step``, the observation, the action, its ``probability`` or
         density, ``reward`` or each signal by its name, ``terminated`` and ``truncated``. Pass the
-        table to `read_log` with ``behaviour="probability"``.
+        table to `read_log` with ``behaviour="probability"``; for a policy that clips its draws,
+        as PPO does, pass that policy as ``behaviour``.
 
         Parameters
         ----------

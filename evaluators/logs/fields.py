@@ -52,8 +52,10 @@ class TableFields:
     def values(self, option: str, columns: Columns) -> Array:
         if columns is not None and not isinstance(columns, str):
             return _vectors([self.table.named(name, option) for name in columns])
+        if columns is not None and self.table.header.spelled(columns):
+            return _cells(self.table.named(columns, option))
         names = _USUAL_NAMES[option] if columns is None else [columns]
-        found = {name: parts for name in names if (parts := self._family(name))}
+        found = {name: parts for name in names if (parts := self._family(name, option))}
         if len(found) != 1:
             problem = f"both {' and '.join(map(repr, found))}" if found else f"no {names[0]!r}"
             raise ValueError(
@@ -63,13 +65,19 @@ class TableFields:
         ((name, parts),) = found.items()
         return _cells(parts[0]) if key(parts[0].name) == key(name) else _vectors(parts)
 
-    def _family(self, name: str) -> list[Column]:
+    def _family(self, name: str, option: str) -> list[Column]:
         """The column of this name, or else those that number its parts, as ``obs_0`` does."""
         columns = self.table.columns
         matches = [(_NUMBERED.fullmatch(column.name), column) for column in columns]
         parts = [(int(m[2]), column) for m, column in matches if m and key(m[1]) == key(name)]
+        is_a_column = bool(self.table.header.spelled(name))
         if not parts:
-            return [self.table.named(name, "it")] if self.table.header.spelled(name) else []
+            return [self.table.named(name, option)] if is_a_column else []
+        if is_a_column:  # the other may be the next step's, as in obs and obs2
+            raise ValueError(
+                f"{self.table.source} has both {name!r} and {parts[0][1].name!r}; say which is "
+                f"each step's {option}, with {option}= (--{option})"
+            )
         parts.sort(key=lambda part: part[0])
         numbers = [number for number, _ in parts]
         if numbers[0] > 1 or numbers != list(range(numbers[0], numbers[0] + len(numbers))):

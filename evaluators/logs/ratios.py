@@ -58,6 +58,7 @@ class RatioReader:
             ratios = np.exp(logs)
         self._refuse_large(ratios, logs)
         self._refuse_biased(ratios)
+        self._refuse_unlogged(target)
         return ratios, behaviour.name, target.name
 
     def _chances(self, option: str, policy: Any, deterministic: bool) -> Chances:
@@ -128,6 +129,30 @@ class RatioReader:
                 "If the target takes actions that the behaviour policy never does, leave max_ratio "
                 f"out. {_CHECK_COLUMNS}"
             )
+
+    def _refuse_unlogged(self, target: Chances) -> None:
+        """Refuse a max_ratio that the policies disprove, on actions that the log lacks."""
+        from evaluators.policies.chances import is_table, ratios_of_tables
+
+        asked, declared = self._asked, self._asked.max_ratio
+        if declared == math.inf or self._choices is None:
+            return
+        wrong = f"so max_ratio={declared:g} (--max-ratio) is not true; correct it or leave it out"
+        # The behaviour policy would reach an edge at least 1/max_ratio as often.
+        if target.unmet_edges / declared > -math.log(calibration.FALSE_ALARM):
+            raise ValueError(
+                f"the target clips about {target.unmet_edges:,.0f} of its draws at these steps to "
+                f"the edge of its range, but no logged action is there, {wrong}"
+            )
+        if not (is_table(asked.behaviour) and is_table(asked.target)):
+            return
+        states = self._choices.observations
+        for ratio, state, action in ratios_of_tables(asked.behaviour, asked.target, states):
+            if ratio > declared * (1 + RATIO_ROUNDING):
+                raise ValueError(
+                    f"in the state {state!r}, the target is {ratio:.6g} times as likely to take "
+                    f"the action {action!r} as the behaviour policy, {wrong}"
+                )
 
     def _where(self, step: int) -> str:
         return self._where_row(int(self._rows[step]))

@@ -31,7 +31,8 @@ _MAX_RATIO = (
     "take any action, and so takes none that the behaviour policy never does (declared)."
 )
 _ONE_DECISION = (
-    "Each row's probabilities are those of all that was decided in its episode (taken on trust)."
+    "Each row's probabilities are those of all that was decided in its episode, which counts as "
+    "one action for any max_ratio (taken on trust)."
 )
 _CUTS = (
     "An unfinished episode that is marked as truncated, or is as long as any, was cut by a rule "
@@ -70,6 +71,11 @@ class Weighing:
 
     def of_totals(self, sample: CostSample) -> CostSample:
         """For episodes of one row each."""
+        if self.decisions.max_ratio < math.inf and sample.lengths.max() > 1:
+            raise ValueError(
+                "max_ratio (--max-ratio) is for one decision, but each row is an episode of "
+                "several steps, whose ratios multiply; leave it out, or give a row for each step"
+            )
         sample = replace(sample, premises=(*sample.premises, Assumption.stated(_ONE_DECISION)))
         return self._weighted(sample, sample.totals, np.array([[-math.inf], [math.inf]]))
 

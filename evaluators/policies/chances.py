@@ -1,8 +1,9 @@
 """From any policy that can say so, to how likely it is to take each logged action."""
 
+import math
 import os
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def chances_of(
 
         name = f"a fixed {type(policy).__name__} distribution"
         return _of_batches(fixed_law(policy), name, choices, deterministic, ())
-    if isinstance(policy, Mapping | Sequence | np.ndarray) or comes_from(policy, "pandas."):
+    if is_table(policy):
         return Chances(logarithms(_of_table(policy, choices)), "a table")
     if isinstance(policy, type | os.PathLike) or not callable(policy):
         raise TypeError(f"a policy for a log must be {_FORMS}; got {reprlib.repr(policy)}")
@@ -180,11 +181,32 @@ def _rows(batch: Any, rows: list[int]) -> Any:
     return batch[rows]
 
 
-def _of_table(table: Any, choices: Choices) -> Floats:
-    """A table has, for each state, an action or the chance of each. Both may be labels."""
+def is_table(policy: object) -> bool:
+    is_container = isinstance(policy, Mapping | Sequence | np.ndarray)
+    return (is_container and not isinstance(policy, str)) or comes_from(policy, "pandas.")
+
+
+def ratios_of_tables(
+    behaviour: Any, target: Any, states: Array
+) -> Iterator[tuple[float, Any, Any]]:
+    """The ratio of each action that the target can take in these states, logged or not."""
+    old, new = _by_state(behaviour), _by_state(target)
+    for state in np.unique(states).tolist():
+        before = _entry(state, old[state])
+        for action, chance in _entry(state, new[state]).items():
+            if chance:
+                yield chance / before[action] if before.get(action) else math.inf, state, action
+
+
+def _by_state(table: Any) -> Mapping[Any, Any]:
     if comes_from(table, "pandas."):
         table = table.to_dict("index") if table.ndim == 2 else table.to_dict()
-    rows = table if isinstance(table, Mapping) else dict(enumerate(table))
+    return table if isinstance(table, Mapping) else dict(enumerate(table))
+
+
+def _of_table(table: Any, choices: Choices) -> Floats:
+    """A table has, for each state, an action or the chance of each. Both may be labels."""
+    rows = _by_state(table)
     if choices.observations.size != len(choices) or choices.actions.size != len(choices):
         raise ValueError("a table needs one state and one action at each step, not vectors")
     states, first_seen, state_at = np.unique(

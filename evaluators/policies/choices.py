@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evaluators.data.decisions import first_steps
 from evaluators.policies.stages import Stage, pipeline
@@ -23,11 +24,15 @@ class Chances(NamedTuple):
     clipped
         For a policy that clips its draws, the actions that lie on the edge of its range. There the
         number is that of a probability, and not of a density.
+    unmet_edges
+        For such a policy, how many of its draws should reach an edge at these steps, if no logged
+        action does.
     """
 
     logs: Floats
     name: str
     clipped: Bools | None = None
+    unmet_edges: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,14 @@ class Choices:
         if not is_whole.all():
             step = int(is_whole.argmin())
             self.refuse(step, f"the action {self.actions[step]} is not whole, but {reason}")
+
+    def require_actions_under(self, counts: ArrayLike, reason: str) -> None:
+        """An action that does not exist shows that the log numbers them in another way."""
+        actions = self.actions.reshape(len(self), -1)
+        exists = ((actions >= 0) & (actions < np.ravel(counts))).all(axis=1)
+        if not exists.all():
+            step = int(exists.argmin())
+            self.refuse(step, f"there is no action {self.actions[step]}: {reason}; count from 0")
 
 
 def logarithms(chances: Floats) -> Floats:

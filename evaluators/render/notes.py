@@ -198,6 +198,10 @@ def _for_a_range(signal: SignalFindings) -> str:
         setting, declared = f"cap={cap:g} (--cap {cap:g})", "total_range, --total-range"
     else:
         setting, declared = f"cap={cap:g} in its Cost(...)", "total_range, --signal-range"
+    if signal.sample.course is not None:  # the target cannot be run
+        return (
+            f"For a finite one, declare a range ({declared}), or a cap beyond which all is alike."
+        )
     return (
         f"For a finite one, run new episodes with {setting}, so that any worse episode counts as "
         f"that, or declare a range that you know ({declared})."

@@ -290,3 +290,49 @@ def test_an_episode_that_the_evaluator_stops_is_not_written_as_whole():
 def test_a_plain_function_cannot_write_a_log():
     with pytest.raises(ValueError, match="each action's probability"):
         RiskEvaluator("CartPole-v1").log(lambda observation: 0)
+
+
+def test_a_numbered_column_never_stands_in_for_the_one_that_is_named():
+    states = np.arange(40) % 2
+    log = pd.DataFrame({"state": states, "state1": 1 - states, "action": 0, "p": 1.0, "cost": 0.0})
+    assert list(ratios(log, [0, 1], "p", observation="state")) == list(1 - states)
+    with pytest.raises(ValueError, match="both 'state' and 'state1'"):
+        ratios(log, [0, 1], "p")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: laws.Categorical(torch.tensor([0.1, 0.9])),
+        lambda: laws.Bernoulli(torch.tensor(0.9)),
+        lambda: PPO("MlpPolicy", "CartPole-v1", **SEEDED),
+        lambda: DQN("MlpPolicy", "CartPole-v1", **SEEDED),
+    ],
+)
+def test_actions_that_are_counted_from_one_are_refused(build):
+    log = pd.DataFrame({"action": [1, 2] * 20, "p": 0.5, "cost": 0.0})
+    log[[f"obs_{part}" for part in range(4)]] = 0.0
+    with pytest.raises(ValueError, match=r"row 1 .*no action 2.*count from 0"):
+        ratios(log, build(), "p")
+
+
+def test_a_max_ratio_that_two_tables_disprove_is_refused():
+    log = pd.DataFrame({"state": 0, "action": [0, 1] * 20, "cost": 0.0})
+    tables = {"target": [[0.7, 0.28, 0.02]], "behaviour": [[0.5, 0.5, 0]]}
+    assert set(ratios(log, **tables).round(2)) == {1.4, 0.56}
+    with pytest.raises(ValueError, match="inf times as likely to take the action 2"):
+        ratios(log, **tables, max_ratio=1.4)
+
+
+def test_a_clipped_target_has_no_max_ratio_over_uniform_actions():
+    log = RiskEvaluator("Pendulum-v1", horizon=3).log("random", 500, seed=0)
+    target = PPO("MlpPolicy", "Pendulum-v1", **SEEDED)
+    with pytest.raises(ValueError, match=r"clips about \d+ of its draws"):
+        ratios(log, target, horizon=3, max_ratio=1.7)
+
+
+def test_max_ratio_is_refused_for_rows_that_hold_several_steps():
+    log = pd.DataFrame({"old": 0.25, "new": [0.25] * 20, "cost": 0.0, "length": 2})
+    assert set(ratios(log, "new", "old")) == {1}
+    with pytest.raises(ValueError, match="whose ratios multiply"):
+        ratios(log, "new", "old", max_ratio=10)

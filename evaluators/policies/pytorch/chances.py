@@ -43,6 +43,8 @@ def check_actions(law: Any, name: str, choices: Choices, deterministic: bool) ->
     """Refuse logged actions of another kind than the law's: a mass over a density is no ratio."""
     if law.support.is_discrete:
         choices.require_whole_actions(f"{name} takes discrete ones")
+        if count := _number_of_actions(law):
+            choices.require_actions_under(count, f"{name} chooses among {count}")
         return
     if deterministic:
         raise ValueError(f"with deterministic=True (--deterministic), {name} {NO_DENSITY}")
@@ -59,6 +61,14 @@ def check_actions(law: Any, name: str, choices: Choices, deterministic: bool) ->
                 f"ones are, but {name} gives a density; log each action as it was drawn, before "
                 "any clipping or rounding",
             )
+
+
+def _number_of_actions(law: Any) -> int | None:
+    while type(law) is torch.distributions.Independent:
+        law = law.base_dist
+    if isinstance(law, torch.distributions.Categorical | torch.distributions.OneHotCategorical):
+        return int(law.param_shape[-1])
+    return 2 if isinstance(law, torch.distributions.Bernoulli) else None
 
 
 def law_logs(law: Any, actions: Array, deterministic: bool) -> Floats:

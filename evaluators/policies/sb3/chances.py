@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiBinary
 from scipy import stats
 from stable_baselines3.common import distributions
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -33,16 +33,19 @@ def agent_chances(
         name += f" from {agent.origin['path']}"
     _refuse_unknowable(network, name, deterministic)
     actions = _fitted_actions(network.action_space, choices, name)
-    logs = np.empty(len(choices))
+    space = network.action_space
+    clips = isinstance(space, Box) and isinstance(network, ActorCriticPolicy)
+    may_miss_edges = clips and not _reaches_an_edge(actions, space)
+    logs, unmet_edges = np.empty(len(choices)), 0.0
     with undisturbed(network):
         for steps, batch in choices.batches(agent.stages):
             batch = _fitted_observations(network.observation_space, batch, name)
             logs[steps] = _logs(agent, batch, actions[steps], deterministic)
-    clipped = None
-    if isinstance(network.action_space, Box) and isinstance(network, ActorCriticPolicy):
-        clipped = np.asarray(np.any(_on_edges(actions, network.action_space), axis=(0, 2)))
+            if may_miss_edges:
+                unmet_edges += float(_chances_of_an_edge(network, batch).sum())
+    clipped = np.asarray(np.any(_on_edges(actions, space), axis=(0, 2))) if clips else None
     manner = "taking its likeliest action" if deterministic else "sampling its actions"
-    return Chances(logs, f"{name}, {manner}", clipped)
+    return Chances(logs, f"{name}, {manner}", clipped, unmet_edges)
 
 
 def _refuse_unknowable(network: Any, name: str, deterministic: bool) -> None:
@@ -75,6 +78,10 @@ def _fitted_actions(space: Any, choices: Choices, name: str) -> Array:
         )
     if not isinstance(space, Box):
         choices.require_whole_actions(f"{name} acts in {space}")
+        counts = 2 if isinstance(space, MultiBinary) else getattr(space, "nvec", None)
+        choices.require_actions_under(
+            space.n if counts is None else counts, f"{name} acts in {space}"
+        )
     return choices.actions.reshape(len(choices), -1).astype(np.float64)
 
 
@@ -119,6 +126,18 @@ def _on_edges(actions: Floats, space: Box) -> tuple[Bools, Bools]:
     """In the space's own precision, since a text file need not keep every digit of an edge."""
     rounded = actions.astype(space.dtype)
     return rounded == space.low.ravel(), rounded == space.high.ravel()
+
+
+def _reaches_an_edge(actions: Floats, space: Box) -> bool:
+    rounded = actions.astype(space.dtype)
+    return bool(((rounded <= space.low.ravel()) | (rounded >= space.high.ravel())).any())
+
+
+def _chances_of_an_edge(network: Any, batch: Any) -> Floats:
+    law = network.get_distribution(network.obs_to_tensor(batch)[0]).distribution
+    normal, space = _normal(law.loc, law.scale), network.action_space
+    inside = normal.cdf(space.high.ravel()) - normal.cdf(space.low.ravel())
+    return np.asarray(1 - inside.prod(axis=1))
 
 
 def _clipped(normal: Any, actions: Floats, space: Box) -> Floats:
