@@ -18,7 +18,7 @@ from evaluators.collect.blocks import Advance, Block, Episodes
 from evaluators.collect.checks.trials import Trial
 from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.errands import DIFFERENT, Reply
-from evaluators.collect.job import Job, Part
+from evaluators.collect.job import Job, Part, Telling
 from evaluators.results.collection import Engine, Supply
 
 WorkersOption = int | Executor | None
@@ -59,18 +59,24 @@ class Backlog:
         back.
     replies
         What workers have sent, and this process has yet to check.
+    challenges
+        Episodes that ran here, and are ready for a worker to repeat.
     """
 
-    def __init__(self, job: Job, workers: WorkersOption, advance: Advance) -> None:
-        self.job, self._advance = job, advance
+    def __init__(
+        self, job: Job, workers: WorkersOption, advance: Advance, forget: Callable[[], None]
+    ) -> None:
+        """``forget`` drops whatever has been saved of the job's episodes."""
+        self.job, self._advance, self._forget = job, advance, forget
         self.workers = workers if _may_move(job, workers) else 1
         self.asked = self.workers not in (None, 1)
         self.used = False
         self.began = time.monotonic()
         self._payload: bytes | None = None
         self._timed_seconds, self._timed_episodes = 0.0, 0
-        self._worst_total = -math.inf
-        self._unproved: Part | None = None
+        self._extremes: dict[tuple[int, int], float] = {}
+        self._unproved: dict[tuple[int, int], Telling] = {}
+        self.challenges: list[Trial] = []
         self.follow(iter(()))
 
     def follow(self, rounds: Iterator[Round]) -> None:
@@ -153,8 +159,10 @@ class Backlog:
         self._unchecked = []
         self.job.check(parts)
         for part in parts:
-            if (total := part.episodes.sums.max()) > self._worst_total:
-                self._worst_total, self._unproved = total, part
+            for episode in self.job.telling(part):
+                if episode.extreme > self._extremes.get(episode.kind, -math.inf):
+                    self._extremes[episode.kind] = episode.extreme
+                    self._unproved[episode.kind] = episode
             self._keep(block, part)
 
     def accept_reply(self) -> None:
@@ -167,7 +175,7 @@ class Backlog:
             self._play(piece)  # a check failed there, and only this process can say what follows
             self.settle()
             return
-        if reply.worst is not None and not self.job.repeats(reply.worst):
+        if reply.worst and not self.job.repeats(*reply.worst):
             raise Unfit(DIFFERENT)
         self.replies.popleft()
         self.used = True
@@ -177,12 +185,13 @@ class Backlog:
 
     @property
     def has_challenge(self) -> bool:
-        """Whether the worst episode that ran here is one that no worker has repeated."""
-        return self._unproved is not None and self.workers != 1
+        """Whether one of the most telling episodes that ran here has yet to go to a worker."""
+        return bool(self._unproved) and self.workers != 1
 
-    def challenge(self) -> Trial | None:
-        part, self._unproved = self._unproved, None
-        return None if part is None else self.job.worst_of(part)
+    def record_challenges(self) -> None:
+        episodes = {(e.part.block, e.place): e for e in self._unproved.values()}.values()
+        self.challenges += [self.job.recorded(item.part, item.place) for item in episodes]
+        self._unproved = {}
 
     def payload(self) -> bytes:
         if self._payload is None:
@@ -194,6 +203,8 @@ class Backlog:
 
     def do_without_workers(self, reason: str) -> None:
         if self.asked:
+            if self.used:  # so that a resumed run does not take what they ran
+                self._forget()
             raise ValueError(
                 f"{reason}; pass workers=1, or a function that builds the env as you mean it"
             )

@@ -20,10 +20,10 @@ DIFFERENT = (
 
 
 class Reply(NamedTuple):
-    """A worker's episodes and the worst of them, or why there are none."""
+    """A worker's episodes and the most telling of them, or why there are none."""
 
     part: Part | None = None
-    worst: Trial | None = None
+    worst: tuple[Trial, ...] = ()
     unfit: str = ""
     raised: str = ""
 
@@ -53,7 +53,8 @@ def run(payload: bytes, errand: Block | Trial) -> Reply:
     try:
         part = job.play(errand)
         job.check([part])
-        return Reply(part, job.worst_of(part))
+        places = sorted({episode.place for episode in job.telling(part)})
+        return Reply(part, tuple(job.recorded(part, place) for place in places))
     except Disagreement:
         return Reply()
     except Exception as error:

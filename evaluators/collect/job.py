@@ -34,6 +34,15 @@ class Part(NamedTuple):
     seconds: float
 
 
+class Telling(NamedTuple):
+    """An episode of a part. Of two of one ``kind``, the more ``extreme`` tells more."""
+
+    kind: tuple[int, int]
+    extreme: float
+    part: Part
+    place: int
+
+
 @dataclass
 class Job:
     """One run's way of getting episodes.
@@ -135,15 +144,28 @@ class Job:
         functions = (track.reader.spec for track in self.task.tracks)
         return held_accelerator(self.task.policy, self.engine.copies, *functions)
 
-    def worst_of(self, part: Part) -> Trial | None:
-        """The part's costliest episode, recorded. There a difference matters most."""
+    def telling(self, part: Part) -> list[Telling]:
+        """For each signal, the part's episode in which a difference would matter most.
+
+        That is the costliest, and for an event also one in which it did not happen.
+        """
         if self.engine.copies is None or not self.witness.of_env:
-            return None
-        block, place = part.block, int(np.argmax(part.episodes.sums))
-        (seeds,) = seeds_of(self.seed, block.stream, block.first + place, 1)
+            return []
+        found, costliest = [], int(np.argmax(part.episodes.sums))
+        for signal in {0, *self.task.risky_signals}:
+            for sign in (1,) if self.task.tracks[signal].when is None else (1, -1):
+                totals = sign * part.episodes.totals[signal]
+                # One episode serves as many signals as it can.
+                place = costliest if totals[costliest] == totals.max() else int(totals.argmax())
+                if part.episodes.lengths[place]:  # or else the budget never started it
+                    found.append(Telling((signal, sign), float(totals[place]), part, place))
+        return found
+
+    def recorded(self, part: Part, place: int) -> Trial:
+        """One of a part's episodes, for another process to repeat."""
+        assert self.engine.copies is not None
+        (seeds,) = seeds_of(self.seed, part.block.stream, part.block.first + place, 1)
         steps = int(part.episodes.lengths[place])
-        if not steps:  # the budget never started it
-            return None
         with self.running():
             return self.witness.recorded(self.engine.copies, seeds, steps)
 

@@ -79,7 +79,8 @@ class Runner:
         self.transitions = self.least_size = 0
         self.carried_over: set[Block] = set()
         self.progress = progress
-        self._backlog = Backlog(job, workers, self.progress.advance)
+        forget = journal.forget if journal is not None else lambda: None
+        self._backlog = Backlog(job, workers, self.progress.advance, forget)
         self._received: dict[Block, Samples] = {}
         self._samples: dict[int, Samples] = {}
         self._said: set[str] = set()

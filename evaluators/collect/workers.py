@@ -4,8 +4,9 @@ By default this process is one of the cores. It starts on the first episodes at 
 last ones to workers as they become ready, so that all finish together.
 
 A worker may see another env or policy than this process does: a patched module, an edited file, or
-an object that pickles only its constructor's arguments. So each first repeats the trials, the worst
-episode of all that it sends is repeated here, and the worst that ran here is repeated there.
+an object that pickles only its constructor's arguments. So each first repeats the trials, each
+signal's worst episode of all that it sends is repeated here, and those that ran here are repeated
+there.
 """
 
 import math
@@ -101,12 +102,11 @@ class _Foreman:
         self._size = workers if isinstance(workers, int) else pool.spare_cores()
         self._errands: dict[Future[Reply], _Errand] = {}
         self._engaged = {backlog for backlog in backlogs if backlog.used}
-        self._challenges: list[_Errand] = []
         self._busy_until = self._usual_pace = 0.0
         self._deaths = 0
 
     def work(self) -> None:
-        while self._refill() or self._errands or self._challenges or self._most_pressing():
+        while self._refill() or self._errands or self._challenged or self._most_pressing():
             try:
                 self._hand_out()
                 if not self._do_a_chore():
@@ -129,7 +129,11 @@ class _Foreman:
         if isinstance(errand.work, Piece):
             errand.backlog.put_back(errand.work)
         else:
-            self._challenges.append(errand)
+            errand.backlog.challenges.append(errand.work)
+
+    @property
+    def _challenged(self) -> list[Backlog]:
+        return [item for item in self._backlogs if item.challenges and item.workers != 1]
 
     def _refill(self) -> bool:
         has_work = False
@@ -169,8 +173,7 @@ class _Foreman:
             elif backlog.is_mid_block:
                 backlog.run_here(self._episodes_to_run_here(backlog))
             elif self._must_challenge(backlog):
-                if trial := backlog.challenge():
-                    self._challenges.append(_Errand(backlog, trial))
+                backlog.record_challenges()
             elif backlog.replies:
                 backlog.accept_reply()
                 self._deaths = 0
@@ -214,10 +217,8 @@ class _Foreman:
         return sum(self._pace(item) * item.episodes_ahead for item in self._backlogs)
 
     def _hand_out(self) -> None:
-        while self._challenges:
-            challenge = self._challenges.pop()
-            if challenge.backlog.workers != 1:
-                self._send(challenge)
+        while challenged := self._challenged:
+            self._send(_Errand(challenged[0], challenged[0].challenges.pop()))
         while (movable := self._movable) and self._is_ready(backlog := movable[-1]):
             count = self._episodes_to_send(backlog)
             if not count:
@@ -304,7 +305,11 @@ class _Foreman:
     def _after_a_death(self, error: BrokenExecutor) -> None:
         self.recall(kill=True)
         self._deaths += 1
-        if self._deaths == _TRIES:
+        if self._deaths == _TRIES and self._helps:  # nobody asked for them
+            for backlog in self._backlogs:
+                with self._on_behalf_of(backlog):
+                    backlog.do_without_workers("workers keep dying")
+        elif self._deaths == _TRIES:
             raise RuntimeError(
                 f"workers keep dying ({type(error).__name__}); try workers=1 to see why"
             ) from error
@@ -316,7 +321,8 @@ class _Foreman:
             )
             self._executor, self._size = None, pool.spare_cores() + 1
             for backlog in self._backlogs:
-                backlog.workers = self._size if backlog.asked else backlog.workers
+                if backlog.asked:
+                    backlog.workers, backlog.asked = self._size, self._size > 1
 
 
 @contextmanager

@@ -4,14 +4,14 @@ import os
 import pickle
 import time
 from collections import Counter
-from concurrent.futures import wait
+from concurrent.futures import BrokenExecutor, Executor, wait
 from contextlib import ExitStack, closing
 from functools import partial
 
 import numpy as np
 import pytest
 
-from evaluators import Cost, CVaR, Event, Mean, RiskEvaluator, batched, episode_seeds
+from evaluators import Cost, CVaR, Event, Mean, Return, RiskEvaluator, batched, episode_seeds
 from evaluators.collect import pool, workers
 from evaluators.collect.blocks import Block
 from evaluators.collect.checks.witness import Caution, Disagreement
@@ -117,7 +117,9 @@ def test_the_first_look_of_an_audit_is_shared(one_worker):
 
 
 @pytest.mark.parametrize("limit", [8, 10_000])  # near the episodes' lengths, and far beyond them
-def test_a_budget_is_shared(limit, one_worker):
+def test_a_budget_is_shared(limit, one_worker, monkeypatch):
+    monkeypatch.setattr(workers, "_WORTH_USING", 0)  # however quick this machine is
+
     def spend(count):
         evaluator = RiskEvaluator(partial(Slow, None, 0.003), horizon=limit, workers=count)
         return evaluator.evaluate(steer, transitions=8000, seed=0)
@@ -163,6 +165,50 @@ def test_a_worker_must_repeat_the_worst_episode_that_ran_here(one_worker):
 
     report = RiskEvaluator(Patched).evaluate(steer, 100, seed=0)
     assert not report.used_workers and report.sample.totals[0] > 300
+
+
+@pytest.mark.parametrize("usual", [False, True])
+@pytest.mark.parametrize("episode", [0, 99], ids=["here", "in the worker"])
+def test_a_rare_event_that_one_process_lacks_is_noticed(usual, episode, one_worker):
+    parent, rare = os.getpid(), episode_seeds(0, episode).env
+    knows = (lambda: os.getpid() == parent) if episode == 0 else (lambda: os.getpid() != parent)
+
+    class Patched(Slow):
+        def reset(self, *, seed=None, options=None):
+            self.happens = usual != (seed == rare and knows())
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, {**info, "happens": self.happens}
+
+    signals = {"return": Return(), "happens": Event()}
+    shared, alone = (
+        RiskEvaluator(Patched, signals=signals, workers=count).evaluate(steer, 100, seed=0)
+        for count in (None, 1)
+    )
+    assert not shared.used_workers and shared["happens"] == alone["happens"]
+
+
+def test_the_default_does_without_workers_that_keep_dying(one_worker):
+    parent = os.getpid()
+
+    def policy(seen):
+        if os.getpid() != parent:
+            os._exit(1)
+        return steer(seen)
+
+    assert RiskEvaluator(Slow).evaluate(policy, 100, seed=0).episodes == 100
+
+
+def test_a_broken_executor_on_one_core_leaves_the_work_here(monkeypatch):
+    class Broken(Executor):
+        def submit(self, *arguments):
+            raise BrokenExecutor("a worker died")
+
+    monkeypatch.setattr(pool, "spare_cores", lambda: 0)
+    with pytest.warns(UserWarning, match="cannot restart"):
+        assert RiskEvaluator(Walk, workers=Broken()).evaluate(steer, 20, seed=0).episodes == 20
 
 
 @pytest.mark.parametrize("count", [None, 1, 2])

@@ -18,7 +18,7 @@ from evaluators.collect.tracks import Track
 from evaluators.data.batches import snapshot
 from evaluators.data.events import NO
 from evaluators.tracing.traced import Tree
-from mcp_gym.aliases import Bools, Floats
+from mcp_gym.aliases import Array, Bools, Floats
 
 #: The arguments of a signal's function.
 Step = tuple[Any, ...]
@@ -80,6 +80,7 @@ def _made_up(step: Step, scale: float, rng: np.random.Generator) -> Step:
 
     def like(leaf: Any) -> Any:
         real = np.asarray(leaf)
+        values: Array
         if real.dtype.kind == "f":
             values = rng.normal(0, scale, real.shape)
         else:
