@@ -19,6 +19,10 @@ COMMANDS = [
     "audit CartPole-v1 --policy random",
     "certify totals.csv --total-range 0 1",
     "compare MCP-Commute-v0 random slow.json",
+    "compare MCP-Commute-v0 slow.json random --margin cvar:0.95=1 --html g.html",
+    "audit MCP-TwoState-v0 --sweep p=0.1,0.2,0.3,0.4,0.5",
+    "audit CartPole-v1 --policy random --final-event fall=termination --at-least fall=0.99",
+    "certify steps.csv --behaviour probability --target slow.json --horizon 30 --cost-range 0 2",
     "exact MCP-Inventory-v0 --policy random",
     "plan --accuracy 0.5 --cost-range 0 1",
     "replay r.json",
@@ -59,6 +63,8 @@ def main():
             print(f"| {label} | {' | '.join(f'{s:.2g}' for s in seconds)} |", flush=True)
         np.savetxt(folder / "totals.csv", samples[1], header="cost", comments="")
         (folder / "slow.json").write_text(str([1] * 7))
+        commute = ev.RiskEvaluator("MCP-Commute-v0", gamma=1, horizon=30)
+        commute.log("random", 20_000, seed=0).to_csv(folder / "steps.csv", index=False)
         print("\n| `mcp-gym …` | seconds |\n|---|---:|")
         for line in COMMANDS:
             command = [sys.executable, "-m", "evaluators.cli", *line.split()]

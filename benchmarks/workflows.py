@@ -56,6 +56,9 @@ def works(folder):
         evaluator = ev.RiskEvaluator("MCP-TwoState-v0", gamma=0.9)
         return evaluator.sweep(None, {"p": np.linspace(0.05, 0.95, 50)}, n, seed=0)
 
+    def inventory_log(n):
+        return ev.RiskEvaluator(INVENTORY, gamma=1, horizon=10).log("random", n, seed=0)
+
     def reopened(n):
         inventory.compare(tables(2), n, seed=0).to_json(folder / "comparison.json")
         return ev.Comparison.from_json(folder / "comparison.json").recomputed()
@@ -67,6 +70,7 @@ def works(folder):
     yield "compare two tables; save, load and recompute", reopened
     yield "a gate on the mean and CVaR that never ends early", gate
     yield "two algorithms of ten runs", runs
+    yield "write a step log", lambda n: inventory_log(n).shape
     yield "a sweep of fifty scenarios", sweep
 
 

@@ -240,15 +240,21 @@ class Rollout:
         values: list[Floats],
         step: Step,
     ) -> None:
-        for row in np.flatnonzero(np.isin(self.places, list(watched))).tolist():
+        shown = np.flatnonzero(np.isin(self.places, list(watched)))
+        observations, following = (
+            singles(rows.observations[shown]),
+            singles(step.observations[shown]),
+        )
+        each_action, each_values = singles(actions), np.transpose(values).tolist()
+        for index, row in enumerate(shown.tolist()):
             moment = Moment(
                 place=int(self.places[row]),
-                observation=singles(rows.observations[row : row + 1])[0],
+                observation=observations[index],
                 fresh=bool(rows.fresh[row]),
                 mask=None if rows.masks is None else rows.masks[row],
-                action=singles(actions)[row],
-                values=[float(column[row]) for column in values],
-                following=singles(step.observations[row : row + 1].copy())[0],
+                action=each_action[row],
+                values=each_values[row],
+                following=following[index],
                 reward=float(step.rewards[row]),
                 terminated=bool(step.terminated[row]),
                 truncated=bool(step.truncated[row]),
