@@ -173,13 +173,13 @@ def test_a_damaged_record_is_refused(key, value, tmp_path):
         Report.from_json(tmp_path / "record.json")
 
 
-@pytest.mark.parametrize("target", ["new", "table.json", "mine.py:target"])
+@pytest.mark.parametrize("target", ["new", "table.json", "logged_target.py:target"])
 def test_the_command_line_gives_the_same_certificates(target, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     LOG.to_csv("steps.csv", index=False)
     (tmp_path / "new").mkdir()  # a folder does not hide the column
     (tmp_path / "table.json").write_text("[[0.75, 0.25]]")
-    (tmp_path / "mine.py").write_text("target = {0: [0.75, 0.25]}")
+    (tmp_path / "logged_target.py").write_text("target = {0: [0.75, 0.25]}")
     command = f"certify steps.csv --behaviour old --target {target} --max-ratio 1.5 --horizon 4"
     command += " --cost-range 0 1 --limit mean=1.2 --json record.json"
     assert main([*command.split(), "--seed", "0"]) == 0
