@@ -18,6 +18,11 @@ def downward(values: Floats) -> Floats:
     return np.negative(ordered, out=ordered)
 
 
+def slack_of(totals: Floats, rounding: float) -> Floats:
+    """How far each total may be off, when it is compared with a threshold."""
+    return np.asarray(rounding * (totals != np.rint(totals)))  # whole numbers are exact
+
+
 def with_end(values: Floats, end: float, upper: bool) -> Floats:
     """A sorted sample with the end of its range in its place."""
     return np.concatenate([[end], values] if upper else [values, [end]])

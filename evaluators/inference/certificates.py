@@ -96,9 +96,14 @@ class Certificate:
         low, high = self.low, self.high
         if at_least:
             low, high, limit = -high, -low, -limit
-        if self.approximate or low <= limit < high:
-            return Verdict.INCONCLUSIVE
-        return Verdict.PASS if high <= limit else Verdict.FAIL
+        return Verdict.INCONCLUSIVE if self.approximate else at_most(low, high, limit)
+
+
+def at_most(low: float, high: float, limit: float) -> Verdict:
+    """Whether a value in [low, high] is certainly at most ``limit``, is not, or may be."""
+    if low <= limit < high:
+        return Verdict.INCONCLUSIVE
+    return Verdict.PASS if high <= limit else Verdict.FAIL
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:

@@ -11,7 +11,7 @@ from evaluators.bounds import clipping, paired
 from evaluators.bounds.evidence import Evidence
 from evaluators.inference import spending
 from evaluators.inference.certificates import Certificate
-from evaluators.inference.request import Request
+from evaluators.inference.request import Request, brackets
 from evaluators.measures import CVaR, Mean, Measure
 from evaluators.measures.law import Law
 from evaluators.measures.quantiles import Chance
@@ -153,7 +153,8 @@ class Contrast:
             return evidence
         if name not in self._prepared:
             for_bracket, _ = self._clipping_errors()
-            ends = clipping.clipped(evidence, self.share, for_bracket, both_ends=self._both_ends)
+            both_ends = brackets(self.measure) == 4
+            ends = clipping.clipped(evidence, self.share, for_bracket, both_ends=both_ends)
             self._prepared[name] = replace(
                 ends,
                 totals=_within(evidence.totals, ends.totals),
@@ -162,14 +163,8 @@ class Contrast:
             )
         return self._prepared[name]
 
-    @property
-    def _both_ends(self) -> bool:
-        """Whether the measure feels the clipping of the best episodes."""
-        return not (isinstance(self.measure, CVaR) and self.measure.tail <= 0.5)
-
     def _clipping_errors(self) -> tuple[float, float]:
-        ends = 4 if self._both_ends else 2
-        return spending.over_clipping(self.error, ends * len(self.evidence))
+        return spending.over_clipping(self.error, brackets(self.measure) * len(self.evidence))
 
 
 def difference(

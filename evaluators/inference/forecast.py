@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -60,28 +61,53 @@ def doubt_of_width(request: Request, pilot: Evidence, error: float, n: int) -> f
     return min(float(np.log(widths).std()) / max(math.log2(here / doubled), 0.5), _MOST_DOUBT)
 
 
+class Reach(NamedTuple):
+    """How far the bound that could settle a limit lies from the estimate, and how far the limit."""
+
+    estimate_breaks_it: bool
+    distance: float
+    room: float
+
+
+def episodes_to_decide(reaches: Callable[[int], list[Reach]], start: int) -> int | None:
+    """About the least n at which one broken limit is shown to be, or else all are shown to hold."""
+
+    def ratio(n: int) -> float:
+        failing: list[float] = []
+        passing: list[float] = []
+        for reach in reaches(n):
+            overshoot = reach.distance / max(abs(reach.room), 1e-300)
+            (failing if reach.estimate_breaks_it else passing).append(overshoot)
+        return min(failing) if failing else max(passing)
+
+    return episodes_for(ratio, start)
+
+
+def more_episodes(needed: int | None, done: int) -> int | None:
+    """What to tell a run that was inconclusive: never less than a tenth more."""
+    return None if needed is None else max(needed - done, done // 10, 1)
+
+
 def episodes_for_verdict(pilots: Sequence[tuple[Request, Evidence]], error: float) -> int | None:
     """The episodes, like each signal's pilot, that settle the limits."""
 
-    def reach(request: Request, measure: Measure, evidence: Evidence) -> tuple[bool, float]:
-        """Whether the estimate breaks the limit, and how far the bound overshoots the limit."""
+    def reach(request: Request, measure: Measure, evidence: Evidence) -> Reach:
         found = request.certificate(measure, evidence, request.errors(error)[measure])
         room = request.limits[measure] - found.estimate
         distance = found.width("lower" if room < 0 else "upper")
         breaks = room > 0 if measure in request.at_least else room < 0
-        return breaks, distance / max(abs(room), 1e-300)
+        return Reach(breaks, distance, room)
 
-    def ratio(n: int) -> float:
-        reaches = []
+    def reaches(n: int) -> list[Reach]:
+        found = []
         for request, pilot in pilots:
             evidence = pilot.resized(n)
-            reaches += [reach(request, measure, evidence) for measure in request.limits]
-        failing = [value for breaks, value in reaches if breaks]
-        return min(failing) if failing else max(value for _, value in reaches)
+            found += [reach(request, measure, evidence) for measure in request.limits]
+        return found
 
     if any(request.method == "bootstrap" for request, _ in pilots):
         return None
-    return episodes_for(ratio, pilots[0][1].n)
+    return episodes_to_decide(reaches, pilots[0][1].n)
 
 
 class Tally:

@@ -68,6 +68,10 @@ def refuse_hopeless(request: Request, target: Target, width: float | None = None
             )
 
 
+def clip_remedy(measure: Measure) -> str:
+    return f"clip the rarest totals with clip={min(0.005, measure.share / 10):g} (--clip)"
+
+
 def _remedy(request: Request, measure: Measure) -> str:
     remedy = (
         "set a cap (--cap), or declare total_range (--total-range), cost_range (--cost-range, with "
@@ -76,6 +80,5 @@ def _remedy(request: Request, measure: Measure) -> str:
     if request.kind is Kind.RETURN:
         remedy = f"set a floor under the return (--floor), {remedy}"
     if is_clippable(measure):
-        share = min(0.005, measure.share / 10)
-        remedy = f"clip the rarest totals with clip={share:g} (--clip), {remedy}"
+        remedy = f"{clip_remedy(measure)}, {remedy}"
     return remedy

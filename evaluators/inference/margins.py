@@ -9,10 +9,10 @@ import numpy as np
 from evaluators.data.sample import Kind
 from evaluators.data.target import Target
 from evaluators.inference import spending
-from evaluators.inference.certificates import Verdict
+from evaluators.inference.certificates import Verdict, at_most
 from evaluators.inference.differences import Contrast, Topic
-from evaluators.inference.forecast import episodes_for
-from evaluators.inference.limits import refuse_low_level
+from evaluators.inference.forecast import Reach, episodes_to_decide
+from evaluators.inference.limits import clip_remedy, refuse_low_level
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import Request, is_clippable
 from mcp_gym import checks as check
@@ -50,8 +50,7 @@ def refuse_unbounded(request: Request, topic: Topic, target: Target, *, is_main:
             "--signal-range)"
         )
     if is_clippable(topic.measure):
-        share = min(0.005, topic.measure.share / 10)
-        remedy = f"clip the rarest totals with clip={share:g} (--clip), or {remedy}"
+        remedy = f"{clip_remedy(topic.measure)}, or {remedy}"
     raise ValueError(
         f"the difference in {topic.measure} of {topic.signal!r} has no finite bound, so its margin "
         f"can never pass; {remedy}"
@@ -86,13 +85,6 @@ def errors_by_topic(
     return {topic: error * share for topic, share in shares.items()}
 
 
-def against_margin(low: float, high: float, margin: float) -> Verdict:
-    """Whether a worsening that lies in [low, high] is certainly within a margin."""
-    if high <= margin:
-        return Verdict.PASS
-    return Verdict.FAIL if low > margin else Verdict.INCONCLUSIVE
-
-
 class Question(NamedTuple):
     """Is the worsening within ``margin``? ``contrast`` has the new policy, and then the old."""
 
@@ -115,7 +107,12 @@ class Question(NamedTuple):
     @property
     def verdict(self) -> Verdict:
         low, high = sorted([self.worsening, self.deciding_bound])
-        return against_margin(low, high, self.margin)
+        return at_most(low, high, self.margin)
+
+    @property
+    def reach(self) -> Reach:
+        room = self.margin - self.worsening
+        return Reach(room < 0, abs(self.deciding_bound - self.worsening), room)
 
     def resized(self, n: int, error: float) -> "Question":
         """As if there were ``n`` such pairs, for forecasts."""
@@ -134,15 +131,8 @@ class Question(NamedTuple):
 def episodes_to_settle(questions: Sequence[Question], scale: float = 1.0) -> int | None:
     """About the pairs that settle a gate, when each error is multiplied by ``scale``."""
 
-    def ratio(n: int) -> float:
-        failing: list[float] = []
-        passing: list[float] = []
-        for question in questions:
-            resized = question.resized(n, question.contrast.error * scale)
-            room = question.margin - resized.worsening
-            reach = abs(resized.deciding_bound - resized.worsening) / max(abs(room), 1e-300)
-            (failing if room < 0 else passing).append(reach)
-        return min(failing) if failing else max(passing)
+    def reaches(n: int) -> list[Reach]:
+        return [item.resized(n, item.contrast.error * scale).reach for item in questions]
 
     pilot, _ = questions[0].contrast.evidence.values()
-    return episodes_for(ratio, pilot.n)
+    return episodes_to_decide(reaches, pilot.n)

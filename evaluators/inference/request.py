@@ -260,7 +260,7 @@ class Request:
     def _clipped_enough(self, found: Certificate, evidence: Evidence) -> Certificate:
         """A wider clip, if these few episodes could bound neither side at the one asked for."""
         measure, total = found.measure, found.error * len(SIDES[self.side])
-        for_bracket, _ = spending.over_clipping(total, _brackets(measure))
+        for_bracket, _ = spending.over_clipping(total, brackets(measure))
         if evidence.n >= episodes_to_see(found.share, for_bracket):
             return found
         # The brackets then reach to the ends of the range, so it is as if nothing were clipped.
@@ -278,8 +278,8 @@ class Request:
 
         None if the episodes are so few that all which the measure reads would be clipped.
         """
-        both_ends = _brackets(measure) == 4
-        for_bracket, for_bounds = spending.over_clipping(total, _brackets(measure))
+        both_ends = brackets(measure) == 4
+        for_bracket, for_bounds = spending.over_clipping(total, brackets(measure))
         share = share or clipping.least_share(evidence.n, for_bracket)
         if share >= min(measure.share, 0.5):
             return None
@@ -372,7 +372,7 @@ class Request:
         return WidthParts(sampling, _gain(seen, sampling), _gain(whole, seen))
 
 
-def _brackets(measure: Measure) -> int:
+def brackets(measure: Measure) -> int:
     """The ends of quantiles' brackets that clipping needs. A tail does not feel the best end."""
     assert isinstance(measure, MonotoneMeasure)
     return 2 if measure.share <= 0.5 and measure.takes_unbounded_gains else 4

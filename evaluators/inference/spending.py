@@ -16,6 +16,7 @@ _FOR_THE_TAIL, _FOR_ITS_SAFE_SIDE = 0.7, 0.85  # when the measures are the defau
 _FOR_BRACKETS = 0.3  # of a clipped certificate's error, for finding its quantiles
 _EARLY_LOOKS = (FIRST_LOOK, 500, 1000)
 _GROWTH = 1.35
+_BEYOND_FORECAST = 1.1
 _FULL_WEIGHT = 2500  # smaller looks get less of the error, since a late stop costs little there
 _FOR_AIMED = 0.35  # of an audit's error, for the one look that the first look aims
 _FIRST_GLANCE, _GLANCE_GROWTH = 10, 1.01
@@ -142,6 +143,13 @@ def over_an_audit(error: float, most: int) -> tuple[list[Look], float]:
     weights = {size: min(size, _FULL_WEIGHT) for size in sizes}
     total = sum(weights.values())
     return [Look(size, (error - aimed) * weights[size] / total) for size in sizes], aimed
+
+
+def with_aimed(looks: list[Look], seen: int, needed: int, error: float, most: int) -> list[Look]:
+    """With a look that ``seen`` episodes forecast to be enough, and which leaves them out."""
+    size = min(seen + math.ceil(_BEYOND_FORECAST * needed), most)
+    aimed = Look(size, error, skip=seen)
+    return sorted([*looks, aimed], key=lambda look: (look.episodes, -look.skip))
 
 
 def over_a_watch(error: float, most: int, *, has_others: bool) -> Schedule:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evaluators.bounds import binomial, concentration, gaffke, martingale, unbounded
-from evaluators.bounds.evidence import Evidence
+from evaluators.bounds.evidence import Evidence, slack_of
 from evaluators.data.tails import SubExponential
 from evaluators.measures.base import Levelled, Method, MonotoneMeasure
 from evaluators.measures.law import Law
@@ -133,7 +133,7 @@ class Chance(MonotoneMeasure, ABC):
     def counted(self, evidence: Evidence, upper: bool) -> Bools:
         """The episodes that may be above the cut, or if not ``upper`` those that surely are."""
         values = evidence.high if upper else evidence.low
-        slack = evidence.rounding * (values != np.rint(values))  # whole numbers are exact
+        slack = slack_of(values, evidence.rounding)
         return np.asarray((values + slack if upper else values - slack) > self.cut)
 
     def _count(self, evidence: Evidence, error: float, upper: bool) -> float:

@@ -8,9 +8,9 @@ from itertools import combinations
 import numpy as np
 
 from evaluators.inference import spending
-from evaluators.inference.certificates import Verdict, overall
+from evaluators.inference.certificates import Verdict, at_most, overall
 from evaluators.inference.differences import Contrast, Difference, Topic, difference
-from evaluators.inference.margins import against_margin, errors_by_topic
+from evaluators.inference.margins import errors_by_topic
 from evaluators.inference.request import evidence_of
 from evaluators.results.grid import Grid
 from mcp_gym.aliases import Ints
@@ -69,7 +69,7 @@ class ComparisonFindings(Grid):
     def verdicts(self) -> dict[Topic, Verdict]:
         worsenings = {topic: self.worsening(topic) for topic in self.margins}
         return {
-            topic: against_margin(found.low, found.high, self.margins[topic])
+            topic: at_most(found.low, found.high, self.margins[topic])
             for topic, found in worsenings.items()
         }
 

@@ -5,7 +5,6 @@ episodes that the look does not use. A probability is bounded by a martingale, w
 size, so an audit of one also glances at many sizes in between.
 """
 
-import math
 from dataclasses import replace
 
 from evaluators.bounds.evidence import Evidence
@@ -43,9 +42,7 @@ def until_verdict(runner: Runner, panel: Panel, most: int) -> Look:
             return look
         if aimed and not is_glance:
             needed = episodes_for_verdict(_limited(runner, panel), aimed) or most
-            size = min(look.episodes + math.ceil(1.1 * needed), most)
-            looks.append(Look(size, aimed, skip=look.episodes))
-            looks.sort(key=lambda look: (look.episodes, -look.skip))
+            looks = spending.with_aimed(looks, look.episodes, needed, aimed, most)
             aimed = 0.0
         soonest = _LONGEST_STRIDE * look.episodes if is_settled else look.episodes + 1
         ahead = [glance for glance in glances if soonest <= glance.episodes < looks[0].episodes]

@@ -4,7 +4,6 @@ Its looks are an audit's. Each has an error of its own, and a size that is fixed
 chosen from pairs that it does not use.
 """
 
-import math
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from evaluators.collect.progress import Progress
 from evaluators.inference import spending
 from evaluators.inference.certificates import Verdict, overall
 from evaluators.inference.differences import Contrast
+from evaluators.inference.forecast import more_episodes
 from evaluators.inference.margins import (
     Margins,
     Question,
@@ -27,8 +27,6 @@ from evaluators.inference.spending import Look
 from evaluators.studies.bench import Bench, Sitting
 from evaluators.studies.compare import Comparison, cells_for, compared
 from evaluators.studies.grid import Cells, OpenCells, Sampling
-
-_BEYOND_FORECAST = 1.1
 
 
 def gate(
@@ -51,8 +49,7 @@ def gate(
     found = compared(cells.finished(outcomes), cells.seed, bench.wanted, True, margins)
     if found.verdict is not Verdict.INCONCLUSIVE:
         return found
-    needed = episodes_to_settle(questions)
-    more = None if needed is None else max(needed - found.episodes, found.episodes // 10, 1)
+    more = more_episodes(episodes_to_settle(questions), found.episodes)
     result = replace(found, more_episodes=more)
     vars(result).update(found=found.found)
     return result
@@ -120,7 +117,5 @@ def _until_verdict(running: OpenCells, judge: _Judge, error: float, most: int) -
         # Without pairs, one policy's first episodes may tell of the other's later ones.
         if aimed and questions[0].contrast.is_paired:
             needed = episodes_to_settle(questions, aimed / look.error) or most
-            size = min(look.episodes + math.ceil(_BEYOND_FORECAST * needed), most)
-            looks.append(Look(size, aimed, skip=look.episodes))
-            looks.sort(key=lambda look: (look.episodes, -look.skip))
+            looks = spending.with_aimed(looks, look.episodes, needed, aimed, most)
             aimed = 0.0

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from evaluators.data.sample import CostSample
 from evaluators.inference import off_policy
 from evaluators.inference.certificates import Verdict
-from evaluators.inference.forecast import episodes_for_verdict
+from evaluators.inference.forecast import episodes_for_verdict, more_episodes
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import evidence_of
 from evaluators.inference.spending import at_its_look
@@ -208,5 +208,4 @@ def reported(
     if report.verdict is not Verdict.INCONCLUSIVE:
         return report
     needed = _episodes_for_verdict(report)
-    more = None if needed is None else max(needed - report.episodes, report.episodes // 10, 1)
-    return replace(report, more_episodes=more)
+    return replace(report, more_episodes=more_episodes(needed, report.episodes))

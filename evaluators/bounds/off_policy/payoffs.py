@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from evaluators.bounds.evidence import slack_of
 from evaluators.bounds.off_policy.paths import Paths
 from mcp_gym.aliases import Floats, Ints
 
@@ -101,7 +102,7 @@ class Above:
     rounding: float = 0.0
 
     def __call__(self, totals: Floats) -> Floats:
-        slack = self.rounding * (totals != np.rint(totals))  # whole numbers are exact
+        slack = slack_of(totals, self.rounding)
         return np.asarray(totals + slack > self.threshold, np.float64)
 
     def forecast(self, outlook: Outlook, ages: Ints, paid: Floats) -> Floats:
