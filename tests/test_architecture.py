@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+import evaluators
+from evaluators import measures
+
 HEAVY = {"torch", "stable_baselines3", "pandas", "matplotlib", "numba", "jax"}
 
 
@@ -21,3 +24,9 @@ def test_heavy_libraries_wait_until_they_are_needed(code, absent):
     command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert not absent & set(loaded)
+
+
+def test_every_measure_is_a_public_name():
+    classes = {name for name, value in vars(measures).items() if isinstance(value, type)}
+    assert "CVaR" in classes
+    assert classes <= set(evaluators.__all__)
