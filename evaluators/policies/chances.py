@@ -4,7 +4,7 @@ import math
 import os
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 import numpy as np
 
@@ -19,12 +19,26 @@ from evaluators.policies.base import (
 )
 from evaluators.policies.batched import Batched
 from evaluators.policies.choices import NO_DENSITY, Chances, Choices, agree, logarithms
-from evaluators.policies.forms import is_agent
+from evaluators.policies.forms import PolicyLike, is_agent
 from evaluators.policies.stages import Stage
 from evaluators.seeding.generators import DrawWatch, isolated
 from evaluators.seeding.held import held_generators
 from mcp_gym import checks as check
 from mcp_gym.aliases import Array, Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class SupportsLogProb(Protocol):
+    """A torch distribution."""
+
+    @property
+    def log_prob(self) -> Callable[..., object]: ...
+
+
+#: Anything that a user may pass as a log's behaviour or target policy. A string names a column.
+LoggedPolicyLike: TypeAlias = Union[PolicyLike, SupportsLogProb, "pd.DataFrame", "pd.Series[Any]"]
 
 _TORCH_LAW = "torch.distributions."
 _ROWS_CHECKED = 16

@@ -1,9 +1,9 @@
 """From whatever the user passes as a policy, to a `Policy`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -18,6 +18,38 @@ from evaluators.policies.stages import Stage, refuse_blank
 from evaluators.policies.table import TablePolicy
 from evaluators.policies.uniform import UniformPolicy
 from evaluators.policies.wrappers import Wrapper
+from mcp_gym.aliases import Array
+
+if TYPE_CHECKING:
+    from evaluators.policies.onnx.model import Model
+
+
+class SupportsPredict(Protocol):
+    """An SB3 model, an `Agent`, or any other object with a ``predict``."""
+
+    @property
+    def predict(self) -> Callable[..., Any]: ...
+
+
+class OnnxSession(Protocol):
+    """An ``onnxruntime.InferenceSession``."""
+
+    def get_providers(self) -> Sequence[str]: ...
+
+
+#: Anything that a user may pass as the policy to run.
+PolicyLike: TypeAlias = Union[
+    Callable[..., object],  # a function, marked or not, a torch module or an exported program
+    SupportsPredict,
+    str,  # "random", or the path of an ONNX file
+    os.PathLike[str],
+    OnnxSession,
+    "Model",
+    Mapping[Any, object],  # these three are tables
+    Sequence[object],
+    Array,
+    None,  # the only action that the env has
+]
 
 
 def adapt(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic: bool) -> Policy:
