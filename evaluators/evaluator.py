@@ -327,7 +327,7 @@ class RiskEvaluator:
         ----------
         margins
             How much worse each measure may be, such as ``{Mean(): 2.0}`` or ``{"crash": 0.01}``.
-            Worse is a lower return, a higher cost, or a likelier event unless it is ``wanted``. A
+            Worse is a lower return, a higher cost, a likelier failure or a rarer success. A
             negative margin asks for an improvement of that much.
         max_episodes
             The budget for each policy, after which the verdict is inconclusive.

@@ -11,7 +11,7 @@ from evaluators.sb3 import load_agent
 evaluator = RiskEvaluator(
     "LunarLander-v3",
     env_kwargs={"enable_wind": True, "turbulence_power": 0.5},
-    signals={"return": Return(Mean()), "crash": Event("reward <= -100", when="end")},
+    signals={"return": Return(Mean()), "crash": Event("reward <= -100", when="end", wanted=False)},
 )
 agent = load_agent(sys.argv[1])
 sweep = evaluator.sweep(agent, {"wind_power": [1, 7, 13, 19]}, 400, limits={"crash": 0.05}, seed=0)

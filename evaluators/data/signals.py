@@ -5,7 +5,7 @@ event is 1 if it happens. Results turn them back at the last moment.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
@@ -41,7 +41,7 @@ class Signal:
     declared: Declarations = field(default_factory=Declarations)
     clip: float | None = None
     when: When | None = None
-    wanted: bool = False
+    wanted: bool | None = None
 
 
 class Return(Signal):
@@ -126,15 +126,16 @@ class Event(Signal):
     when
         ``"ever"`` if it counts at any step, or ``"end"`` if only at the last.
     wanted
-        True for a success, of which more is better. It tells comparisons, gates and sweeps which
-        way is worse. One whose name or key is ``success`` or ``is_success`` is always wanted.
+        True for a success, of which more is better, and False for a failure. Comparisons, gates
+        and sweeps need it, to know which way is worse. By default, an event whose name or key is
+        ``success`` or ``is_success`` is wanted, and any other is undeclared.
     """
 
     def __init__(
-        self, source: Origin | None = None, *, when: str = "ever", wanted: bool = False
+        self, source: Origin | None = None, *, when: str = "ever", wanted: bool | None = None
     ) -> None:
         check.choice("when", when, [item.value for item in When])
-        if not isinstance(wanted, bool):
+        if not isinstance(wanted, bool | None):
             raise TypeError(f"wanted must be True or False, got {wanted!r}")
         super().__init__(Kind.EVENT, source, when=When(when), wanted=wanted)
 
@@ -185,12 +186,28 @@ def arranged(
 
 def wanted_events(signals: Mapping[str, Signal]) -> frozenset[str]:
     """The names of the events of which more is better, default ones included."""
-    return frozenset(
-        name
-        for name, signal in {**DEFAULT_SIGNALS, **signals}.items()
-        if signal.kind is Kind.EVENT
-        and (signal.wanted or name in _SUCCESS or signal.source in _SUCCESS_KEYS)
-    )
+    every_signal = {**DEFAULT_SIGNALS, **signals}
+    return frozenset(name for name, signal in every_signal.items() if _is_wanted(name, signal))
+
+
+def refuse_undirected(signals: Mapping[str, Signal], exempt: Collection[str] = ()) -> None:
+    """Refuse an event that could be a success or a failure, where a result would rank by it."""
+    for name, signal in signals.items():
+        if signal.kind is Kind.EVENT and _is_wanted(name, signal) is None and name not in exempt:
+            raise ValueError(
+                f"the event {name!r} could be a failure or a success, so which way is worse is not "
+                f"known; give its Event wanted=False for a failure (--unwanted {name}), or "
+                f"wanted=True for a success (--wanted {name})"
+            )
+
+
+def _is_wanted(name: str, signal: Signal) -> bool | None:
+    """Whether more of an event is better. None if nothing says so, or if it is no event."""
+    if signal.kind is not Kind.EVENT:
+        return None
+    if signal.wanted is None and (name in _SUCCESS or signal.source in _SUCCESS_KEYS):
+        return True
+    return signal.wanted
 
 
 def checked_signals(signals: Any) -> dict[str, Signal]:

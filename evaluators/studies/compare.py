@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from evaluators.data.signals import refuse_undirected
 from evaluators.inference import spending
 from evaluators.inference.differences import Difference, Topic
 from evaluators.inference.margins import Margins
@@ -142,6 +143,7 @@ def compare(
     paired: bool,
     sampling: Sampling,
 ) -> Comparison:
+    refuse_undirected(bench.settings.signals)
     # A pair's difference needs both totals, even where one is outside its own policy's tail.
     cells = Cells(
         cells_for(bench.with_whole_episodes() if paired else bench, policies),

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from evaluators.collect.progress import Progress
+from evaluators.data.signals import refuse_undirected
 from evaluators.inference import spending
 from evaluators.inference.certificates import Verdict, overall
 from evaluators.inference.differences import Contrast
@@ -32,6 +33,7 @@ from evaluators.studies.grid import Cells, OpenCells, Sampling
 def gate(
     bench: Bench, panel: Panel, margins: Margins, new: Any, old: Any, most: int, sampling: Sampling
 ) -> Comparison:
+    refuse_undirected(bench.settings.signals)
     asked = {f"{name}:{measure.key}": margin for (name, measure), margin in margins.items()}
     cells = Cells(
         cells_for(bench.with_whole_episodes(), {"new": new, "old": old}),
@@ -63,8 +65,8 @@ def _refuse_senseless(sitting: Sitting, panel: Panel, margins: Margins) -> None:
         if track.is_termination and topic.signal not in sitting.problem.tracks:
             raise ValueError(
                 "to terminate is a failure in some envs and a success in others; put the margin on "
-                "an event of your own, such as Event('termination'), or with wanted=True for a "
-                "success (--final-event NAME=termination, --wanted NAME)"
+                "an event of your own, such as Event('termination', wanted=False) for a failure "
+                "(--final-event NAME=termination --unwanted NAME)"
             )
         is_main = panel.has_main and topic.signal == next(iter(panel.requests))
         refuse_unbounded(panel.requests[topic.signal], topic, track.target, is_main=is_main)

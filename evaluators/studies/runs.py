@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evaluators.data.signals import refuse_undirected
 from evaluators.inference import spending
 from evaluators.inference.differences import Topic
 from evaluators.inference.panel import Key, Panel
@@ -131,6 +132,7 @@ def compare_runs(
     """``entrants`` are `Runs`, or single policies."""
     if panel.first.method == "bootstrap":
         raise ValueError("method='bootstrap' is approximate, so it bounds no run; leave it out")
+    refuse_undirected(bench.settings.signals)
     policies: dict[str, Any] = {}
     algorithms = {}
     for name, entrant in entrants.items():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evaluators.collect import provenance
+from evaluators.data.signals import refuse_undirected
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.panel import Key, Panel
 from evaluators.inference.spending import confidence_of_each
@@ -103,6 +104,7 @@ def sweep(
     bench: Bench, panel: Panel, policy: Any, over: Any, episodes: int, sampling: Sampling
 ) -> Sweep:
     scenarios = _scenarios(over)
+    refuse_undirected(bench.settings.signals, exempt=panel.limited)
     with ExitStack() as sources:
         benches = {}
         for name, arguments in scenarios.items():

@@ -72,7 +72,7 @@ def test_all_the_errors_add_up_to_the_one_promised(monkeypatch, paired, policies
 
 
 def test_with_no_range_the_difference_is_clipped_and_says_so():
-    signals = {"return": Return(Mean()), "crash": Event("info:crashed")}
+    signals = {"return": Return(Mean()), "crash": Event("info:crashed", wanted=False)}
     signals["landing"] = Event("info:landed", wanted=True)
     found = RiskEvaluator(Bet, signals=signals).compare({"low": pays(0), "high": pays(0.1)}, seed=0)
     returns = found.difference("return", "low", "high")

@@ -15,7 +15,7 @@ from tests.studies.envs import Bet, pays
 
 BOUNDED = {"total_range": (-0.2, 1.2)}
 EVENTS = {
-    "crash": Event("info:crashed"),
+    "crash": Event("info:crashed", wanted=False),
     "landing": Event("info:landed", wanted=True),
     "success": Event("info:landed"),
 }

@@ -6,7 +6,10 @@ from evaluators.cli import main
 from tests.studies.envs import Bet, pays
 from tests.support import contains
 
-SIGNALS = {"return": Return(Mean(), return_range=(-3, 0)), "landing": Event("info:landed")}
+SIGNALS = {
+    "return": Return(Mean(), return_range=(-3, 0)),
+    "landing": Event("info:landed", wanted=False),
+}
 
 
 def swept(over, env=Bet, **options):
@@ -70,7 +73,7 @@ def test_an_idle_parameter_shows_in_the_lengths_when_no_event_happens():
 
 def test_a_key_that_one_scenario_has_is_not_misspelt():
     def crashes(key):
-        signals = {"crash": Event(f"info:{key}")}
+        signals = {"crash": Event(f"info:{key}", wanted=False)}
         evaluator = RiskEvaluator(Strolls, signals=signals, env_kwargs={"windy": True})
         return list(evaluator.sweep(pays(0), {"wind": [0, 1]}, 20).to_frame()["estimate"])
 
