@@ -1,17 +1,33 @@
-"""Seeding other people's generators, seeing whether they are used, and leaving no trace in them."""
+"""Seeding the user's random generators, seeing whether they are used, and restoring them."""
 
 import hashlib
 import random
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import Any, Protocol
 
 import numpy as np
 
 _SEED_BYTES = 32
 _GLOBAL_STATE = threading.RLock()  # the threads of one process share the global generators
+
+
+class TorchGenerator(Protocol):
+    """What is used of ``torch.Generator``, since torch may not be installed."""
+
+    def manual_seed(self, seed: int, /) -> object: ...
+
+    def get_state(self) -> object: ...
+
+    def set_state(self, state: object, /) -> object: ...
+
+
+RandomGenerator = np.random.Generator | np.random.RandomState | random.Random | TorchGenerator
+#: The modules ``random`` and ``numpy.random`` have the methods of their global generators.
+_Stateful = RandomGenerator | ModuleType
 
 
 def seed_globals(seed: int) -> None:
@@ -23,7 +39,7 @@ def seed_globals(seed: int) -> None:
         generator.manual_seed(seed // 2**32)
 
 
-def seed_each(generators: Iterable[Any], seed: int, owner: str) -> None:
+def seed_each(generators: Iterable[RandomGenerator], seed: int, owner: str) -> None:
     """Give each generator a stream of its own. Those of another ``owner`` get other streams."""
     for index, generator in enumerate(generators):
         digest = hashlib.blake2b(f"{seed} {owner} {index}".encode(), digest_size=16).digest()
@@ -38,10 +54,10 @@ def seed_each(generators: Iterable[Any], seed: int, owner: str) -> None:
             generator.manual_seed(number % 2**63)
 
 
-def _seeded_state(kind: type[np.random.BitGenerator], number: int) -> Any:
+def _seeded_state(kind: type[np.random.BitGenerator], number: int) -> Mapping[str, Any]:
     if kind is not np.random.PCG64:
         return kind(number).state
-    # Ten times quicker than building one, and any 128 bits are a valid state.
+    # Ten times quicker than building one. Any 128 bits are a valid state, with an odd increment.
     state = {"state": number, "inc": number >> 64 | 1}
     return {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
@@ -49,60 +65,73 @@ def _seeded_state(kind: type[np.random.BitGenerator], number: int) -> Any:
 class Saved:
     """The states of some generators at one moment."""
 
-    def __init__(self, generators: Iterable[Any]) -> None:
-        self._states = [(generator, _state(generator)) for generator in generators]
+    def __init__(self, generators: Iterable[_Stateful]) -> None:
+        self._generators = list(generators)
+        self._states = [_get_state(generator) for generator in self._generators]
 
     @classmethod
-    def with_globals(cls, held: Iterable[Any] = ()) -> "Saved":
+    def with_globals(cls, held: Iterable[RandomGenerator] = ()) -> "Saved":
+        """Those of the global generators, and of ``held``."""
         return cls([random, np.random, *_torch_generators(), *held])
 
     def moved(self) -> bool:
         """Whether any of them has been drawn from, or seeded, since."""
-        return not all(_equal(_state(generator), state) for generator, state in self._states)
+        return not self.same_as(Saved(self._generators))
 
     def same_as(self, other: "Saved") -> bool:
         """Whether the generators of both, in order, were in the same states."""
-        ours, theirs = ([state for _, state in saved._states] for saved in (self, other))
-        return len(ours) == len(theirs) and all(map(_equal, ours, theirs))
+        if len(self._states) != len(other._states):
+            return False
+        return all(map(_same_state, self._states, other._states))
 
     def restore(self) -> None:
-        for generator, state in self._states:
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = state
-            elif hasattr(generator, "setstate"):
-                generator.setstate(state)
-            else:
-                generator.set_state(state)
+        for generator, state in zip(self._generators, self._states, strict=True):
+            _set_state(generator, state)
 
 
-def _state(generator: Any) -> Any:
+def _get_state(generator: _Stateful) -> object:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
-    if hasattr(generator, "getstate"):
+    if hasattr(generator, "getstate"):  # Python's
         return generator.getstate()
-    if hasattr(generator, "manual_seed"):
+    if hasattr(generator, "manual_seed"):  # torch's
         return generator.get_state()
     return generator.get_state(legacy=False)
 
 
-def _equal(one: Any, other: Any) -> bool:
+def _set_state(generator: _Stateful, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif hasattr(generator, "setstate"):  # Python's
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def _same_state(one: object, other: Any) -> bool:
+    """``other`` is the state of the same kind of generator as ``one``."""
     if isinstance(one, dict):
-        return all(_equal(one[key], other[key]) for key in one)
+        return all(_same_state(one[key], other[key]) for key in one)
     if isinstance(one, np.ndarray):
         return bool(one.tobytes() == other.tobytes())
     if hasattr(one, "numpy"):  # a tensor
-        return _equal(one.numpy(), other.numpy())
+        return _same_state(one.numpy(), other.numpy())
     return bool(one == other)
 
 
-def _torch_generators() -> Sequence[Any]:
+def _torch_generators() -> Sequence[TorchGenerator]:
     torch = sys.modules.get("torch")
-    return () if torch is None else (torch.default_generator, *torch.cuda.default_generators)
+    if torch is None:
+        return ()
+    return torch.default_generator, *torch.cuda.default_generators
 
 
 @contextmanager
-def isolated(held: Iterable[Any] = ()) -> Iterator[None]:
-    """Have the global generators to ourselves, then put them and ``held`` back as they were."""
+def isolated(held: Iterable[RandomGenerator] = ()) -> Iterator[None]:
+    """Run the user's code, then put the global generators and ``held`` back as they were.
+
+    One thread at a time may be inside, and torch uses one thread there.
+    """
     with _GLOBAL_STATE, _one_torch_thread():
         saved = Saved.with_globals(held)
         try:
@@ -129,61 +158,68 @@ def _one_torch_thread() -> Iterator[None]:
 class DrawWatch:
     """Sees whether code draws random numbers, however rarely they change its result.
 
-    Inside ``with``, it also notes this thread's requests for the system's entropy, which is what
-    an unseeded ``default_rng()`` starts from.
+    It watches the global generators and ``held``. Inside ``with``, it also notes this thread's
+    requests for the system's entropy, which is what an unseeded ``default_rng()`` starts from.
     """
 
-    def __init__(self, held: Sequence[Any] = ()) -> None:
+    def __init__(self, held: Sequence[RandomGenerator] = ()) -> None:
         self._held = held
         self.restart()
 
     def __enter__(self) -> "DrawWatch":
         _GLOBAL_STATE.acquire()
         self._thread = threading.get_ident()
-        # numpy, `secrets` and `SystemRandom` all ask through this one name.
-        self._urandom = vars(random)["_urandom"]
-        vars(random)["_urandom"] = self._noted
+        self._real_urandom = vars(random)["_urandom"]
+        self._real_seed = random.Random.seed
+
+        def seed(generator: random.Random, a: int | bytes | None = None, version: int = 2) -> None:
+            if a is None:
+                a = self._urandom(_SEED_BYTES)
+            self._real_seed(generator, a, version)
+
+        # numpy, `secrets` and `SystemRandom` all ask for entropy through this one name.
+        vars(random)["_urandom"] = self._urandom
         # An unseeded `random.Random` asks from C, so it is made to ask here.
-        seed = self._seed = random.Random.seed
-
-        def noted_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
-            seed(generator, self._noted(_SEED_BYTES) if a is None else a, version)
-
-        random.Random.seed = noted_seed  # type: ignore[method-assign, assignment]
+        random.Random.seed = seed  # type: ignore[method-assign, assignment]
         return self
 
     def __exit__(self, *details: object) -> None:
-        vars(random)["_urandom"] = self._urandom
-        random.Random.seed = self._seed  # type: ignore[method-assign]
+        vars(random)["_urandom"] = self._real_urandom
+        random.Random.seed = self._real_seed  # type: ignore[method-assign]
         _GLOBAL_STATE.release()
 
     def restart(self) -> None:
+        """Forget the draws so far."""
         self._saved = Saved.with_globals(self._held)
         self._entropy: set[int] = set()
+
+    def drew(self) -> bool:
+        """Whether there was a draw of either kind."""
+        return self.used_entropy() or self.seeded_draws()
 
     def seeded_draws(self) -> bool:
         """Whether the global or held generators have moved."""
         return self._saved.moved()
 
-    def drew(self) -> bool:
-        return self.used_entropy() or self.seeded_draws()
+    def used_entropy(self, generators: Iterable[object] = ()) -> bool:
+        """Whether any entropy was taken, other than to make ``generators`` that never drew."""
+        harmless = {_seed_if_unused(generator) for generator in generators}
+        return bool(self._entropy - harmless)
 
-    def used_entropy(self, generators: Iterable[Any] = ()) -> bool:
-        """Whether any entropy was taken, other than to make these and leave them undrawn."""
-        return bool(self._entropy - set(map(_untouched_seed, generators)))
-
-    def _noted(self, size: int) -> Any:
-        taken = self._urandom(size)
+    def _urandom(self, size: int) -> bytes:
+        taken: bytes = self._real_urandom(size)
         if threading.get_ident() == self._thread:
             self._entropy.add(int.from_bytes(taken, "big"))
         return taken
 
 
-def _untouched_seed(generator: Any) -> object:
-    """The number that a generator was made from, if it has not been drawn from since."""
+def _seed_if_unused(generator: object) -> int | None:
+    """The number that a numpy generator was made from, if it has not been drawn from since."""
     if not isinstance(generator, np.random.Generator):
         return None
-    bits: Any = generator.bit_generator
+    bits: Any = generator.bit_generator  # numpy's stubs do not let its seed_seq seed another
     entropy = getattr(bits.seed_seq, "entropy", None)
-    is_untouched = isinstance(entropy, int) and _equal(type(bits)(bits.seed_seq).state, bits.state)
-    return entropy if is_untouched else None
+    if not isinstance(entropy, int):
+        return None
+    as_new = type(bits)(bits.seed_seq)
+    return entropy if _same_state(as_new.state, bits.state) else None

@@ -1,7 +1,8 @@
 """Finding what an env, a policy or a cost function holds: generators, the user's env, a GPU.
 
-Seeding the generators makes a run repeatable. One that the search misses shows up in the checks, as
-episodes that cannot be reproduced.
+The search follows attributes, members and the variables that the user's code names, a few levels
+deep. Seeding the generators makes a run repeatable. One that the search misses shows up in the
+checks, as episodes that cannot be reproduced.
 """
 
 import contextlib
@@ -10,88 +11,131 @@ import random
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import TypeGuard
 
 import gymnasium as gym
 import numpy as np
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType)
-_DEPTH, _BREADTH, _VISITS = 5, 64, 1000
-_NO_ACCELERATOR = ("cpu", "azure")  # ONNX Runtime lists the second beside the first
-_SKIPPED = ("_np_random", "spec", "__builtins__", "__loader__", "__spec__")
+from evaluators.seeding.generators import RandomGenerator
+
+#: The folders of Python's own modules and of installed packages. Any other code is the user's.
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType)
+_PLAIN_DATA = (*_LEAVES, dict, list, tuple)
+# The search runs several times in each evaluation, and must stay quick beside a large data set.
+_MOST_LEVELS = 5
+_MOST_IN_A_LEVEL = 1000
+_MOST_PLAIN_MEMBERS = 64
+_NO_ACCELERATOR = ("cpu", "azure")  # ONNX Runtime lists the second beside the first
+_SKIPPED = ("_np_random", "spec", "__builtins__", "__loader__", "__spec__")
 
-def held_generators(*roots: object, in_code: bool = True, lazy: bool = True) -> list[Any]:
+
+def held_generators(
+    *roots: object, in_code: bool = True, lazy: bool = True
+) -> list[RandomGenerator]:
     """The generators within reach, in an order that is the same in any process.
 
     With ``in_code``, also those that the user's classes and functions name. With ``lazy``, also
     those that Gymnasium's spaces would make on first use.
     """
-    return _search(roots, is_generator, in_code=in_code, lazy=lazy)
+    found = _search(roots, is_generator, in_code=in_code, lazy=lazy)
+    return list(filter(is_generator, found))
+
+
+def is_generator(item: object) -> TypeGuard[RandomGenerator]:
+    """Whether it is a random generator that can be seeded."""
+    if isinstance(item, _GENERATORS):
+        return not isinstance(item, random.SystemRandom)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(item, torch.Generator)
 
 
 def holds_any(roots: Iterable[object], things: Iterable[object]) -> bool:
-    """Whether any of the very objects is within reach."""
-    wanted = set(map(id, things))
-    return bool(wanted and _search(roots, lambda item: id(item) in wanted, lazy=False))
+    """Whether any of these very ``things`` is within reach of the ``roots``."""
+    wanted = {id(thing) for thing in things}
+    if not wanted:
+        return False
+    return bool(_search(roots, lambda item: id(item) in wanted))
 
 
 def held_accelerator(*roots: object) -> str | None:
     """The device, other than the CPU, of the first network or array within reach that has one."""
-    found = _search(roots, lambda item: _accelerator(item) is not None, lazy=False)
+    found = _search(roots, lambda item: _accelerator(item) is not None)
     return _accelerator(found[0]) if found else None
 
 
-def _accelerator(item: Any) -> str | None:
-    torch, jax, onnx = map(sys.modules.get, ("torch", "jax", "onnxruntime"))
-    devices: Iterable[str] = ()
+def is_users(code: type | types.ModuleType) -> bool:
+    """Whether a class or module comes from the user, and not from Python or a library."""
+    if isinstance(code, types.ModuleType):
+        module = code.__name__
+    else:
+        module = getattr(code, "__module__", "builtins")  # SWIG's types have none
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file:
+        return not file.startswith(LIBRARIES)
+    return module not in sys.builtin_module_names  # a notebook has no file either
+
+
+def _accelerator(item: object) -> str | None:
+    for device in _devices(item):
+        if device.lower() not in _NO_ACCELERATOR:
+            return device
+    return None
+
+
+def _devices(item: object) -> Iterable[str]:
+    # A framework that nobody has imported has made no objects.
+    torch = sys.modules.get("torch")
+    jax = sys.modules.get("jax")
+    onnx = sys.modules.get("onnxruntime")
     if torch and isinstance(item, torch.nn.Module):
-        devices = (tensor.device.type for tensor in chain(item.parameters(), item.buffers()))
-    elif torch and isinstance(item, torch.Tensor):
-        devices = [item.device.type]
-    elif jax and isinstance(item, jax.Array):
-        devices = (device.platform for device in item.devices())
-    elif onnx and isinstance(item, onnx.InferenceSession):
-        devices = (name.removesuffix("ExecutionProvider") for name in item.get_providers())
-    return next((name for name in devices if name.lower() not in _NO_ACCELERATOR), None)
+        return (tensor.device.type for tensor in chain(item.parameters(), item.buffers()))
+    if torch and isinstance(item, torch.Tensor):
+        return [item.device.type]
+    if jax and isinstance(item, jax.Array):
+        return (device.platform for device in item.devices())
+    if onnx and isinstance(item, onnx.InferenceSession):
+        return (name.removesuffix("ExecutionProvider") for name in item.get_providers())
+    return ()
 
 
 def _search(
-    roots: Iterable[object], wanted: Callable[[object], bool], *, in_code: bool = True, lazy: bool
-) -> list[Any]:
+    roots: Iterable[object],
+    is_wanted: Callable[[object], bool],
+    *,
+    in_code: bool = True,
+    lazy: bool = False,
+) -> list[object]:
+    """The wanted objects, breadth first. The search does not look inside them."""
     found = []
-    level, seen = list(roots), {}
-    for _ in range(_DEPTH):
-        deeper: list[Any] = []
+    seen: dict[int, object] = {}  # holds each object, so that its id is not used again
+    level = list(roots)
+    for _ in range(_MOST_LEVELS):
+        deeper: list[object] = []
         for item in level:
             if isinstance(item, _LEAVES) or id(item) in seen:
                 continue
-            seen[id(item)] = item  # kept alive, so that its id is not used again
-            if wanted(item):
+            seen[id(item)] = item
+            if is_wanted(item):
                 found.append(item)
-            else:
-                deeper += _contents(item, lazy)
-                deeper += _named_in_code(item) if in_code else ()
-        level = deeper[:_VISITS]
+                continue
+            deeper += _contents(item, lazy)
+            if in_code:
+                deeper += _named_in_code(item)
+        level = deeper[:_MOST_IN_A_LEVEL]
     return found
 
 
-def is_generator(item: object) -> bool:
-    if isinstance(item, _GENERATORS):
-        return not isinstance(item, random.SystemRandom)
-    return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Generator)
-
-
-def _contents(holder: object, lazy: bool) -> Iterable[Any]:
+def _contents(holder: object, lazy: bool) -> Iterable[object]:
     if isinstance(holder, type | types.FunctionType):
         return ()
     if isinstance(holder, types.ModuleType):
-        return _attributes(holder) if _is_users(holder) else ()
+        return _attributes(holder) if is_users(holder) else ()
     if isinstance(holder, types.MethodType | types.BuiltinMethodType):
         return [holder.__self__, getattr(holder, "__func__", None)]
     if isinstance(holder, partial):
@@ -107,14 +151,15 @@ def _contents(holder: object, lazy: bool) -> Iterable[Any]:
     return _attributes(holder)
 
 
-def _members(collection: Iterable[Any]) -> list[Any]:
+def _members(collection: Collection[object]) -> list[object]:
     """Only the first few, if those are plain data."""
-    first = list(islice(collection, _BREADTH))
-    is_data = all(isinstance(item, (*_LEAVES, dict, list, tuple)) for item in first)
-    return first if is_data else list(islice(collection, _VISITS))
+    first = list(islice(collection, _MOST_PLAIN_MEMBERS))
+    if all(isinstance(item, _PLAIN_DATA) for item in first):
+        return first
+    return list(islice(collection, _MOST_IN_A_LEVEL))
 
 
-def _attributes(holder: object) -> list[Any]:
+def _attributes(holder: object) -> list[object]:
     """All but Gymnasium's own generator, which is seeded with the env, and its spec."""
     with contextlib.suppress(Exception):  # a proxy may raise anything
         members = vars(holder)
@@ -122,24 +167,20 @@ def _attributes(holder: object) -> list[Any]:
     return []
 
 
-def _named_in_code(holder: object) -> list[Any]:
+def _named_in_code(holder: object) -> list[object]:
+    """A function's variables, or else the attributes of the user's classes behind an object."""
     if isinstance(holder, types.FunctionType):
-        named = [*(holder.__defaults__ or ()), *(holder.__kwdefaults__ or {}).values()]
-        with contextlib.suppress(ValueError):  # a cell that is not yet filled
-            variables = inspect.getclosurevars(holder)
-            named += [value for _, value in sorted(variables.nonlocals.items())]
-            if not holder.__code__.co_filename.startswith(LIBRARIES):
-                named += [value for _, value in sorted(variables.globals.items())]
-        return named
+        return _variables(holder)
     kind = holder if isinstance(holder, type) else type(holder)
-    return [member for base in kind.__mro__ if _is_users(base) for member in _attributes(base)]
+    return [member for base in kind.__mro__ if is_users(base) for member in _attributes(base)]
 
 
-def _is_users(code: type | types.ModuleType) -> bool:
-    """Whether a class or module comes from the user, and not from Python or a library."""
-    if isinstance(code, types.ModuleType):
-        module = code.__name__
-    else:
-        module = getattr(code, "__module__", "builtins")  # SWIG's types have none
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return not file.startswith(LIBRARIES) if file else module not in sys.builtin_module_names
+def _variables(function: types.FunctionType) -> list[object]:
+    """Its defaults, its closure and, if it is the user's, the globals that it names."""
+    named = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    with contextlib.suppress(ValueError):  # a cell that is not yet filled
+        variables = inspect.getclosurevars(function)
+        named += [value for _, value in sorted(variables.nonlocals.items())]
+        if not function.__code__.co_filename.startswith(LIBRARIES):
+            named += [value for _, value in sorted(variables.globals.items())]
+    return named

@@ -4,19 +4,23 @@ An episode then gets the same draws alone as beside any others. The hash is Spli
 """
 
 import math
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from mcp_gym.aliases import Floats, Ints, Keys
 from mcp_gym.sampling import BITS
 
+#: SplitMix64's step between counters: 2⁶⁴ over the golden ratio, which is odd.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
+_MIX_2 = np.uint64(0x94D049BB133111EB)
+
+_Counter = TypeVar("_Counter", np.uint64, Keys)
 
 
-def mixed(counter: Any) -> Any:
-    """64 random bits for each counter. Serves arrays and numba."""
+def mixed(counter: _Counter) -> _Counter:
+    """Hash each counter to 64 random bits. numba also compiles this, for one counter."""
     counter = (counter ^ (counter >> np.uint64(30))) * _MIX_1
     counter = (counter ^ (counter >> np.uint64(27))) * _MIX_2
     return counter ^ (counter >> np.uint64(31))
@@ -32,9 +36,9 @@ class Noise:
     def random(self, size: tuple[int, ...]) -> Floats:
         """Uniform draws from [0, 1)."""
         count = math.prod(size[1:])
-        places = np.arange(self._used + 1, self._used + 1 + count, dtype=np.uint64)
+        draw_numbers = np.arange(self._used + 1, self._used + 1 + count, dtype=np.uint64)
         self._used += count
-        bits = mixed(self._keys[:, None] + places * GOLDEN) >> np.uint64(64 - BITS)
+        bits = mixed(self._keys[:, None] + draw_numbers * GOLDEN) >> np.uint64(64 - BITS)
         draws: Floats = bits.reshape(size) * 2.0**-BITS
         return draws
 

@@ -2,7 +2,7 @@
 
 import secrets
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,13 @@ from mcp_gym.aliases import Keys
 
 _ENV_BITS = 31  # many simulators take only a signed 32-bit seed
 _STREAM_LENGTH = 2**27  # more than the most episodes in a run
-_SHUFFLES = 3
-_EPISODES = 0xE915  # a spawn key that no stream has
+_HASHED_SEEDS = 3  # policy, build and shared
+_SHUFFLES = 3  # rounds of the permutation that gives the env's seed
+_NEW_SEEDS = 10**9  # a seed that we pick is short enough to retype
+_JSON_BITS = 53  # a JSON reader may round a larger integer
+# Spawn keys that no stream has.
+_EPISODES_KEY = (0xE915,)
+_EVALUATIONS_KEY = (0xE7A1, 0xE7A1)
 
 
 class Stream(IntEnum):
@@ -69,7 +74,12 @@ def episode_seeds(seed: int, episode: int) -> Seeds:
         The episode's id, as in ``report.sample.ids``.
     """
     episode = check.integer("episode", episode, 0, check.MAX_EPISODES)
-    return seeds_of(check.integer("seed", seed, 0), Stream.MAIN, episode, 1)[0]
+    return seeds_of_one(check.integer("seed", seed, 0), Stream.MAIN, episode)
+
+
+def seeds_of_one(seed: int, stream: int, episode: int) -> Seeds:
+    """The seeds of one episode of any stream."""
+    return seeds_of(seed, stream, episode, 1)[0]
 
 
 def seeds_of(seed: int, stream: int, first: int, count: int) -> list[Seeds]:
@@ -80,12 +90,18 @@ def seeds_of(seed: int, stream: int, first: int, count: int) -> list[Seeds]:
 
 
 def seed_columns(seed: int, stream: int, first: int, count: int) -> Keys:
-    """The same as four rows: ``env``, ``policy``, ``build`` and ``shared``."""
-    keys: Any = np.random.SeedSequence(seed, spawn_key=(_EPISODES,)).generate_state(
-        3 + _SHUFFLES, np.uint64
-    )
+    """The same as an array, whose rows are ``env``, ``policy``, ``build`` and ``shared``."""
+    keys = _keys(seed, _EPISODES_KEY, _HASHED_SEEDS + _SHUFFLES)
     places = np.arange(first, first + count, dtype=np.uint64) + np.uint64(stream * _STREAM_LENGTH)
-    return np.vstack([_shuffled(places, keys[3:]), mixed(keys[:3, None] + places * GOLDEN)])
+    env_seeds = _shuffled(places, keys[_HASHED_SEEDS:])
+    other_seeds = mixed(keys[:_HASHED_SEEDS, None] + places * GOLDEN)
+    return np.vstack([env_seeds, other_seeds])
+
+
+def _keys(seed: int, spawn_key: tuple[int, ...], count: int) -> Keys:
+    """Random 64-bit numbers. Those of different spawn keys are independent."""
+    sequence = np.random.SeedSequence(seed, spawn_key=spawn_key)
+    return np.asarray(sequence.generate_state(count, np.uint64), dtype=np.uint64)
 
 
 def _shuffled(places: Keys, keys: Keys) -> Keys:
@@ -103,15 +119,17 @@ def _shuffled(places: Keys, keys: Keys) -> Keys:
 
 def stream_key(seed: int, stream: int) -> int:
     """A 64-bit number for one stream of a run."""
-    return int(np.random.SeedSequence(seed, spawn_key=(stream,)).generate_state(1, np.uint64)[0])
+    return int(_keys(seed, (stream,), 1)[0])
 
 
-def resolved(seed: Any) -> int:
-    """The given seed, or a new one that is short enough to retype."""
-    return secrets.randbelow(10**9) if seed is None else check.integer("seed", seed, 0)
+def resolved(seed: object) -> int:
+    """The user's seed, validated, or a new one if they gave None."""
+    if seed is None:
+        return secrets.randbelow(_NEW_SEEDS)
+    return check.integer("seed", seed, 0)
 
 
 def derived(seed: int, index: int) -> int:
-    """The seed of one of several evaluations. It has 53 bits, so that JSON readers keep it."""
-    sequence = np.random.SeedSequence(seed, spawn_key=(0xE7A1, 0xE7A1, index))
-    return int(sequence.generate_state(1, np.uint64)[0]) >> 11
+    """The seed of one of several independent evaluations that follow from one ``seed``."""
+    key = int(_keys(seed, (*_EVALUATIONS_KEY, index), 1)[0])
+    return key >> (64 - _JSON_BITS)
