@@ -1,6 +1,9 @@
 """Compiled passes over the rows of a log, in which episodes may be interleaved.
 
-Arrays with an entry for each row are allocated by numpy, whose huge pages fill much sooner.
+A *code* numbers a row's label, such as its episode's id, from 0 in order of first appearance.
+
+Arrays with an entry for each row are allocated outside the compiled loops, because numpy asks for
+huge pages, which fill much sooner.
 """
 
 import numpy as np
@@ -10,62 +13,83 @@ from mcp_gym.aliases import Floats, Ints
 from mcp_gym.compilation import compiled
 
 
-def factorized(ids: Ints) -> tuple[Ints, Ints]:
-    """Ids numbered by first appearance, and the id behind each number."""
-    most = ceiling(ids)
-    if not 0 <= most <= 2 * len(ids):
+def factorize(ids: Ints) -> tuple[Ints, Ints]:
+    """Each row's code, and the id behind each code, as ``pandas.factorize`` gives them."""
+    bound = upper_bound(ids)
+    if not 0 <= bound <= 2 * len(ids):
         return pd.factorize(ids)
-    codes = np.empty(len(ids), np.int32)  # small ids, as nearly all are, need no hashing
-    return codes, _renumber(ids, most, codes)
+    # Small ids, as nearly all are, can index an array, which is quicker than hashing them.
+    codes = np.empty(len(ids), np.int32)
+    distinct = _fill_codes(ids, bound, codes)
+    return codes, distinct
 
 
-def paired(first: Ints, second: Ints) -> Ints:
-    """A number for each different pair of codes, by first appearance."""
-    codes, _ = factorized(first.astype(np.int64) * (int(second.max()) + 1) + second)
+def factorize_pairs(first: Ints, second: Ints) -> Ints:
+    """A code for each different pair of codes."""
+    pairs = first.astype(np.int64) * (int(second.max()) + 1) + second
+    codes, _ = factorize(pairs)
     return codes
 
 
-def ceiling(values: Ints) -> int:
-    """In one pass: negative if any value is, and otherwise between the largest and its double."""
+def upper_bound(values: Ints) -> int:
+    """A number from the largest value to its double, or a negative one if any value is negative.
+
+    It takes one pass, where the least and the largest would take two.
+    """
     return int(np.bitwise_or.reduce(values))
 
 
-def tally(codes: Ints, episodes: int) -> tuple[Ints, Ints]:
-    """For each row, the earlier rows of its episode; and for each episode, all its rows."""
-    ages = np.empty(len(codes), np.int32)
-    return ages, _tally(codes, episodes, ages)
+def count_steps(episodes: Ints, episode_count: int) -> tuple[Ints, Ints]:
+    """For each row, the number of earlier rows in its episode; and for each episode, its rows."""
+    ages = np.empty(len(episodes), np.int32)
+    lengths = _fill_ages(episodes, episode_count, ages)
+    return ages, lengths
 
 
 @compiled
-def _renumber(ids: Ints, most: int, codes: Ints) -> Ints:
-    number, labels, count = np.full(most + 1, -1, np.int32), np.empty(most + 1, np.int64), 0
+def _fill_codes(ids: Ints, bound: int, codes: Ints) -> Ints:
+    code_of_id = np.full(bound + 1, -1, np.int32)
+    distinct = np.empty(bound + 1, np.int64)
+    count = 0
     for row in range(len(ids)):
-        if number[ids[row]] < 0:
-            number[ids[row]], labels[count] = count, ids[row]
+        if code_of_id[ids[row]] < 0:
+            code_of_id[ids[row]] = count
+            distinct[count] = ids[row]
             count += 1
-        codes[row] = number[ids[row]]
-    return labels[:count]
+        codes[row] = code_of_id[ids[row]]
+    return distinct[:count]
 
 
 @compiled
-def _tally(codes: Ints, episodes: int, ages: Ints) -> Ints:
-    lengths = np.zeros(episodes, np.int32)
-    for row in range(len(codes)):
-        ages[row] = lengths[codes[row]]
-        lengths[codes[row]] += 1
+def _fill_ages(episodes: Ints, episode_count: int, ages: Ints) -> Ints:
+    lengths = np.zeros(episode_count, np.int32)
+    for row in range(len(episodes)):
+        ages[row] = lengths[episodes[row]]
+        lengths[episodes[row]] += 1
     return lengths
 
 
 @compiled
 def add_weighted(
-    values: Floats, low: float, high: float, codes: Ints, ages: Ints, weights: Floats, sums: Floats
+    sums: Floats,
+    values: Floats,
+    episodes: Ints,
+    ages: Ints,
+    weights: Floats,
+    low: float,
+    high: float,
 ) -> None:
-    """Add weights[age] · value to each episode's sum, clipping values and skipping later ages."""
-    episode, total = 0, sums[0]  # held in a register while the episode stays the same
-    for row in range(len(codes)):
-        if codes[row] != episode:
+    """Add ``weights[age] * clip(value, low, high)`` to the sum of each row's episode.
+
+    Rows whose age has no weight are skipped.
+    """
+    episode = 0
+    total = sums[0]  # stays in a register for as long as the episode stays the same
+    for row in range(len(episodes)):
+        if episodes[row] != episode:
             sums[episode] = total
-            episode, total = codes[row], sums[codes[row]]
+            episode = episodes[row]
+            total = sums[episode]
         if ages[row] < len(weights):
             total += weights[ages[row]] * min(max(values[row], low), high)
     sums[episode] = total

@@ -2,28 +2,27 @@
 
 import math
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from evaluators.data.declarations import Declarations
 from evaluators.seeding.seeds import resolved
 from mcp_gym import checks as check
 
 #: Marks a column as holding logarithms, as in ``"log:old_logp"``.
 LOGARITHM = "log:"
-Columns = str | Sequence[str] | None
+#: The name of one column or of several. None stands for the usual names.
+ColumnNames = str | Sequence[str] | None
 
 
 @dataclass(frozen=True, eq=False)
 class OffPolicy:
     """Build one with `OffPolicy.of`. The attributes are the arguments of `read_log`."""
 
-    behaviour: Any
-    target: Any
+    behaviour: object
+    target: object
     max_ratio: float
-    observation: Columns
-    action: Columns
+    observation: ColumnNames
+    action: ColumnNames
     deterministic: bool
     seed: int
 
@@ -31,19 +30,24 @@ class OffPolicy:
     def of(
         cls,
         *,
-        behaviour: Any,
-        target: Any,
+        behaviour: object,
+        target: object,
         max_ratio: float | None,
-        observation: Columns,
-        action: Columns,
+        observation: ColumnNames,
+        action: ColumnNames,
         deterministic: bool,
         seed: int | None,
     ) -> "OffPolicy | None":
-        """None for a log that is to be read as its own policy's."""
-        for_a_policy = {"observation": observation, "action": action}
+        """The checked options, or None for a log that is read as its own policy's."""
         if behaviour is None and target is None:
-            others = {"max_ratio": max_ratio, "seed": seed, "deterministic": deterministic or None}
-            _refuse_unused({**others, **for_a_policy}, "is for a log with behaviour= and target=")
+            _refuse_unused(
+                "is for a log with behaviour= and target=",
+                max_ratio=max_ratio,
+                seed=seed,
+                deterministic=deterministic or None,
+                observation=observation,
+                action=action,
+            )
             return None
         if behaviour is None or target is None:
             raise ValueError(
@@ -52,35 +56,51 @@ class OffPolicy:
             )
         if not isinstance(deterministic, bool):
             raise TypeError(f"deterministic must be True or False, got {deterministic!r}")
-        if isinstance(target, str):
-            _refuse_unused({"deterministic": deterministic or None}, "is not for a target column")
-            if isinstance(behaviour, str):
-                _refuse_unused(for_a_policy, "is not read when both policies are columns")
-        for name, columns in for_a_policy.items():
-            _check_columns(name, columns)
-        limit = math.inf if max_ratio is None else check.number("max_ratio", max_ratio, "[1, inf]")
-        return cls(behaviour, target, limit, observation, action, deterministic, resolved(seed))
+        if isinstance(target, str) and deterministic:
+            _refuse_unused("is not for a target column", deterministic=deterministic)
+        if isinstance(target, str) and isinstance(behaviour, str):
+            reason = "is not read when both policies are columns"
+            _refuse_unused(reason, observation=observation, action=action)
+        _check_column_names("observation", observation)
+        _check_column_names("action", action)
+        if max_ratio is None:
+            max_ratio = math.inf
+        return cls(
+            behaviour=behaviour,
+            target=target,
+            max_ratio=check.number("max_ratio", max_ratio, "[1, inf]"),
+            observation=observation,
+            action=action,
+            deterministic=deterministic,
+            seed=resolved(seed),
+        )
 
     @property
-    def asks_a_policy(self) -> bool:
-        """Whether the log's observations and actions are needed."""
+    def columns(self) -> dict[str, str]:
+        """The name of the column under ``"behaviour"`` and ``"target"``, for each that is one."""
+        policies = {"behaviour": self.behaviour, "target": self.target}
+        return {
+            option: policy.removeprefix(LOGARITHM)
+            for option, policy in policies.items()
+            if isinstance(policy, str)
+        }
+
+    @property
+    def needs_observations(self) -> bool:
+        """Whether a policy must be asked about the log's observations and actions."""
         return not (isinstance(self.behaviour, str) and isinstance(self.target, str))
 
 
-def refuse_tail(declared: Declarations) -> None:
-    if declared.tail is not None:
-        raise ValueError(
-            "a declared tail is not proved for weighted episodes; declare a range, or set a cap"
-        )
-
-
-def _refuse_unused(options: Mapping[str, object], reason: str) -> None:
+def _refuse_unused(reason: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None:
-            raise ValueError(f"{name} (--{name.replace('_', '-')}) {reason}; leave it out")
+            flag = name.replace("_", "-")
+            raise ValueError(f"{name} (--{flag}) {reason}; leave it out")
 
 
-def _check_columns(option: str, columns: Columns) -> None:
-    is_list = isinstance(columns, Sequence) and all(isinstance(name, str) for name in columns)
-    if columns is not None and not (is_list and len(columns)):
-        raise TypeError(f"{option} must be one or more columns' names, got {reprlib.repr(columns)}")
+def _check_column_names(option: str, names: ColumnNames) -> None:
+    if names is None:
+        return
+    is_text = isinstance(names, Sequence) and all(isinstance(name, str) for name in names)
+    if not is_text or not names:
+        raise TypeError(f"{option} must be one or more columns' names, got {reprlib.repr(names)}")

@@ -6,29 +6,29 @@ import reprlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from evaluators.data.declarations import Declarations
 from evaluators.data.sample import CostSample, Kind
 from evaluators.data.signals import Signal, SignalSamples, checked_signals
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.logs.off_policy import OffPolicy
-from evaluators.logs.options import Options
+from evaluators.logs.options import WORKBOOK_SUFFIXES, Options, Quantity
 from mcp_gym.aliases import Range
 
-_MINARI_ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
-_WORKBOOKS = (".xlsx", ".xlsm")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+if TYPE_CHECKING:
+    from evaluators.logs.tables.table import Table
+
+_MINARI_ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")  # such as D4RL/door/human-v2
 
 
 @overload
-def read_log(source: Any, *, signals: Mapping[str, Signal], **options: Any) -> SignalSamples: ...
+def read_log(source: object, *, signals: Mapping[str, Signal], **options: Any) -> SignalSamples: ...
 @overload
-def read_log(source: Any, *, signals: None = None, **options: Any) -> CostSample: ...
+def read_log(source: object, *, signals: None = None, **options: Any) -> CostSample: ...
 def read_log(  # type: ignore[misc]
-    source: Any,
+    source: object,
     *,
     signals: Mapping[str, Signal] | None = None,
     gamma: float | None = None,
@@ -45,8 +45,8 @@ def read_log(  # type: ignore[misc]
     select: Mapping[str, object] | None = None,
     pool: str | Sequence[str] | None = None,
     sheet: str | None = None,
-    behaviour: Any = None,
-    target: Any = None,
+    behaviour: object = None,
+    target: object = None,
     max_ratio: float | None = None,
     observation: str | Sequence[str] | None = None,
     action: str | Sequence[str] | None = None,
@@ -131,11 +131,28 @@ def read_log(  # type: ignore[misc]
     >>> read_log(steps, rows="steps").totals
     array([3., 5.])
     """
+    declared = Declarations.of(cost_range, total_range, tail, cap)
+    if signals is None:
+        quantities = [Quantity(cost, declared)]
+    elif cost is None and declared == Declarations():
+        signals = checked_signals(signals)
+        quantities = [Quantity.of_signal(name, signal) for name, signal in signals.items()]
+    else:
+        raise ValueError("with signals, give columns and ranges to each signal, not to read_log")
+    off_policy = OffPolicy.of(
+        behaviour=behaviour,
+        target=target,
+        max_ratio=max_ratio,
+        observation=observation,
+        action=action,
+        deterministic=deterministic,
+        seed=seed,
+    )
     options = Options.of(
+        quantities,
+        off_policy,
         gamma=gamma,
         horizon=horizon,
-        cost=cost,
-        declared=Declarations.of(cost_range, total_range, tail, cap),
         fixed_policy=fixed_policy,
         checkpoint=checkpoint,
         decimal=decimal,
@@ -143,90 +160,74 @@ def read_log(  # type: ignore[misc]
         select=select,
         pool=pool,
         sheet=sheet,
-        off_policy=OffPolicy.of(
-            behaviour=behaviour,
-            target=target,
-            max_ratio=max_ratio,
-            observation=observation,
-            action=action,
-            deterministic=deterministic,
-            seed=seed,
-        ),
     )
-    is_path = isinstance(source, str | os.PathLike)
-    if sheet is not None and not (is_path and Path(source).suffix.lower() in _WORKBOOKS):
-        raise ValueError(f"sheet={sheet!r} (--sheet) is for an .xlsx file; leave it out")
-    read = (
-        partial(_read_path, Path(source).expanduser()) if is_path else partial(_read_object, source)
-    )
+    samples = _read(source, options)
     if signals is None:
-        return read([options])[0]
-    if cost is not None or options.declared != Declarations():
-        raise ValueError("with signals, give columns and ranges to each signal, not to read_log")
-    named = checked_signals(signals)
-    samples = read([options.for_signal(name, signal) for name, signal in named.items()])
-    return SignalSamples(
-        {
-            name: replace(sample, negated_reward=signal.kind is Kind.RETURN)
-            for (name, signal), sample in zip(named.items(), samples, strict=True)
-        },
-        named,
-    )
+        return samples[0]
+    by_name = {
+        name: replace(sample, negated_reward=signal.kind is Kind.RETURN)
+        for (name, signal), sample in zip(signals.items(), samples, strict=True)
+    }
+    return SignalSamples(by_name, signals)
+
+
+def _read(source: object, options: Options) -> list[CostSample]:
+    """A sample for each of the options' quantities."""
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    is_workbook = path is not None and path.suffix.lower() in WORKBOOK_SUFFIXES
+    if options.sheet is not None and not is_workbook:
+        raise ValueError(f"sheet={options.sheet!r} (--sheet) is for an .xlsx file; leave it out")
+    if path is None:
+        return _read_object(source, options)
+    return _read_path(path, options)
 
 
 # Each reader is imported on use, since pandas, pyarrow, numba and minari are slow to load.
-def _read_path(path: Path, wanted: Sequence[Options]) -> list[CostSample]:
-    if monitors := sorted(path.glob("*monitor.csv")):
-        from evaluators.logs.monitors import load_monitors
-        from evaluators.logs.tabular import read_table
 
-        return read_table(load_monitors(path, monitors, wanted[0]), wanted)
-    if path.is_dir() or (not path.exists() and _MINARI_ID.fullmatch(path.as_posix())):
+
+def _read_path(path: Path, options: Options) -> list[CostSample]:
+    monitor_files = sorted(path.glob("*monitor.csv"))
+    if monitor_files:
+        from evaluators.logs.formats.monitors import load_monitors
+
+        return _read_table(load_monitors(path, monitor_files, options), options)
+    is_dataset_id = not path.exists() and _MINARI_ID.fullmatch(path.as_posix())
+    if path.is_dir() or is_dataset_id:
         from evaluators.logs.datasets import load_dataset, read_dataset
 
-        dataset = load_dataset(path)
-        return [read_dataset(dataset, options) for options in wanted]
+        return read_dataset(load_dataset(path), options)
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file; give the path of a saved log")
     if path.suffix.lower() == ".npz":
         from evaluators.logs.evaluations import read_evaluations
 
-        if wanted[0].off_policy is not None:
-            raise ValueError(f"{path} holds no actions or probabilities, so it judges no target")
-        return [read_evaluations(path, options) for options in wanted]
-    return _read_table_file(path, wanted)
+        return read_evaluations(path, options)
+    from evaluators.logs.formats.load import load_table
+
+    return _read_table(load_table(path, options), options)
 
 
-def _read_table_file(path: Path, wanted: Sequence[Options]) -> list[CostSample]:
-    from evaluators.logs import frames, tabular, text
-
-    loaders = {
-        **dict.fromkeys((".parquet", ".pq"), frames.load_parquet),
-        **dict.fromkeys((".jsonl", ".ndjson", ".json"), frames.load_json_lines),
-        **dict.fromkeys(_WORKBOOKS, frames.load_workbook),
-        ".npy": frames.load_array,
-    }
-    unpacked = path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
-    load = loaders.get(unpacked.suffix.lower(), text.load_text)
-    return tabular.read_table(load(path, wanted[0]), wanted)
-
-
-def _read_object(source: Any, wanted: Sequence[Options]) -> list[CostSample]:
-    if _is_a(source, "minari", "MinariDataset"):
+def _read_object(source: object, options: Options) -> list[CostSample]:
+    minari = sys.modules.get("minari")  # whoever holds a dataset has imported it
+    if minari is not None and isinstance(source, minari.MinariDataset):
         from evaluators.logs.datasets import read_dataset
 
-        return [read_dataset(source, options) for options in wanted]
-    if _is_a(source, "pandas", "DataFrame") or _is_a(source, "pandas", "Series"):
-        from evaluators.logs.frames import load_frame
-        from evaluators.logs.tabular import read_table
+        return read_dataset(source, options)
+    import pandas as pd
 
-        return read_table(load_frame(source, wanted[0]), wanted)
-    raise TypeError(
-        f"source must be a path, a DataFrame or a Minari dataset, got {reprlib.repr(source)}; "
-        "an array of totals goes straight to certify"
-    )
+    from evaluators.logs.formats.frames import load_frame
+
+    if not isinstance(source, pd.DataFrame | pd.Series):
+        raise TypeError(
+            f"source must be a path, a DataFrame or a Minari dataset, got {reprlib.repr(source)}; "
+            "an array of totals goes straight to certify"
+        )
+    return _read_table(load_frame(pd.DataFrame(source), options), options)
 
 
-def _is_a(value: Any, module: str, name: str) -> bool:
-    """Whether ``value`` is of a class whose module, if it is, must be loaded already."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+def _read_table(table: "Table", options: Options) -> list[CostSample]:
+    from evaluators.logs.episodes.find import find_episodes
+    from evaluators.logs.samples.tables import check_columns, samples_of
+
+    check_columns(table.header, options)  # a table that is no log gets the clearest error here
+    return samples_of(find_episodes(table, options), options)

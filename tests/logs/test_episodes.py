@@ -1,15 +1,9 @@
 """Which rows make an episode. Unless a test says otherwise, the costs are 1, 2, 4 and 8."""
 
-from dataclasses import replace
-
 import pandas as pd
 import pytest
 
-from evaluators.logs import read_log
-from evaluators.logs.episodes import find_episodes
-from evaluators.logs.frames import load_frame
-from evaluators.logs.options import Options
-from evaluators.logs.tabular import sample_of
+from evaluators import Cost, Return, read_log
 
 COSTS = [1, 2, 4, 8]
 
@@ -188,8 +182,6 @@ def test_one_run_does_not_fill_the_gap_of_another():
 
 def test_the_columns_of_one_table_give_aligned_samples():
     table = log(episode=["b", "a", "a", "b"], step=[0, 0, 1, 1], reward=[10, 20, 40, 80])
-    options = Options.of()
-    episodes = find_episodes(load_frame(table, options), options)
-    costs, rewards = (sample_of(episodes, replace(options, cost=c)) for c in ("cost", "reward"))
-    assert costs.totals.tolist() == [1 + 8, 2 + 4]
-    assert rewards.totals.tolist() == [-10 - 80, -20 - 40]
+    samples = read_log(table, signals={"cost": Cost(), "return": Return()})
+    assert samples["cost"].totals.tolist() == [1 + 8, 2 + 4]
+    assert samples["return"].totals.tolist() == [-10 - 80, -20 - 40]

@@ -28,7 +28,7 @@ def workbook(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("packing", ["", ".gz", ".bz2", ".xz", ".zip", ".GZ"])
+@pytest.mark.parametrize("packing", ["", ".gz", ".bz2", ".xz", ".zip", ".tar", ".GZ"])
 def test_compressed_text(tmp_path, packing):
     text, lines = tmp_path / f"log.csv{packing}", tmp_path / f"log.jsonl{packing}"
     TABLE.to_csv(text)
@@ -42,7 +42,7 @@ def test_a_compressed_file_that_is_cut_short_or_too_large(tmp_path, saved, monke
     pd.DataFrame({"cost": [1] * 1000}).to_csv(path, index=False)
     with pytest.raises(ValueError, match=r"cut\.csv\.gz cannot be read"):
         read_log(saved(path.read_bytes()[:-10], "cut.csv.gz"))
-    monkeypatch.setattr("evaluators.logs.files.MAX_UNPACKED_BYTES", 500)
+    monkeypatch.setattr("evaluators.logs.limits.MAX_UNPACKED_BYTES", 500)
     with pytest.raises(ValueError, match="limit of 500 bytes unpacked"):
         read_log(path)
 
@@ -51,7 +51,7 @@ def test_an_archive_of_several_logs_is_not_read_in_part(tmp_path):
     with zipfile.ZipFile(tmp_path / "logs.zip", "w") as archive:
         archive.writestr("a.csv", "cost\n1\n")
         archive.writestr("b.csv", "cost\n2\n")
-    with pytest.raises(ValueError, match="Multiple files"):
+    with pytest.raises(ValueError, match="it holds 2 files"):
         read_log(tmp_path / "logs.zip")
 
 

@@ -129,7 +129,7 @@ def test_what_evaluations_cannot_support(evaluations, changes, options, message)
 def test_a_broken_or_huge_archive(evaluations, saved, monkeypatch):
     with pytest.raises(ValueError, match="cannot be read as an archive"):
         read_log(saved(evaluations().read_bytes()[:-40], "cut.npz"))
-    monkeypatch.setattr("evaluators.logs.evaluations.MAX_UNPACKED_BYTES", 100)
+    monkeypatch.setattr("evaluators.logs.limits.MAX_UNPACKED_BYTES", 100)
     with pytest.raises(ValueError, match="limit of 100 bytes unpacked"):
         read_log(evaluations())
 

@@ -145,11 +145,11 @@ def test_sources_that_are_no_log(saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("limit", "form"),
-    [("episodes.MAX_ROWS", "csv"), ("files.MAX_TEXT_BYTES", "csv"), ("frames.MAX_ROWS", "parquet")],
+    [("MAX_ROWS", "csv"), ("MAX_TEXT_BYTES", "csv"), ("MAX_ROWS", "parquet")],
 )
 def test_limits(limit, form, monkeypatch, tmp_path):
     getattr(table("cost"), f"to_{form}")(tmp_path / f"log.{form}")
-    monkeypatch.setattr(f"evaluators.logs.{limit}", 1)
+    monkeypatch.setattr(f"evaluators.logs.limits.{limit}", 1)
     with pytest.raises(ValueError, match="more than the limit of 1 "):
         read_log(tmp_path / f"log.{form}")
 

@@ -1,35 +1,36 @@
 """`Table`: the rows of a log, from any source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from evaluators.logs.column import Column
-from evaluators.logs.header import Header
+from evaluators.logs.tables.column import Column
+from evaluators.logs.tables.header import Header
 from mcp_gym.aliases import Bools
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """A frame with named columns. Indexing by a role gives the column that has it.
+    """A frame with named columns. ``table["episode"]`` is the column that has that role.
 
     Attributes
     ----------
-    locate
-        Names a row in an error, from its label in the frame's index.
-    decimal, doubt_points
+    source
+        Names the table in an error.
+    name_row
+        Names a row in an error, given its label in the frame's index.
+    decimal, points_may_group
         As in `Column`.
     """
 
     source: str
     frame: pd.DataFrame
-    locate: Callable[[Any], str]
+    name_row: Callable[[Hashable], str]
     decimal: str | None
-    doubt_points: bool = False
+    points_may_group: bool = False
 
     @cached_property
     def header(self) -> Header:
@@ -37,14 +38,15 @@ class Table:
 
     @cached_property
     def columns(self) -> list[Column]:
-        # Referring to the table would make a cycle, which keeps a large log in memory.
-        locate, index = self.locate, self.frame.index
+        # Handing out self.where would make a cycle, which keeps a large log in memory.
+        name_row = self.name_row
+        index = self.frame.index
 
         def where(row: int) -> str:
-            return locate(index[row])
+            return name_row(index[row])
 
         return [
-            Column(name, cells, where, self.decimal, self.doubt_points)
+            Column(name, cells, where, self.decimal, self.points_may_group)
             for name, (_, cells) in zip(self.header.names, self.frame.items(), strict=True)
         ]
 
@@ -58,11 +60,13 @@ class Table:
         return self.columns[self.header.roles[role]]
 
     def named(self, name: str, option: str) -> Column:
-        """The column that the user named in ``option``."""
-        return self.columns[self.header.named(name, f"{name!r} in {option}= (--{option})")]
+        """The column that the user named in an ``option`` of `read_log`."""
+        index = self.header.find(name, asked_by=f"{name!r} in {option}= (--{option})")
+        return self.columns[index]
 
     def where(self, row: int) -> str:
-        return self.locate(self.frame.index[row])
+        """Names a row in an error, given its position."""
+        return self.name_row(self.frame.index[row])
 
     def keep(self, rows: Bools) -> "Table":
         """Some of the rows, which errors still name as the source numbers them."""

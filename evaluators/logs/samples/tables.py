@@ -1,0 +1,143 @@
+"""The episodes of a table, as a sample for each quantity that is asked for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from evaluators.data.sample import CostSample
+from evaluators.data.target import describe
+from evaluators.logs.episodes import summaries
+from evaluators.logs.episodes.find import Episodes
+from evaluators.logs.episodes.rows import DECLARE_EPISODES
+from evaluators.logs.episodes.steps import Steps
+from evaluators.logs.options import Options, Quantity
+from evaluators.logs.samples.cost_column import find_cost_column
+from evaluators.logs.samples.fields import TableFields
+from evaluators.logs.samples.steps import StepSampler, StepValues
+from evaluators.logs.samples.totals import sample_of_totals
+from evaluators.logs.samples.weighing import weigh
+from evaluators.logs.tables import names
+from evaluators.logs.tables.column import Column
+from evaluators.logs.tables.header import Header
+from evaluators.logs.tables.table import Table
+
+_MONITOR_ROUNDING = 5e-7  # it writes round(total, 6)
+
+
+def check_columns(header: Header, options: Options) -> None:
+    """Refuse a table that lacks what the options ask of it."""
+    for quantity in options.quantities:
+        find_cost_column(header, quantity)
+    if header.is_monitor and options.off_policy is not None:
+        raise ValueError(
+            f"the Monitor file {header.source} has at most the last step of each episode, and a "
+            "target needs every step's probability; log a step table"
+        )
+
+
+def samples_of(episodes: Episodes, options: Options) -> list[CostSample]:
+    """A sample of the same episodes for each of the options' quantities."""
+    if episodes.steps is None:
+        return _samples_of_rows(episodes, options)
+    table = episodes.table
+    weighing = weigh(episodes.steps, TableFields(table), options)
+    sampler = StepSampler(episodes.steps, options, episodes.assumptions, weighing)
+    return [
+        sampler.sample(quantity, _step_values(table, quantity, options))
+        for quantity in options.quantities
+    ]
+
+
+def _step_values(table: Table, quantity: Quantity, options: Options) -> StepValues:
+    column, negated = _column_of(table, quantity)
+    if quantity.criterion is not None:
+        values = column.flags().astype(float) if quantity.criterion.is_bare else column.numbers()
+        return StepValues(values, noun=f"the column {column.name!r}")
+    if quantity.cost == "termination":
+        return StepValues(column.flags().astype(float), noun="termination")
+    if options.rows is None and names.is_total(column.name):
+        raise ValueError(
+            f"{table.source} looks like a step table, yet {column.name!r} is named like an "
+            f"episode's total; pass rows='steps' (--rows) to add it up, or {DECLARE_EPISODES}"
+        )
+    return StepValues(column.numbers(), _noun(column, negated), negated)
+
+
+def _samples_of_rows(episodes: Episodes, options: Options) -> list[CostSample]:
+    """For a table with one row for each episode."""
+    options.require_whole_episodes(episodes.table.source)
+    samples = []
+    for quantity in options.quantities:
+        if quantity.criterion is not None or quantity.cost == "termination":
+            samples.append(_sample_of_outcomes(episodes, quantity, options))
+        else:
+            samples.append(_sample_of_totals(episodes, quantity, options))
+    if options.off_policy is None:
+        return samples
+    weighing = weigh(_as_single_steps(episodes), TableFields(episodes.table), options)
+    assert weighing is not None
+    return [weighing.of_totals(sample) for sample in samples]
+
+
+def _sample_of_outcomes(episodes: Episodes, quantity: Quantity, options: Options) -> CostSample:
+    """An event or a termination, which is read as for a step table of one-step episodes."""
+    values = _step_values(episodes.table, quantity, options)
+    sampler = StepSampler(_as_single_steps(episodes), options, episodes.assumptions)
+    sample = sampler.sample(quantity, values)
+    if quantity.criterion is None:
+        return sample
+    return replace(sample, target=f"{quantity.criterion.words(values.noun)} for an episode")
+
+
+def _as_single_steps(episodes: Episodes) -> Steps:
+    """Each row as an episode that pays all of its cost at once."""
+    count = len(episodes.table)
+    steps = Steps.in_order(np.arange(count, dtype=np.int32), episodes.table.where)
+    ended = np.ones(count, bool) if episodes.ended is None else episodes.ended
+    return replace(steps, ended=ended)
+
+
+def _sample_of_totals(episodes: Episodes, quantity: Quantity, options: Options) -> CostSample:
+    table = episodes.table
+    column, negated = _column_of(table, quantity)
+    values = column.numbers()
+    summaries.refuse_averaged_runs(table, column)
+    rows_are_vouched_for = "episode" in table or table.header.is_monitor or options.rows is not None
+    if not rows_are_vouched_for:
+        summaries.refuse_unlabelled_summary(column, values)
+
+    rounding = 0.0
+    if not table.header.is_monitor:
+        words = f"the {_noun(column, negated)} of an episode, as logged"
+    elif column.name.lower() == "r":
+        words = describe("negated reward", 1, "episode")
+        rounding = _MONITOR_ROUNDING
+    else:
+        words = f"the {_noun(column, negated)} at the last step of an episode"
+
+    return sample_of_totals(
+        values,
+        quantity.declared,
+        negated=negated,
+        lengths=table["length"].counts() if "length" in table else None,
+        words=words,
+        assumptions=episodes.assumptions,
+        where=table.where,
+        rounding=rounding,
+        ended=episodes.ended,
+    )
+
+
+def _column_of(table: Table, quantity: Quantity) -> tuple[Column, bool]:
+    """The column of a quantity, and whether it holds rewards."""
+    position, negated = find_cost_column(table.header, quantity)
+    return table.columns[position], negated
+
+
+def _noun(column: Column, negated: bool) -> str:
+    """What a report calls the costs. It names their column, unless that would add nothing."""
+    noun = "negated reward" if negated else "cost"
+    usual_name = "reward" if negated else "cost"
+    if column.name.lower() in (usual_name, "", "0"):
+        return noun
+    return f"{noun} (column {column.name!r})"
