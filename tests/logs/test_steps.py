@@ -88,7 +88,7 @@ def test_single_precision_is_clipped_into_the_range():
 def test_a_reward_is_clipped_and_checked_after_it_is_negated():
     steps = pd.DataFrame({"episode": [9e9, 9e9], "reward": np.float32([-0.1, -0.1])})
     assert read_log(steps, rows="steps", cost_range=(0, 0.1)).totals.tolist() == [0.2]
-    with pytest.raises(ValueError, match="outside cost_range"):
+    with pytest.raises(ValueError, match=r"outside cost_range.* reward_range=\(0.0, 1.0\)"):
         read_log(steps, rows="steps", cost_range=(-1, 0))
 
 
@@ -109,21 +109,25 @@ def test_a_cost_outside_its_range_is_named():
     steps = pd.DataFrame({"episode": np.arange(100_000) // 1000, "cost": 1.0})
     assert set(read_log(steps, rows="steps").totals) == {1000}
     steps.loc[99_001, "cost"] = 2.0
-    with pytest.raises(ValueError, match=r"row 99001 .*episode 99, step 1\).*cost_range"):
+    with pytest.raises(ValueError) as caught:
         read_log(steps, rows="steps", cost_range=(0, 1))
+    assert str(caught.value) == (
+        "the DataFrame, row 99001 (counting from 0), episode 99, step 1: the cost 2 is outside "
+        "cost_range=(0.0, 1.0); widen the range"
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("episode,step,cost\n0,0,1\n0,2,1\n", "row 3 .* step 1 is missing"),
-        ("episode,step,cost\n0,0,1\n1,1,1\n", "row 3 .* step 0 is missing"),
-        ("episode,step,cost\n0,5,1\n0,6,1\n", "row 2 .* is missing"),
-        ("episode,step,cost\n0,0,1\n1,0,1\n0,0,1\n", "row 4 .* appears twice"),
+        ("episode,step,cost\n0,0,1\n0,2,1\n", "row 3, .* step 1 is missing"),
+        ("episode,step,cost\n0,0,1\n1,1,1\n", "row 3, .* step 0 is missing"),
+        ("episode,step,cost\n0,5,1\n0,6,1\n", "row 2, .* is missing"),
+        ("episode,step,cost\n0,0,1\n1,0,1\n0,0,1\n", "row 4, .* appears twice"),
         ("episode,step,cost\n0,0.5,1\n", "row 2: step .* not a whole number"),
         ("episode,step,cost\n0,-1,1\n", "row 2: step .* not a whole number"),
-        ("episode,cost,terminated\n0,1,1\n1,1,1\n0,1,0\n", "row 4 .* after it was terminated"),
-        ("episode,cost,truncated\n0,1,1\n0,1,1\n", "row 3 .* after it was truncated"),
+        ("episode,cost,terminated\n0,1,1\n1,1,1\n0,1,0\n", "row 4, .* after it was terminated"),
+        ("episode,cost,truncated\n0,1,1\n0,1,1\n", "row 3, .* after it was truncated"),
         ("episode,cost,terminated\n0,1,2\n", "row 2: terminated '2' is not a flag"),
         ("episode,cost,terminated\n0,1,\n", "row 2: terminated is empty"),
         ("episode,cost\n0,1\n ,1\n", "row 3: episode is empty"),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evaluators.logs import read_log
+from evaluators import Event, read_log
 
 
 def table(*names):
@@ -68,6 +68,7 @@ def test_the_name_of_a_column_gives_its_sign(names, cost, expected):
         (["cost"], {"horizon": 5}, "cannot cut short"),
         (["cost"], {"cost_range": (0, 5)}, "describes single steps"),
         (["cost"], {"total_range": (0, 1)}, "row 1 .* outside total_range"),
+        (["return"], {"total_range": (0, 9)}, r"return_range=\(-9.0, 0.0\)"),
         (["cost"], {"checkpoint": 5}, "names no checkpoints"),
         (["cost"], {"gamma": 2}, "gamma must be in"),
         (["cost"], {"decimal": ";"}, "decimal must be one of"),
@@ -91,6 +92,11 @@ def test_totals_beside_flags_are_still_not_discounted():
     assert read_log(totals).totals.tolist() == [-11, -12]
     with pytest.raises(ValueError, match="cannot discount"):
         read_log(totals, gamma=0.9)
+
+
+def test_an_event_compares_a_return_as_it_was_logged():
+    samples = read_log(table("return"), signals={"low": Event("return < 1.5")})
+    assert samples["low"].totals.tolist() == [1, 0]
 
 
 def test_declarations_reach_the_sample():

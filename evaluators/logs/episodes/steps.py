@@ -78,7 +78,7 @@ def steps_of_table(table: Table, episodes: Ints) -> Steps:
 
     def where(row: int) -> str:
         episode_id = table["episode"].cells.iloc[row]
-        return f"{table.where(row)} (episode {episode_id}, step {ages[row] + first_step})"
+        return f"{table.where(row)}, episode {episode_id}, step {ages[row] + first_step}"
 
     steps = Steps(episodes, ages, lengths, where)
     if not np.array_equal(ages, ages_in_order) and not _has_each_step_once(steps):

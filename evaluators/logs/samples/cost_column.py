@@ -30,7 +30,8 @@ def find_cost_column(header: Header, quantity: Quantity) -> CostColumn:
         return _by_sign(header, "reward")
     if cost == "cost" and not header.find_all(cost):
         return _by_sign(header, "cost")
-    return _by_name(header, header.without_info_prefix(cost))
+    is_event = quantity.criterion is not None
+    return _by_name(header, header.without_info_prefix(cost), is_event)
 
 
 def _cost_in_monitor(source: str, quantity: Quantity) -> str:
@@ -64,12 +65,13 @@ def _refuse_cost_and_reward(header: Header) -> None:
         )
 
 
-def _by_name(header: Header, cost: str) -> CostColumn:
+def _by_name(header: Header, cost: str, is_event: bool) -> CostColumn:
     """The column that ``cost`` names, as ``"COLUMN"`` or ``"reward:COLUMN"``."""
     negated = cost.startswith("reward:")
     name = cost.removeprefix("reward:")
     position = header.find(name, asked_by=f"cost={cost!r} (--cost)")
-    if not negated and _sign(header, position) == "reward":
+    # An event compares the values as they were logged, so it has no sign to get wrong.
+    if not negated and not is_event and _sign(header, position) == "reward":
         raise ValueError(
             f"cost={cost!r} (--cost) would take a reward as a cost; pass cost='reward:{name}' "
             "to negate it, or rename the column if higher is worse"

@@ -115,7 +115,8 @@ class StepSampler:
         extremes = np.array([logged.values.min(), logged.values.max()])
         if first_bad_cost(_as_costs(extremes, logged.negated), cost_range) is None:
             return
-        bad = first_bad_cost(_as_costs(logged.values, logged.negated), cost_range)
+        costs = _as_costs(logged.values, logged.negated)
+        bad = first_bad_cost(costs, cost_range, is_reward=logged.negated)
         assert bad is not None
         row, problem = bad
         raise ValueError(f"{self._steps.where(row)}: {problem}")
