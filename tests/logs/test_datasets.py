@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 
-from evaluators.logs import read_log
+from evaluators import Event, read_log
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
+SPACES = {"observation_space": Discrete(2), "action_space": Discrete(2)}
 
 
 def episode(rewards, ending):
@@ -28,8 +29,7 @@ def episode(rewards, ending):
 
 def create(name, data_format="hdf5"):
     episodes = [episode([-1.0, -2.0], "terminated"), episode([-4.0, 0.0, -4.0], "truncated")]
-    spaces = {"observation_space": Discrete(2), "action_space": Discrete(2)}
-    return minari.create_dataset_from_buffers(name, episodes, data_format=data_format, **spaces)
+    return minari.create_dataset_from_buffers(name, episodes, data_format=data_format, **SPACES)
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +84,13 @@ def test_with_no_time_limit_on_record_a_horizon_says_when_episodes_end():
     dataset = create("walk-v0")
     assert read_log(dataset).unfinished == 1
     assert read_log(dataset, horizon=3).high.tolist() == [3, 8]
+
+
+def test_a_missing_value_does_not_pass_for_no_event():
+    episodes = [episode([-1.0, np.nan], "terminated")]
+    dataset = minari.create_dataset_from_buffers("walk-v0", episodes, **SPACES)
+    with pytest.raises(ValueError, match="episode 0, step 1: the value is NaN"):
+        read_log(dataset, signals={"crash": Event("reward <= -100")})
 
 
 def test_a_filtered_dataset_says_so():

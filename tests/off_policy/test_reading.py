@@ -150,6 +150,14 @@ def test_a_row_for_each_episode_may_hold_an_event():
     assert 0.085 < found.low < 0.1 < found.high < 0.115
 
 
+@pytest.mark.parametrize("signal", [Cost("harmed"), Event("harmed")])
+def test_max_ratio_is_refused_where_a_row_holds_several_decisions(signal):
+    log = pd.DataFrame({"harmed": [0, 1], "length": [1, 2], "old": 0.5, "new": 0.5})
+    with pytest.raises(ValueError, match="is for one decision"):
+        read_log(log, **COLUMNS, max_ratio=2, signals={"harmed": signal})
+    assert len(read_log(log, **COLUMNS, signals={"harmed": signal})["harmed"]) == 2
+
+
 def test_a_later_range_or_cap_applies_to_every_step():
     at_once = certify(read_coins(LOG, cap=2))
     later = certify(read_coins(LOG), cap=2)

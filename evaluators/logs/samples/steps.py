@@ -65,6 +65,12 @@ class StepSampler:
         return self._of_cost(quantity, logged)
 
     def _of_event(self, criterion: Criterion, when: When, logged: StepValues) -> CostSample:
+        is_missing = np.isnan(logged.values)
+        if is_missing.any():  # NaN fails every comparison, so it would pass for no event
+            raise ValueError(
+                f"{self._steps.where(int(is_missing.argmax()))}: the value is NaN, so the event "
+                "may or may not have happened; log a number at every step"
+            )
         clause = criterion.words(logged.noun.removeprefix("negated "))
         words = describe_event(clause, when, period(self._options.horizon))
         event = EventTarget.of(when, self._horizon, words, self._premises())

@@ -1,5 +1,6 @@
 """The episodes of a table, as a sample for each quantity that is asked for."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -74,9 +75,19 @@ def _samples_of_rows(episodes: Episodes, options: Options) -> list[CostSample]:
             samples.append(_sample_of_totals(episodes, quantity, options))
     if options.off_policy is None:
         return samples
+    if options.off_policy.max_ratio < math.inf:
+        _require_one_decision_a_row(episodes.table)
     weighing = weigh(_as_single_steps(episodes), TableFields(episodes.table), options)
     assert weighing is not None
     return [weighing.of_totals(sample) for sample in samples]
+
+
+def _require_one_decision_a_row(table: Table) -> None:
+    if "length" in table and table["length"].counts().max() > 1:
+        raise ValueError(
+            "max_ratio (--max-ratio) is for one decision, but each row is an episode of several "
+            "steps, whose ratios multiply; leave it out, or give a row for each step"
+        )
 
 
 def _sample_of_outcomes(episodes: Episodes, quantity: Quantity, options: Options) -> CostSample:

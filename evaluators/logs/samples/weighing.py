@@ -61,11 +61,6 @@ class Weighing:
 
     def of_totals(self, sample: CostSample) -> CostSample:
         """For episodes of one row each."""
-        if self.decisions.max_ratio < math.inf and sample.lengths.max() > 1:
-            raise ValueError(
-                "max_ratio (--max-ratio) is for one decision, but each row is an episode of "
-                "several steps, whose ratios multiply; leave it out, or give a row for each step"
-            )
         anything_ahead = np.array([[-math.inf], [math.inf]])
         course = Course(self.decisions, paid=sample.totals, ahead=anything_ahead)
         return self._weighted(sample, course, _ONE_DECISION)
