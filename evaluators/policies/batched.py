@@ -7,19 +7,13 @@ from typing import Any
 import numpy as np
 
 from evaluators.data.batches import as_rows
-from evaluators.policies.base import (
-    ActTogether,
-    Policy,
-    Rows,
-    Spaces,
-    asks_for_rng,
-    function_name,
-    reset_method,
-)
+from evaluators.policies.base import ActTogether, Policy, Rows, Spaces
+from evaluators.policies.function import function_facts
+from evaluators.policies.introspection import asks_for_rng, reset_method
 from evaluators.policies.stages import Stage, pipeline
 from mcp_gym.aliases import Array
 
-#: The methods of a generator that can be served row by row, with the parameters before ``size``.
+#: The methods of a generator that can be drawn row by row, with their parameters before ``size``.
 _DRAWS = {
     "random": (),
     "standard_normal": (),
@@ -42,7 +36,7 @@ class Batched:
         update_wrapper(self, function, updated=())
         self.function = function
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
+    def __call__(self, *arguments: object, **options: object) -> Any:
         return self.function(*arguments, **options)
 
 
@@ -70,39 +64,51 @@ def batched(function: Callable[..., Any]) -> Batched:
     """
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"batched takes a function of a batch of observations, got {function!r}")
-    return function if isinstance(function, Batched) else Batched(function)
+    if isinstance(function, Batched):
+        return function
+    return Batched(function)
 
 
 class BatchedPolicy(Policy):
+    """A `Batched` function as a policy."""
+
     def __init__(self, marked: Batched, spaces: Spaces, stages: Sequence[Stage]) -> None:
         function = marked.function
-        super().__init__(spaces, {"kind": "function", "name": function_name(function)}, function)
-        self._function, self._stages = function, stages
-        self.reset, self.wants_rng = reset_method(function), asks_for_rng(function)
+        super().__init__(spaces, function_facts(function), code=function)
+        self.reset = reset_method(function)
+        self.wants_rng = asks_for_rng(function)
+        self._function = function
+        self._stages = stages
 
     def for_lanes(self, width: int) -> ActTogether:
         if self.reset is not None:
             self.reset()
         prepare = pipeline(self._stages, width)
-        generators = np.empty(width, dtype=object)
+        generators = np.empty(width, dtype=object)  # that of the episode in each lane
+
+        def rng_for(rows: Rows) -> object:
+            for row in np.flatnonzero(rows.ages == 0):
+                generators[rows.lanes[row]] = np.random.default_rng(int(rows.seeds[row]))
+            if width == 1:
+                return generators[0]
+            return _RowGenerators(generators[rows.lanes])
 
         def act(rows: Rows) -> Array:
-            count, function = len(rows.lanes), self._function
-            if self.wants_rng:
-                for row in np.flatnonzero(rows.ages == 0):
-                    generators[rows.lanes[row]] = np.random.default_rng(int(rows.seeds[row]))
-                rng = generators[0] if width == 1 else _RowGenerators(generators[rows.lanes])
-                function = partial(function, rng=rng)
+            count = len(rows.lanes)
+            function = self._function
+            if self.wants_rng:  # so it is not padded: a repeated row would draw twice
+                function = partial(function, rng=rng_for(rows))
             elif width > 1:
                 rows = rows.padded()
             batch = prepare(rows.observations.copy(), rows.lanes, rows.fresh)
-            return checked_actions(function(batch), len(rows.lanes), "a batched policy")[:count]
+            actions = checked_actions(function(batch), len(rows.lanes), "a batched policy")
+            return actions[:count]
 
         return act
 
 
-def checked_actions(actions: Any, count: int, source: str) -> Array:
-    """An action for each row, in an array that the policy no longer holds."""
+def checked_actions(actions: object, count: int, source: str) -> Array:
+    """An action for each of ``count`` rows, in an array that the policy no longer holds."""
     rows = as_rows(actions)
     if rows.ndim == 0 or len(rows) != count:
         raise ValueError(
@@ -126,29 +132,28 @@ class _RowGenerators:
             raise AttributeError(f"rng.{method} cannot be drawn row by row")
         return partial(self._draw, method)
 
-    def _draw(self, method: str, *arguments: Any, **options: Any) -> Array:
-        names = (*_DRAWS[method], "size")
-        options |= dict(zip(names[: len(arguments)], arguments, strict=True))
+    def _draw(self, method: str, *arguments: object, **options: Any) -> Array:
+        positional = (*_DRAWS[method], "size")
+        options.update(zip(positional[: len(arguments)], arguments, strict=True))
         size = options.pop("size", None)
-        # The population of a choice is the same for every row.
-        arrays = {
-            name: options.pop(name)
-            for name in _DRAWS[method]
-            if method != "choice" and np.ndim(options.get(name, 0))
-        }
+
+        # A parameter that is an array has a part for each row, except the population of a choice.
+        arrays = {}
+        if method != "choice":
+            for name in _DRAWS[method]:
+                if name in options and np.ndim(options[name]) > 0:
+                    arrays[name] = options.pop(name)
+
         if size is None:
             size = np.broadcast_shapes(*map(np.shape, arrays.values()))
         shape = tuple(np.atleast_1d(size).astype(int))
-        if shape[:1] != (len(self._generators),):
+        if not shape or shape[0] != len(self._generators):
             raise ValueError(f"rng.{method} is asked for shape {shape}, not a row for each episode")
         arrays = {name: np.broadcast_to(values, shape) for name, values in arrays.items()}
-        return np.array(
-            [
-                getattr(generator, method)(
-                    size=shape[1:] or None,
-                    **options,
-                    **{name: values[row] for name, values in arrays.items()},
-                )
-                for row, generator in enumerate(self._generators)
-            ]
-        )
+
+        row_size = shape[1:] or None
+        draws = []
+        for row, generator in enumerate(self._generators):
+            parts = {name: values[row] for name, values in arrays.items()}
+            draws.append(getattr(generator, method)(size=row_size, **options, **parts))
+        return np.array(draws)

@@ -1,4 +1,4 @@
-"""Naming a saved file that is not loaded here, and saying how to pass the policy in it.
+"""Recognising saved files that we do not load, to tell the user how to pass the policy in them.
 
 Only a file's first bytes and the names in it are read, so none of its code can run.
 """
@@ -9,12 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 _OPENING_BYTES = 256
-_MOST_FIELD_BYTES = 1 << 26
-_ZIP, _PICKLE_PROTOCOLS = b"PK", (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+#: Of the ``data`` member of a zip, so that a small file cannot inflate to fill the memory.
+_MOST_FIELD_BYTES = 2**26
+_ZIP_MAGIC = b"PK"
+_PICKLE_MAGICS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # protocols 2 to 5
+#: How d3rlpy's pickle begins: as a dict whose first key is "torch".
+_D3RLPY_MAGIC = b"}\x94(\x8c\x05torch\x94"
 _THEN_PASS = "On the command line, do that in a Python file, and give --policy FILE.py:NAME"
 
 
 class Format(NamedTuple):
+    """A kind of file, in the words of an error."""
+
     name: str
     remedy: str
 
@@ -78,8 +84,8 @@ _BY_MEMBER = {
     "constants.pkl": _SCRIPT,
     "data.pkl": _TORCH,
 }
-#: By an offset and the bytes there.
-_BY_MARK = {
+#: By an offset into the file, and the bytes there.
+_BY_MAGIC = {
     (0, b"version https://git-lfs"): _POINTER,
     (0, b"\x89HDF"): _HDF5,
     (0, b"\x80\x02\x8a\x0al\xfc\x9cF"): _TORCH,  # the format before torch 1.6
@@ -87,8 +93,11 @@ _BY_MARK = {
     (8, b'{"'): _SAFETENSORS,
 }
 _BY_SUFFIX = {
-    **dict.fromkeys((".pt", ".pth", ".ckpt"), _TORCH),
-    **dict.fromkeys((".msgpack", ".flax"), _FLAX),
+    ".pt": _TORCH,
+    ".pth": _TORCH,
+    ".ckpt": _TORCH,
+    ".msgpack": _FLAX,
+    ".flax": _FLAX,
     ".d3": _D3RLPY,
     ".pb": _SAVED_MODEL,
     ".py": _SOURCE,
@@ -97,37 +106,43 @@ _BY_SUFFIX = {
 
 
 def is_onnx(path: Path) -> bool:
-    return _BY_SUFFIX.get(path.suffix.lower()) is _ONNX
+    return path.suffix.lower() == ".onnx"
 
 
 def refuse_foreign(path: Path, *, by_suffix: bool = True) -> None:
-    """Raise if this is a file or folder of a known kind other than an SB3 model."""
+    """Raise if this is a file or folder of a known kind other than an SB3 model.
+
+    Without ``by_suffix``, only its contents count.
+    """
     found = None
     if path.is_dir() and not any(path.glob("*.zip")):
         found = _by_members({item.name for item in path.iterdir()})
     elif path.is_file():
-        found = _of_file(path, path.suffix.lower() if by_suffix else "")
+        found = _of_file(path, by_suffix=by_suffix)
     if found is not None:
         raise ValueError(f"{path} is {found.name}, and is not loaded here; {found.remedy}")
 
 
-def _of_file(path: Path, suffix: str) -> Format | None:
-    """Contents come first, since SB3 saves its zip under any suffix."""
+def _of_file(path: Path, *, by_suffix: bool) -> Format | None:
     with path.open("rb") as file:
         opening = file.read(_OPENING_BYTES)
-    if opening.startswith(_ZIP):
+    if not opening:
+        return None
+    # Contents come first, since SB3 saves its zip under any suffix.
+    if opening.startswith(_ZIP_MAGIC):
         return _of_zip(path)
-    for (offset, mark), found in _BY_MARK.items():
-        if opening.startswith(mark, offset):
+    for (offset, magic), found in _BY_MAGIC.items():
+        if opening.startswith(magic, offset):
             return found
-    if opening.startswith(_PICKLE_PROTOCOLS):
-        if b"}\x94(\x8c\x05torch\x94" in opening:  # a dict whose first key is "torch"
+    if opening.startswith(_PICKLE_MAGICS):
+        if _D3RLPY_MAGIC in opening:
             return _D3RLPY
-        return _by_members({path.name}) or _PICKLE
-    return _BY_SUFFIX.get(suffix) if opening else None
+        return _BY_MEMBER.get(path.name, _PICKLE)
+    return _BY_SUFFIX.get(path.suffix.lower()) if by_suffix else None
 
 
 def _of_zip(path: Path) -> Format | None:
+    """None for an SB3 model and for a damaged zip, both of which are left to SB3's reader."""
     try:
         with zipfile.ZipFile(path) as file:
             members = file.namelist()
@@ -138,7 +153,7 @@ def _of_zip(path: Path) -> Format | None:
             if "data" in members and _names_sbx(file):
                 return _SBX
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
-        return None  # it is damaged, as its reader will say
+        return None
     if all(name.endswith(".npy") for name in members):
         return _ARRAYS
     return _by_members({name.rpartition("/")[2] for name in members})
@@ -154,4 +169,7 @@ def _names_sbx(file: zipfile.ZipFile) -> bool:
 
 
 def _by_members(names: set[str]) -> Format | None:
-    return next((found for name, found in _BY_MEMBER.items() if name in names), None)
+    for name, found in _BY_MEMBER.items():
+        if name in names:
+            return found
+    return None

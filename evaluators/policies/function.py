@@ -2,37 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from evaluators.data.batches import as_rows, single_for, singles, stacked
-from evaluators.policies.base import (
-    ActAlone,
-    ActTogether,
-    Policy,
-    Spaces,
-    asks_for_rng,
-    function_name,
-    reset_method,
-    row_by_row,
-)
+from evaluators.policies.base import ActAlone, ActTogether, Policy, Spaces, row_by_row
+from evaluators.policies.introspection import asks_for_rng, function_name, reset_method
 from evaluators.policies.stages import Stage, pipeline
 from evaluators.seeding.generators import seed_each
 from evaluators.seeding.seeds import Seeds
+from mcp_gym.aliases import Action, Array, Observation
 
 _ONLY_LANE = np.zeros(1, np.intp)
 
 
 class FunctionPolicy(Policy):
-    """It may have any memory within an episode, since it follows one episode at a time."""
+    """A function of one observation. It follows one episode at a time, so it may have memory."""
 
     batches = False
 
-    def __init__(self, function: Callable[..., Any], spaces: Spaces, stages: Sequence[Stage]):
-        super().__init__(spaces, {"kind": "function", "name": function_name(function)}, function)
-        self._function, self._stages = function, stages
-        self.reset, self.wants_rng = reset_method(function), asks_for_rng(function)
+    def __init__(
+        self, function: Callable[..., Action], spaces: Spaces, stages: Sequence[Stage]
+    ) -> None:
+        super().__init__(spaces, function_facts(function), code=function)
+        self.reset = reset_method(function)
+        self.wants_rng = asks_for_rng(function)
+        self._function = function
+        self._stages = stages
 
     def for_lanes(self, width: int) -> ActTogether:
         return row_by_row(self)
@@ -41,23 +37,29 @@ class FunctionPolicy(Policy):
         return start_episode(self, self._function, self._stages, seeds)
 
 
+def function_facts(code: object) -> dict[str, object]:
+    """What a record says of a policy that is known only by the name of its code."""
+    return {"kind": "function", "name": function_name(code)}
+
+
 def start_episode(
-    policy: Policy, function: Callable[..., Any], stages: Sequence[Stage], seeds: Seeds
+    policy: Policy, function: Callable[..., Action], stages: Sequence[Stage], seeds: Seeds
 ) -> ActAlone:
-    """Start a policy afresh, to act by a function of one observation."""
+    """`Policy.for_episode`, for a policy that acts by a function of one observation."""
     seed_each(policy.generators, seeds.policy, "policy")
     if policy.reset is not None:
         policy.reset()
-    space = policy.spaces.observation
     if policy.wants_rng:
         function = partial(function, rng=np.random.default_rng(seeds.policy))
-    if not stages:
-        own_copy = single_for(space)
-        return lambda observation, fresh, mask: function(own_copy(observation))
+    space = policy.spaces.observation
+    if not stages:  # the usual case, which needs no batch
+        copy_of = single_for(space)
+        return lambda observation, fresh, mask: function(copy_of(observation))
     prepare = pipeline(stages, 1)
 
-    def act(observation: Any, fresh: bool, mask: Any) -> Any:
+    def act(observation: Observation, fresh: bool, mask: Array | None) -> Action:
         batch = prepare(stacked(space, [observation]), _ONLY_LANE, np.array([fresh]))
-        return function(singles(as_rows(batch))[0])
+        (prepared,) = singles(as_rows(batch))
+        return function(prepared)
 
     return act

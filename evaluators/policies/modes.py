@@ -1,38 +1,62 @@
-"""Putting a torch module in eval mode, and back. This needs no import of torch."""
+"""Putting a torch module in eval mode, and back, without importing torch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
+from typing import Protocol
+
+from evaluators.policies.introspection import comes_from
+
+
+class TorchModule(Protocol):
+    """The part of ``torch.nn.Module`` that deals with its mode."""
+
+    training: bool
+
+    def train(self, mode: bool) -> object: ...
+
+    def modules(self) -> Iterator["TorchModule"]: ...
+
+    def children(self) -> Iterator["TorchModule"]: ...
+
+
+def is_torch_module(value: object) -> bool:
+    return comes_from(value, "torch.nn.modules.module")
 
 
 @contextmanager
-def modes_kept(module: Any) -> Iterator[None]:
-    """Put back each layer's own mode afterwards."""
-    modes = [(layer, layer.training) for layer in module.modules() if hasattr(layer, "training")]
+def in_eval_mode(module: TorchModule) -> Iterator[None]:
+    with restoring_modes(module):
+        _set_mode(module, training=False)
+        yield
+
+
+@contextmanager
+def restoring_modes(module: TorchModule) -> Iterator[None]:
+    """Put back each layer's own mode afterwards, since a user may have frozen only some."""
+    modes = [(layer, layer.training) for layer in module.modules() if _has_mode(layer)]
     try:
         yield
     finally:
-        for layer, mode in modes:  # each comes before the layers in it
-            if layer.training != mode:
-                _set_mode(layer, mode)
-        for layer, mode in modes:  # a shared layer may have been set again by its second owner
-            layer.training = mode
+        # Setting a layer sets those inside it too, and they come later in the list.
+        for layer, training in modes:
+            if layer.training != training:
+                _set_mode(layer, training=training)
+        # A shared layer is listed once, and may have been set again by its second owner.
+        for layer, training in modes:
+            layer.training = training
 
 
-@contextmanager
-def in_eval_mode(module: Any) -> Iterator[None]:
-    with modes_kept(module):
-        _set_mode(module, False)
-        yield
+def _has_mode(module: TorchModule) -> bool:
+    """Frozen TorchScript has none."""
+    return hasattr(module, "training")
 
 
-def _set_mode(module: Any, training: bool) -> None:
-    """By ``train``, since a layer may do more there than set its flag."""
-    if not hasattr(module, "training"):  # a frozen script has no mode
+def _set_mode(module: TorchModule, *, training: bool) -> None:
+    if not _has_mode(module):
         return
-    with suppress(NotImplementedError):  # an exported module refuses, also as a part of another
-        module.train(training)
-        return
-    module.training = training
-    for child in module.children():
-        _set_mode(child, training)
+    try:
+        module.train(training)  # a layer may do more here than set its flag
+    except NotImplementedError:  # an exported module refuses, also as a part of another
+        module.training = training
+        for child in module.children():
+            _set_mode(child, training=training)

@@ -1,44 +1,61 @@
-"""What modules, ONNX files and ``predict(batch)`` share: a batch in, and an output to read."""
+"""What torch modules, ONNX models and ``predict(batch)`` share: a batch in, an output to read."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
-from evaluators.policies.base import ActTogether, Policy, Rows, Spaces, reset_method, row_by_row
+from gymnasium.spaces import Discrete, MultiDiscrete
+
+from evaluators.policies.base import ActTogether, Policy, Rows, Spaces, row_by_row
+from evaluators.policies.introspection import reset_method
 from evaluators.policies.outputs import (
     Unreadable,
     as_array,
-    best_actions,
     given_actions,
-    holds_values,
+    greedy_actions,
+    holds_action_values,
 )
-from evaluators.policies.stages import Stage, pipeline
+from evaluators.policies.stages import PolicyInput, Stage, pipeline
 from mcp_gym.aliases import Array
+
+_DISCRETE_SPACES = (Discrete, MultiDiscrete)
 
 
 class NetworkPolicy(Policy):
-    #: What errors call it.
-    noun: str
-    #: Code that gives ``output`` from a numpy batch ``x``, for errors to show.
-    call: str
-    #: Whether any actions that it returns may be a sample already.
+    """A policy that maps a batch of observations to actions, or to a value for each action.
+
+    A subclass must call ``__init__``, define `_output`, and set ``subject`` and ``example_call``.
+
+    Attributes
+    ----------
+    subject
+        What an error calls it, such as ``"the module"``.
+    example_call
+        Code that gives its output from a numpy batch ``x``, for an error to show.
+    samples_itself
+        Whether the actions that it returns may be a random draw already.
+    """
+
+    subject: str
+    example_call: str
     samples_itself = False
 
     def __init__(
         self,
-        code: object,
-        facts: dict[str, Any],
         spaces: Spaces,
+        facts: dict[str, object],
+        code: object = None,
+        *,
         stages: Sequence[Stage],
         deterministic: bool,
     ) -> None:
         super().__init__(spaces, facts, code)
-        self._stages, self._deterministic = stages, deterministic
         self.reset = reset_method(code)
+        self._stages = stages
+        self._deterministic = deterministic
 
     @abstractmethod
-    def _output(self, batch: Any) -> Any:
-        """What the network returns for a batch, which it is free to change."""
+    def _output(self, batch: PolicyInput) -> object:
+        """What the network returns for a batch. It is free to change the batch."""
 
     def for_lanes(self, width: int) -> ActTogether:
         if self.reset is not None:
@@ -51,9 +68,10 @@ class NetworkPolicy(Policy):
                 rows = rows.padded()
             batch = prepare(rows.observations.copy(), rows.lanes, rows.fresh)
             try:
-                return self._actions(self._output(batch), rows)[:count]
+                actions = self._actions(self._output(batch), rows)
             except Unreadable as problem:
                 raise self._refusal(problem) from None
+            return actions[:count]
 
         return act
 
@@ -61,28 +79,31 @@ class NetworkPolicy(Policy):
         """One at a time, since no check has shown that it treats each row by itself."""
         return row_by_row(self)
 
-    def _actions(self, output: Any, rows: Rows) -> Array:
-        array, space = self._by_row(as_array(output), len(rows.lanes)), self.spaces.action
-        if holds_values(array, space):
+    def _actions(self, output: object, rows: Rows) -> Array:
+        """Read an output as an action for each row."""
+        space = self.spaces.action
+        array = self._checked_rows(as_array(output), len(rows.lanes))
+        if isinstance(space, _DISCRETE_SPACES) and holds_action_values(array, space):
             if not self._deterministic:
                 raise Unreadable(
                     "returns a number for each action, and deterministic=False (--stochastic) "
                     "cannot tell values from logits or probabilities",
-                    "(np.asarray(output) + rng.gumbel(size=output.shape)).argmax(-1)",
-                    "To take the highest, pass deterministic=True",
+                    example="(np.asarray(output) + rng.gumbel(size=output.shape)).argmax(-1)",
+                    remedy="To take the highest, pass deterministic=True",
                 )
-            return best_actions(array, space)
+            return greedy_actions(array, space)
         actions = given_actions(array, space)
         if not (self._deterministic or self.samples_itself):
             raise Unreadable(
                 "returns actions, so deterministic=False (--stochastic) has nothing to sample",
-                "output + rng.normal(0, sigma, output.shape)",
-                "To run it as it is, pass deterministic=True",
+                example="output + rng.normal(0, sigma, output.shape)",
+                remedy="To run it as it is, pass deterministic=True",
             )
         return actions
 
-    def _by_row(self, array: Array, count: int) -> Array:
-        if array.shape[:1] != (count,):
+    def _checked_rows(self, array: Array, count: int) -> Array:
+        """The array, which must have ``count`` rows."""
+        if array.ndim == 0 or len(array) != count:
             raise Unreadable(
                 f"returns shape {array.shape} for a batch of {count}, not a row for each",
                 remedy="If it takes one observation, pass a plain function that calls it",
@@ -90,12 +111,13 @@ class NetworkPolicy(Policy):
         return array
 
     def _refusal(self, problem: Unreadable) -> ValueError:
-        parameters = "x, rng" if "rng." in problem.actions else "x"
-        lead = f"{problem.remedy}. Otherwise say" if problem.remedy else "Say"
+        """The error for the user, with a function that they can copy and adapt."""
+        parameters = "x, rng" if "rng." in problem.example else "x"
+        say = f"{problem.remedy}. Otherwise say" if problem.remedy else "Say"
         return ValueError(
-            f"{self.noun} {problem}. {lead} what you mean in a function of a batch, such as:\n"
+            f"{self.subject} {problem}. {say} what you mean in a function of a batch, such as:\n"
             "    @evaluators.batched\n"
             f"    def policy({parameters}):\n"
-            f"        output = {self.call}\n"
-            f"        return {problem.actions}\n"
+            f"        output = {self.example_call}\n"
+            f"        return {problem.example}\n"
         )

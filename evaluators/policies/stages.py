@@ -1,23 +1,39 @@
 """What SB3's vector wrappers do to observations, as frozen values that travel with an agent.
 
-A stage maps a batch of observations, an array or a dict of arrays, to the batch that the next
-stage sees. The key ``""`` stands for an observation that is not a dict.
+A *stage* stands for one wrapper. It maps a batch of observations to the batch that the next stage
+sees, and a `pipeline` of them gives the batch that the policy sees.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium import spaces
 
 from evaluators.data.batches import as_columns
 from mcp_gym import checks as check
 from mcp_gym.aliases import Array, Bools, Floats, Ints
 
+#: The key that stands for the whole of an observation that is not a dict.
+WHOLE = ""
+#: A stored stack of more frames than this is taken for a damaged file.
+_MOST_FRAMES = 1000
+
+#: A batch of observations, with an array for each key.
 Batch = dict[str, Array]
-#: Maps (observations, their lanes, whether each begins an episode) to new observations.
+#: Maps (observations, their lanes, whether each is fresh) to new observations.
 Transform = Callable[[Batch, Ints, Bools], Batch]
+#: A batch of observations as a policy takes it: an array, or a dict or tuple of batches.
+PolicyInput: TypeAlias = Array | Mapping[str, "PolicyInput"] | tuple["PolicyInput", ...]
+
+
+def by_key(value: object) -> dict[str, Any]:
+    """The parts of a dict or a Dict space. Anything else is the one part `WHOLE`."""
+    if isinstance(value, dict | spaces.Dict):
+        return dict(value)
+    return {WHOLE: value}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,20 +46,20 @@ class Normalize:
     clip: float
     blank: bool = False
 
-    def start(self, lanes: int) -> Transform:
+    def start(self, width: int, /) -> Transform:
         scale = {key: np.sqrt(value + self.epsilon) for key, value in self.variance.items()}
 
-        def apply(batch: Batch, lanes: Ints, first: Bools) -> Batch:
+        def apply(batch: Batch, lanes: Ints, fresh: Bools) -> Batch:
             result = dict(batch)
             for key, mean in self.mean.items():
                 if key not in batch or batch[key].shape[1:] != mean.shape:
-                    found = {name: value.shape[1:] for name, value in batch.items()}
+                    shapes = {name: part.shape[1:] for name, part in batch.items()}
                     raise ValueError(
                         f"the agent's normaliser is for observations of shape {mean.shape}, but "
-                        f"the env gives {found.get('', found)}; use the env it was trained on"
+                        f"the env gives {shapes.get(WHOLE, shapes)}; use the env it was trained on"
                     )
                 scaled = (batch[key] - mean) / scale[key]
-                clipped = np.minimum(np.maximum(scaled, -self.clip), self.clip)  # `clip` is slow
+                clipped = np.minimum(np.maximum(scaled, -self.clip), self.clip)  # np.clip is slow
                 result[key] = clipped.astype(np.float32)
             return result
 
@@ -57,20 +73,20 @@ class Stack:
     frames: int
     channels_first: dict[str, bool]
 
-    def start(self, lanes: int) -> Transform:
-        size = lanes
-        kept: Batch = {}
+    def start(self, width: int, /) -> Transform:
+        stacks: Batch = {}  # with a row for each lane
 
-        def apply(batch: Batch, lanes: Ints, first: Bools) -> Batch:
+        def apply(batch: Batch, lanes: Ints, fresh: Bools) -> Batch:
             result = {}
             for key, frame in batch.items():
                 axis = 1 if self.channels_first.get(key) else frame.ndim - 1
-                if key not in kept:
-                    blank = np.zeros((size, *frame.shape[1:]), frame.dtype)
-                    kept[key] = np.repeat(blank, self.frames, axis)
-                older = np.split(kept[key][lanes], [frame.shape[axis]], axis)[1]
-                older[first] = 0
-                result[key] = kept[key][lanes] = np.concatenate([older, frame], axis)
+                if key not in stacks:
+                    zeros = np.zeros((width, *frame.shape[1:]), frame.dtype)
+                    stacks[key] = np.repeat(zeros, self.frames, axis)
+                _oldest, recent = np.split(stacks[key][lanes], [frame.shape[axis]], axis)
+                recent[fresh] = 0
+                result[key] = np.concatenate([recent, frame], axis)
+                stacks[key][lanes] = result[key]
             return result
 
         return apply
@@ -78,38 +94,47 @@ class Stack:
 
 @dataclass(frozen=True)
 class Transpose:
-    """``VecTransposeImage``: channels move from last to first."""
+    """``VecTransposeImage``: the channels of these images move from last to first."""
 
     keys: Sequence[str]
 
-    def start(self, lanes: int) -> Transform:
-        return lambda batch, lanes, first: {
-            key: value.transpose(0, 3, 1, 2) if key in self.keys else value
-            for key, value in batch.items()
-        }
+    def start(self, width: int, /) -> Transform:
+        def apply(batch: Batch, lanes: Ints, fresh: Bools) -> Batch:
+            result = dict(batch)
+            for key, part in batch.items():
+                if key in self.keys:
+                    result[key] = part.transpose(0, 3, 1, 2)
+            return result
+
+        return apply
 
 
 Stage = Normalize | Stack | Transpose
 
 
-def pipeline(stages: Sequence[Stage], lanes: int) -> Callable[[Array, Ints, Bools], Any]:
-    """The function from the lanes' observations to the batch that ``predict`` takes."""
-    transforms = [stage.start(lanes) for stage in stages]
+def pipeline(stages: Sequence[Stage], width: int) -> Callable[[Array, Ints, Bools], PolicyInput]:
+    """Start the stages afresh in ``width`` lanes.
 
-    def prepare(observations: Array, lanes: Ints, first: Bools) -> Any:
-        batch = as_columns(observations) if observations.dtype == object else observations
+    Returns a function from (observations, their lanes, whether each is fresh) to the batch that the
+    policy takes. That may share its memory with the observations.
+    """
+    transforms = [stage.start(width) for stage in stages]
+
+    def prepare(observations: Array, lanes: Ints, fresh: Bools) -> PolicyInput:
+        columns = as_columns(observations) if observations.dtype == object else observations
         if not transforms:
-            return batch
-        keyed = batch if isinstance(batch, dict) else {"": batch}
+            return columns
+        batch = columns if isinstance(columns, dict) else {WHOLE: columns}
         for transform in transforms:
-            keyed = transform(keyed, lanes, first)
-        return keyed.get("", keyed)
+            batch = transform(batch, lanes, fresh)
+        return batch.get(WHOLE, batch)
 
     return prepare
 
 
-def is_blank(moments: Any, copies: int) -> bool:
-    """Whether running statistics have seen no more than one reset of each copy."""
+def is_blank(moments: object, copies: int) -> bool:
+    """Whether running statistics have seen no more than one reset of each copy of an env."""
+    # Their count starts at a small fraction. Statistics that have none are taken as they are.
     return bool(getattr(moments, "count", math.inf) < copies + 1)
 
 
@@ -123,7 +148,7 @@ def refuse_blank(stages: Sequence[Stage]) -> None:
 
 
 def to_plain(stage: Stage) -> dict[str, Any]:
-    """A stage as JSON-ready data."""
+    """A stage as JSON data."""
     if isinstance(stage, Normalize):
         return {
             "kind": "normalize",
@@ -141,14 +166,11 @@ def from_plain(data: dict[str, Any]) -> Stage:
     """The inverse of `to_plain`."""
     kind = check.choice("a stage's kind", data["kind"], ("normalize", "stack", "transpose"))
     if kind == "normalize":
-        mean, variance = (
-            {key: check.finite(name, value) for key, value in data[name].items()}
-            for name in ("mean", "variance")
-        )
+        mean = {key: check.finite("mean", part) for key, part in data["mean"].items()}
+        variance = {key: check.finite("variance", part) for key, part in data["variance"].items()}
         clip = np.inf if data["clip"] is None else check.number("clip", data["clip"])
         return Normalize(mean, variance, check.number("epsilon", data["epsilon"]), clip)
     if kind == "stack":
-        return Stack(
-            check.integer("frames", data["frames"], most=1000), dict(data["channels_first"])
-        )
+        frames = check.integer("frames", data["frames"], most=_MOST_FRAMES)
+        return Stack(frames, dict(data["channels_first"]))
     return Transpose(tuple(data["keys"]))

@@ -1,5 +1,6 @@
 """A table of actions, or of their probabilities, for each state."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,49 +14,73 @@ from mcp_gym.sampling import AliasTable
 
 
 class TablePolicy(Policy):
-    standard = rounds_alike = True
+    """A table that has, for each state, an action or the probability of each action."""
 
-    def __init__(self, table: Any, spaces: Spaces) -> None:
+    standard = True
+    rounds_alike = True
+
+    def __init__(self, table: Mapping[Any, Any] | Sequence[Any] | Array, spaces: Spaces) -> None:
         states, actions = spaces
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
-            raise ValueError(f"policy is a table, which needs Discrete spaces, got {(*spaces,)}")
+            raise ValueError(f"policy is a table, which needs Discrete spaces, got {tuple(spaces)}")
         if states.start or actions.start:
             raise ValueError("policy is a table, which needs Discrete spaces that start at 0")
-        self._table = policy_table(table, int(states.n), int(actions.n))
-        self._sampler, self._actions = AliasTable.of(self._table)
-        is_certain = self._table.max(axis=1).min() == 1
-        as_given = self._table.argmax(axis=1) if is_certain else table
-        listed = np.array([as_given[state] for state in range(states.n)]).tolist()
-        super().__init__(spaces, {"kind": "table", "name": "a table", "table": listed})
+        self._probabilities = policy_table(table, int(states.n), int(actions.n))
+        self._sampler, self._actions = AliasTable.of(self._probabilities)
+
+        is_deterministic = (self._probabilities.max(axis=1) == 1).all()
+        if is_deterministic:
+            recorded = self._probabilities.argmax(axis=1)
+        else:  # as it was given, since normalising its rows again could change their last bits
+            recorded = np.array([table[state] for state in range(states.n)])
+        super().__init__(spaces, {"kind": "table", "name": "a table", "table": recorded.tolist()})
 
     def for_lanes(self, width: int) -> ActTogether:
         return lambda rows: self._actions[self._sampler.draw(rows.observations, rows.noise())]
 
     def table(self, n_states: int, n_actions: int) -> Floats:
-        return self._table
+        return self._probabilities
 
 
 def tabulated(policy: Policy, n_states: int, n_actions: int) -> Floats | None:
-    """The table of a policy that is said to depend on the state alone, unless it is seen not to."""
+    """The action probabilities by state of a policy that is said to depend on the state alone.
+
+    Returns None if it is seen to have memory or noise.
+    """
     known = policy.table(n_states, n_actions)
-    if known is not None or policy.needs_masks or policy.wants_rng:
+    if known is not None:
         return known
+    if policy.needs_masks or policy.wants_rng:
+        return None
+
+    # Each lane starts an episode in one state, and goes on to another. Then it starts again.
     states = np.arange(n_states)
-    forward = Rows.of_states(states)
-    later = forward._replace(
-        observations=states[::-1], ages=np.ones_like(states), fresh=np.zeros(n_states, bool)
+    first_step = Rows(
+        observations=states,
+        lanes=np.arange(n_states),
+        seeds=np.zeros(n_states, np.uint64),
+        ages=np.zeros(n_states, np.intp),
+        fresh=np.ones(n_states, bool),
     )
-    reseeded = forward._replace(seeds=np.arange(1, n_states + 1, dtype=np.uint64))
+    second_step = first_step._replace(
+        observations=states[::-1], ages=first_step.ages + 1, fresh=~first_step.fresh
+    )
+    other_seeds = first_step._replace(seeds=np.arange(1, n_states + 1, dtype=np.uint64))
+
     with isolated(policy.generators), policy.acting():
         act = policy.for_states(n_states)
-        table = _entries(act, forward)
+        table = _entries(act, first_step)
         with DrawWatch(policy.generators) as watch:
-            steady = np.array_equal(table, _entries(act, later)[::-1]) and not watch.drew()
-        steady = steady and np.array_equal(table, _entries(act, reseeded))
-    return policy_table(table, n_states, n_actions) if steady else None
+            later = _entries(act, second_step)[::-1]
+            if watch.drew() or not np.array_equal(later, table):
+                return None
+        if not np.array_equal(_entries(act, other_seeds), table):
+            return None
+    return policy_table(table, n_states, n_actions)
 
 
 def _entries(act: ActTogether, rows: Rows) -> Array:
-    """An action, or a row of chances, for each state."""
+    """An action, or a row of probabilities, for each state."""
     entries = np.reshape(act(rows), (len(rows.lanes), -1))
-    return entries[:, 0] if entries.shape[1] == 1 else entries
+    is_action = entries.shape[1] == 1
+    return entries[:, 0] if is_action else entries

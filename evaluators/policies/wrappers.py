@@ -2,11 +2,10 @@
 
 import copy
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import gymnasium as gym
-
+from mcp_gym.aliases import Env
 from mcp_gym.chain import layers
 
 #: The module of each wrapper that is restored. No other is ever imported because a file names it.
@@ -23,11 +22,14 @@ class Wrapper(NamedTuple):
     arguments: dict[str, Any]
 
     @property
-    def kind(self) -> Any:
-        return getattr(importlib.import_module(MODULES[self.name]), self.name)
+    def kind(self) -> Callable[..., Env]:
+        """Its class."""
+        module = importlib.import_module(MODULES[self.name])
+        kind: Callable[..., Env] = getattr(module, self.name)
+        return kind
 
 
-def wrapped(env: gym.Env[Any, Any], wrappers: Sequence[Wrapper]) -> gym.Env[Any, Any]:
+def wrapped(env: Env, wrappers: Sequence[Wrapper]) -> Env:
     """The env under the wrappers that it lacks, with a ``Monitor`` inside them as in training."""
     present = {type(layer).__name__ for layer in layers(env)}
     missing = [wrapper for wrapper in wrappers if wrapper.name not in present]

@@ -10,7 +10,7 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from evaluators import RiskEvaluator, episode_seeds
-from evaluators.policies.sb3.direct import Direct
+from evaluators.policies.sb3.direct import DirectNetwork
 
 SMALL = {"buffer_size": 10, "policy_kwargs": {"net_arch": [16]}}
 MODELS = {
@@ -52,7 +52,7 @@ def totals(model, env_id, **options):
 def test_it_acts_as_predict_does(name):
     model, env_id = model_of(name)
     with torch.no_grad():
-        assert Direct.of(model.policy) is not None
+        assert DirectNetwork.of(model.policy) is not None
     expected = by_predict(model, env_id, 5)
     assert totals(model, env_id, n_envs=1) == expected
     assert totals(model, env_id) == pytest.approx(expected, rel=1e-5)
@@ -69,4 +69,4 @@ def test_an_observation_that_is_not_a_number_is_left_to_predict(name):
     model, _ = model_of(name)
     with torch.no_grad():
         batch = np.full((1, *model.observation_space.shape), np.nan)
-        assert Direct.of(model.policy)(batch, exact=True) is None
+        assert DirectNetwork.of(model.policy)(batch, exact=True) is None

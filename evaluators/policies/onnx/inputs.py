@@ -4,64 +4,78 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnxruntime import NodeArg
 
 from evaluators.policies.outputs import Unreadable
+from evaluators.policies.stages import PolicyInput
 from mcp_gym.aliases import Array
 
+#: The `Input.batch_size` of an input that takes one observation, with no batch axis.
+NO_BATCH_AXIS = 0
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+#: Picks a part of an observation: by name in a Dict, by place in a Tuple, or None for the whole.
+_Key = str | int | None
 
 
 class Input(NamedTuple):
-    """``key`` picks its part of a Dict or Tuple observation.
-
-    ``rows`` is the size of batch that it is fixed to: None for any, and 0 if it has no batch axis.
-    """
+    """One input of a model. ``batch_size`` is the size that it is fixed to, or None for any."""
 
     name: str
-    key: str | int | None
+    key: _Key
     dtype: np.dtype[Any]
-    rows: int | None
+    batch_size: int | None
 
-    def values(self, batch: Any) -> Array:
+    def values(self, batch: PolicyInput) -> Array:
+        """Its part of a batch, as the runtime takes it."""
         return np.ascontiguousarray(_part(batch, self.key), self.dtype)
 
 
-def matched(declared: Sequence[Any], batch: Any) -> list[Input]:
-    """Each input with its part of the observation: by name in a Dict, by place in a Tuple."""
-    names = [item.name for item in declared]
-    keys: Sequence[str | int | None]
-    if isinstance(batch, Mapping):
-        keys, fits, given = names, set(names) <= set(batch), f"the keys {list(batch)}"
-    elif isinstance(batch, tuple):
-        keys, fits, given = range(len(batch)), len(names) == len(batch), f"{len(batch)} parts"
-    else:
-        keys, fits, given = [None], len(names) == 1, "one part"
-    if not (fits and names):
-        raise Unreadable(f"takes the inputs {names}, but an observation has {given}")
+def match_inputs(declared: Sequence[NodeArg], batch: PolicyInput) -> list[Input]:
+    """Give each declared input its part of the observation."""
+    names = [argument.name for argument in declared]
     inputs = [
-        _input(item, key, _part(batch, key)) for item, key in zip(declared, keys, strict=True)
+        _input(argument, key, _part(batch, key))
+        for argument, key in zip(declared, _keys(names, batch), strict=True)
     ]
-    if len({item.rows for item in inputs}) > 1:
+    if len({item.batch_size for item in inputs}) > 1:
         raise Unreadable(f"takes the inputs {names} in batches of different sizes")
     return inputs
 
 
-def _part(batch: Any, key: str | int | None) -> Any:
+def _keys(names: list[str], batch: PolicyInput) -> Sequence[_Key]:
+    if isinstance(batch, Mapping):
+        if names and set(names) <= set(batch):
+            return names
+        parts = f"the keys {list(batch)}"
+    elif isinstance(batch, tuple):
+        if names and len(names) == len(batch):
+            return range(len(batch))
+        parts = f"{len(batch)} parts"
+    else:
+        if len(names) == 1:
+            return [None]
+        parts = "one part"
+    raise Unreadable(f"takes the inputs {names}, but an observation has {parts}")
+
+
+def _part(batch: Any, key: _Key) -> object:
     return batch if key is None else batch[key]
 
 
-def _input(declared: Any, key: str | int | None, part: Any) -> Input:
+def _input(declared: NodeArg, key: _Key, part: object) -> Input:
     if not (isinstance(part, np.ndarray) and declared.type.startswith("tensor(")):
         raise Unreadable(
             f"takes {declared.name!r} as a {declared.type}, which the env does not give"
         )
-    return Input(declared.name, key, _dtype(declared, part), _rows(declared, part.shape[1:]))
+    return Input(declared.name, key, _dtype(declared, part), _batch_size(declared, part.shape[1:]))
 
 
-def _dtype(declared: Any, part: Array) -> np.dtype[Any]:
+def _dtype(declared: NodeArg, part: Array) -> np.dtype[Any]:
     name = declared.type.removeprefix("tensor(").removesuffix(")")
     dtype = np.dtype(_NUMPY_NAMES.get(name, name))
-    if dtype.kind == "f" and part.dtype == np.uint8 and part.ndim > 2:
+    is_pixels = part.dtype == np.uint8 and part.ndim > 2
+    if is_pixels and dtype.kind == "f":
         raise Unreadable(
             f"takes {declared.name!r} as floats, and the env gives pixels, which it may expect "
             "from 0 to 255 or from 0 to 1"
@@ -71,12 +85,14 @@ def _dtype(declared: Any, part: Array) -> np.dtype[Any]:
     return dtype
 
 
-def _rows(declared: Any, shape: tuple[int, ...]) -> int | None:
+def _batch_size(declared: NodeArg, shape: tuple[int, ...]) -> int | None:
+    """The `Input.batch_size` of an input whose observations have this shape."""
+    # An axis of free size is declared by a name, or not at all.
     sizes = [size if isinstance(size, int) else None for size in declared.shape]
-    if sizes[:1] != [None] and _fits(sizes, shape):
-        return 0
-    if not sizes:  # it declares no shape
-        return None
+    if not sizes:  # it takes a single number, or declares no shape
+        return NO_BATCH_AXIS if shape == () else None
+    if sizes[0] is not None and _fits(sizes, shape):
+        return NO_BATCH_AXIS
     if _fits(sizes[1:], shape):
         return sizes[0]
     raise Unreadable(
@@ -85,6 +101,6 @@ def _rows(declared: Any, shape: tuple[int, ...]) -> int | None:
 
 
 def _fits(sizes: Sequence[int | None], shape: tuple[int, ...]) -> bool:
-    return len(sizes) == len(shape) and all(
-        size in (None, length) for size, length in zip(sizes, shape, strict=True)
-    )
+    if len(sizes) != len(shape):
+        return False
+    return all(size in (None, length) for size, length in zip(sizes, shape, strict=True))

@@ -1,52 +1,67 @@
 """An ONNX model as a `Policy`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from evaluators.policies.base import Spaces
+from evaluators.policies.base import Spaces, padded_indices, round_size
 from evaluators.policies.network import NetworkPolicy
-from evaluators.policies.onnx.inputs import Input, matched
-from evaluators.policies.onnx.model import Model
+from evaluators.policies.onnx.inputs import NO_BATCH_AXIS, Input, match_inputs
+from evaluators.policies.onnx.model import OnnxModel
 from evaluators.policies.outputs import Unreadable, as_array
-from evaluators.policies.stages import Stage
-from mcp_gym.aliases import Array
+from evaluators.policies.stages import PolicyInput, Stage
+from mcp_gym.aliases import Array, Ints
 
 
 class OnnxPolicy(NetworkPolicy):
+    """An ONNX model with one output, whose batch size may be free, fixed or absent."""
+
     def __init__(
-        self, model: Model, spaces: Spaces, stages: Sequence[Stage], deterministic: bool
+        self, model: OnnxModel, spaces: Spaces, stages: Sequence[Stage], deterministic: bool
     ) -> None:
-        super().__init__(None, dict(model.origin), spaces, stages, deterministic)
+        super().__init__(spaces, dict(model.origin), stages=stages, deterministic=deterministic)
+        inputs = [argument.name for argument in model.session.get_inputs()]
+        outputs = [argument.name for argument in model.session.get_outputs()]
+        self.subject = model.origin.get("path", "the ONNX session")
+        self.example_call = _example_call(inputs, outputs)
+        self.standard = model.draws is False
+        self.samples_itself = model.draws is True
         self._model = model
-        self._inputs: list[Input] = []
-        self.standard, self.samples_itself = model.draws is False, bool(model.draws)
-        self.noun = model.origin.get("path", "the ONNX session")
-        names = [item.name for item in model.session.get_inputs()]
-        outputs = [item.name for item in model.session.get_outputs()]
-        feed = ", ".join(f"{name!r}: ..." for name in names)
-        if len(names) == 1:
-            feed = f"{names[0]!r}: x.astype('float32')"
-        self.call = f"session.run({outputs[:1]}, {{{feed}}})[0]  # an onnxruntime.InferenceSession"
+        self._inputs: list[Input] = []  # they are matched to the first batch
         if len(outputs) != 1:
             problem = f"has the outputs {outputs}, and any may be the actions"
             raise self._refusal(Unreadable(problem, remedy="Export it with the actions alone"))
 
-    def _output(self, batch: Any) -> Array:
+    def _output(self, batch: PolicyInput) -> Array:
         if not self._inputs:
-            self._inputs = matched(self._model.session.get_inputs(), batch)
+            self._inputs = match_inputs(self._model.session.get_inputs(), batch)
         feed = {item.name: item.values(batch) for item in self._inputs}
-        size, count = self._inputs[0].rows, len(feed[self._inputs[0].name])
+        first = self._inputs[0]
+        size = first.batch_size
         if size is None:
             return self._run(feed)
-        if size == 0:
-            return np.stack([self._run(feed, row) for row in range(count)])
-        # The last batch is filled up with its last row.
-        places = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-        parts = [self._by_row(self._run(feed, rows), size) for rows in places]
-        return np.concatenate(parts)[:count]
+        count = len(feed[first.name])
+        if size == NO_BATCH_AXIS:
+            return np.stack([self._run(_select(feed, row)) for row in range(count)])
+        outputs = []
+        for rows in padded_indices(count, round_size(count, size)).reshape(-1, size):
+            output = self._run(_select(feed, rows))
+            outputs.append(self._checked_rows(output, size))
+        return np.concatenate(outputs)[:count]
 
-    def _run(self, feed: dict[str, Array], rows: Any = slice(None)) -> Array:
-        chosen = {name: values[rows, ...] for name, values in feed.items()}
-        return as_array(self._model.session.run(None, chosen)[0])
+    def _run(self, feed: dict[str, Array]) -> Array:
+        (output,) = self._model.session.run(None, feed)
+        return as_array(output)
+
+
+def _select(feed: dict[str, Array], rows: int | Ints) -> dict[str, Array]:
+    # The ellipsis keeps a single number an array, which the runtime insists on.
+    return {name: values[rows, ...] for name, values in feed.items()}
+
+
+def _example_call(inputs: list[str], outputs: list[str]) -> str:
+    if len(inputs) == 1:
+        feed = f"{inputs[0]!r}: x.astype('float32')"
+    else:
+        feed = ", ".join(f"{name!r}: ..." for name in inputs)
+    return f"session.run({outputs[:1]}, {{{feed}}})[0]  # an onnxruntime.InferenceSession"

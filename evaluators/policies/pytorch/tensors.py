@@ -1,12 +1,15 @@
 """A batch of observations as the tensors that a module takes."""
 
 from collections.abc import Mapping
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
-from gymnasium import Space
-from gymnasium.spaces import MultiBinary
+from gymnasium import spaces
+
+from evaluators.policies.stages import PolicyInput
+from mcp_gym.aliases import Space
+
+Tensors: TypeAlias = torch.Tensor | dict[str, "Tensors"] | tuple["Tensors", ...]
 
 
 class Placement(NamedTuple):
@@ -17,25 +20,30 @@ class Placement(NamedTuple):
 
     @classmethod
     def of(cls, module: torch.nn.Module) -> "Placement":
-        tensors = list(chain(module.parameters(), module.buffers()))
+        tensors = [*module.parameters(), *module.buffers()]
         floats = [tensor for tensor in tensors if tensor.is_floating_point()]
         device = tensors[0].device if tensors else torch.device("cpu")
-        return cls(device, floats[0].dtype if floats else torch.get_default_dtype())
+        dtype = floats[0].dtype if floats else torch.get_default_dtype()
+        return cls(device, dtype)
 
-    def tensors(self, batch: Any, space: Any) -> Any:
-        """Whole numbers stay whole: only the module knows whether to scale or embed them."""
+    def tensors(self, batch: PolicyInput, space: Space | None) -> Tensors:
+        """The batch on this device, with its floats and flags in this precision.
+
+        Other integers stay as they are: only the module knows whether to scale or embed them.
+        """
         if isinstance(batch, Mapping):
-            return {key: self.tensors(part, _part_of(space, key)) for key, part in batch.items()}
+            return {key: self.tensors(part, _subspace(space, key)) for key, part in batch.items()}
         if isinstance(batch, tuple):
-            return tuple(self.tensors(part, _part_of(space, i)) for i, part in enumerate(batch))
-        is_real = batch.dtype.kind == "f" or isinstance(space, MultiBinary)
-        return torch.as_tensor(batch, dtype=self.dtype if is_real else None, device=self.device)
+            return tuple(self.tensors(part, _subspace(space, i)) for i, part in enumerate(batch))
+        if batch.dtype.kind == "f" or isinstance(space, spaces.MultiBinary):
+            return torch.as_tensor(batch, dtype=self.dtype, device=self.device)
+        return torch.as_tensor(batch, device=self.device)
 
 
-def _part_of(space: Any, key: object) -> Space[Any] | None:
+def _subspace(space: Space | None, key: str | int) -> Space | None:
     """None for a part that an env gives but does not declare."""
-    try:
-        part: Space[Any] = space[key]
-    except (LookupError, TypeError):
-        return None
-    return part
+    if isinstance(space, spaces.Dict):
+        return space.spaces.get(key)  # type: ignore[arg-type]  # a key need not be a string
+    if isinstance(space, spaces.Tuple) and isinstance(key, int) and key < len(space):
+        return space[key]
+    return None

@@ -6,15 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from evaluators.data.batches import as_rows
 from evaluators.policies.base import Rows
-from evaluators.policies.sb3.direct import Direct
-from evaluators.policies.sb3.network import Actor, undisturbed
-from evaluators.policies.sb3.vec_wrappers import by_key
-from evaluators.policies.stages import Normalize, Stage
+from evaluators.policies.sb3.actor import Actor
+from evaluators.policies.sb3.direct import DirectNetwork
+from evaluators.policies.sb3.network import Sb3Model, network_of, undisturbed
+from evaluators.policies.stages import WHOLE, Normalize, Stage, by_key
 from evaluators.policies.wrappers import Wrapper
-from mcp_gym.aliases import Ints
+from mcp_gym.aliases import Action, Ints, Observation
+
+
+class _PredictState(NamedTuple):
+    """What `Agent.predict` carries from one step to the next."""
+
+    actor: Actor
+    ages: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +32,7 @@ class Agent:
     Attributes
     ----------
     policy
-        The network, an SB3 ``BasePolicy``.
+        The network, an SB3 ``BasePolicy``; or a whole model, if that has a ``predict`` of its own.
     algorithm
         The algorithm's name, such as ``"PPO"``.
     stages
@@ -32,7 +40,7 @@ class Agent:
     gamma
         The discount that it was trained with, if the algorithm has one.
     exploration_rate
-        The chance of a random action when a DQN agent acts stochastically.
+        The probability of a random action when a DQN agent acts stochastically.
     sde_sample_freq
         The steps between draws of gSDE noise, as in training; −1 draws once per episode.
     env_kwargs
@@ -45,7 +53,7 @@ class Agent:
         The `weights_digest` of the network when it was read from its file.
     """
 
-    policy: Any = field(repr=False)
+    policy: Sb3Model = field(repr=False)
     algorithm: str
     stages: tuple[Stage, ...] = field(default=(), repr=False)
     gamma: float | None = None
@@ -58,8 +66,8 @@ class Agent:
 
     @property
     def source(self) -> dict[str, Any]:
-        """Its ``origin``, unless its weights have changed, so that the file is no longer it."""
-        if self.saved_weights and self.saved_weights != weights_digest(self.policy):
+        """Its ``origin``, or nothing if its weights have changed since it was read from there."""
+        if self.saved_weights and self.saved_weights != weights_digest(network_of(self.policy)):
             return {}
         return self.origin
 
@@ -70,33 +78,43 @@ class Agent:
 
     def predict(
         self,
-        observation: Any,
+        observation: Observation,
         state: Any = None,
-        episode_start: Any = None,
+        episode_start: ArrayLike | None = None,
         deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> tuple[Any, Any]:
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Action, Any]:
         """Act on one raw observation or a batch, like an SB3 model. Pass the state back in."""
         parts = {key: np.asarray(value) for key, value in by_key(observation).items()}
-        key, example = next(iter(parts.items()))
-        is_single = example.ndim == len(by_key(self.policy.observation_space)[key].shape)
+        key = next(iter(parts))
+        is_single = parts[key].ndim == len(by_key(self.policy.observation_space)[key].shape)
         if is_single:
-            parts = {key: value[None] for key, value in parts.items()}
-        batch = as_rows(parts.get("", parts))
-        count = len(batch)
-        if state is None:
-            state = _State(self.actor(count, deterministic), np.zeros(count, np.intp))
-        if episode_start is not None:
-            state.ages[np.asarray(episode_start, bool).reshape(count)] = 0
-        masks = None if action_masks is None else np.reshape(action_masks, (count, -1))
-        seeds = np.random.randint(2**63, size=count, dtype=np.uint64)
-        rows = Rows(batch, np.arange(count), seeds, state.ages.copy(), state.ages == 0, masks)
-        with undisturbed(self.policy):
-            actions = state.actor(rows)
-        state.ages[:] += 1
-        return actions[0] if is_single else actions, state
+            parts = {key: value[np.newaxis] for key, value in parts.items()}
+        observations = as_rows(parts.get(WHOLE, parts))
+        count = len(observations)
 
-    def actor(self, width: int, deterministic: bool, direct: Direct | None = None) -> Actor:
+        if state is None:
+            state = _PredictState(self.actor(count, deterministic), np.zeros(count, np.intp))
+        actor, ages = state
+        if episode_start is not None:
+            ages[np.asarray(episode_start, bool).reshape(count)] = 0
+        rows = Rows(
+            observations=observations,
+            lanes=np.arange(count),
+            # From the global generator, so that seeding numpy repeats its actions.
+            seeds=np.random.randint(2**63, size=count, dtype=np.uint64),
+            ages=ages.copy(),
+            fresh=ages == 0,
+            masks=None if action_masks is None else np.reshape(action_masks, (count, -1)),
+        )
+        with undisturbed(self.policy):
+            actions = actor(rows)
+        ages += 1
+        if is_single:
+            return actions[0], state
+        return actions, state
+
+    def actor(self, width: int, deterministic: bool, direct: DirectNetwork | None = None) -> Actor:
         """The agent, started afresh in this many lanes."""
         return Actor(
             self.policy,
@@ -109,7 +127,7 @@ class Agent:
         )
 
 
-def weights_digest(network: Any) -> str:
+def weights_digest(network: torch.nn.Module) -> str:
     """A hash of a network's parameters and buffers, by their names, types and values."""
     digest = hashlib.sha256()
     for name, value in network.state_dict().items():
@@ -117,8 +135,3 @@ def weights_digest(network: Any) -> str:
         if isinstance(value, torch.Tensor) and value.layout is torch.strided:
             digest.update(value.dequantize().cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-class _State(NamedTuple):
-    actor: Actor
-    ages: Ints

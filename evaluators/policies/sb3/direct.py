@@ -7,89 +7,96 @@ For many episodes at once, whose rounding differs from one's anyway, it takes nu
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
-from stable_baselines3.common.policies import ActorCriticPolicy
+from gymnasium.spaces import Box, Discrete
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import DQNPolicy
 from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
-from torch import nn
+from torch import Tensor, nn
 
 from mcp_gym.aliases import Array
 
-_Layer = Callable[[torch.Tensor], torch.Tensor]
-_PROBE_SCALES = np.geomspace(0.01, 100, 32)  # so that some actions saturate, and some do not
+#: The sizes of made-up observations, so that some actions saturate and some do not.
+_PROBE_SCALES = np.geomspace(0.01, 100, 32)
+
+_Layer = Callable[[Tensor], Tensor]
 
 
-class Direct:
-    """Maps a batch of flat observations to actions, or to None if one is not a number."""
+class DirectNetwork:
+    """The layers between a flat observation and the deterministic action."""
 
-    def __init__(self, network: Any, modules: list[nn.Module]) -> None:
-        self._network, self._space = network, network.action_space
+    def __init__(
+        self, network: BasePolicy, modules: list[nn.Module], space: Box | Discrete
+    ) -> None:
+        self._network = network
+        self._space = space
         self._exact = [layer for module in modules for layer in _layers(module)]
         self._quick = [_numpy_tanh if layer is torch.tanh_ else layer for layer in self._exact]
 
     @classmethod
-    def of(cls, network: Any) -> "Direct | None":
-        """For a network whose parts are all stock. Call it in the mode in which it acts."""
-        space = network.observation_space
-        is_flat = isinstance(space, spaces.Box) and len(space.shape) == 1
-        if not (is_flat and isinstance(network.action_space, spaces.Box | spaces.Discrete)):
+    def of(cls, network: BasePolicy) -> "DirectNetwork | None":
+        """The shortcut for a network whose parts are all stock, if it has one.
+
+        Call it in the mode in which the network acts.
+        """
+        observations = network.observation_space
+        actions = network.action_space
+        is_flat = isinstance(observations, Box) and len(observations.shape) == 1
+        if not is_flat or not isinstance(actions, Box | Discrete) or network.device.type != "cpu":
             return None
-        extractor, modules = _parts(network)
-        if type(extractor) is not FlattenExtractor or network.device.type != "cpu":
+        extractor, modules = _path_to_action(network)
+        if type(extractor) is not FlattenExtractor:
             return None
-        direct = cls(network, modules)
-        draws = np.random.default_rng(0).normal(size=(len(_PROBE_SCALES), *space.shape))
-        batch = (draws * _PROBE_SCALES[:, None]).astype(np.float32)
-        try:
-            ours = direct(batch, exact=True)
-            theirs = network.predict(batch, deterministic=True)[0]
-        except Exception:  # if `predict` is at fault, it raises again in an episode
-            return None
-        is_same = ours is not None and ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
-        return direct if is_same else None
+        direct = cls(network, modules, actions)
+        return direct if direct._agrees_with_predict(extractor.features_dim) else None
 
     def __call__(self, batch: Array, *, exact: bool) -> Array | None:
-        values = torch.from_numpy(batch.astype(np.float32))
+        """An action for each row, or None to leave the batch to ``predict``."""
+        values = torch.from_numpy(batch.astype(np.float32))  # a copy, which layers may overwrite
         for layer in self._exact if exact else self._quick:
             values = layer(values)
         outputs: Array = values.numpy()
-        if math.isnan(np.add.reduce(outputs, axis=None)):
+        if math.isnan(np.add.reduce(outputs, axis=None)):  # quicker than isnan(outputs).any()
             return None
         space = self._space
-        if isinstance(space, spaces.Discrete):
+        if isinstance(space, Discrete):
             return np.asarray(outputs.argmax(axis=1))
         if self._network.squash_output:
-            return np.asarray(self._network.unscale_action(outputs))
+            return self._network.unscale_action(outputs)
         return np.asarray(np.minimum(np.maximum(outputs, space.low), space.high))
 
+    def _agrees_with_predict(self, observation_size: int) -> bool:
+        """Whether it gives the same bits, which it would not if SB3 were patched or changed."""
+        draws = np.random.default_rng(0).normal(size=(len(_PROBE_SCALES), observation_size))
+        batch = (draws * _PROBE_SCALES[:, np.newaxis]).astype(np.float32)
+        try:
+            ours = self(batch, exact=True)
+            theirs, _ = self._network.predict(batch, deterministic=True)
+        except Exception:  # if `predict` is at fault, it raises again in an episode
+            return False
+        return ours is not None and ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
 
-def _parts(network: Any) -> tuple[object, list[nn.Module]]:
-    """A network's features extractor, and the modules from there to its action."""
-    kind = type(network)
-    if kind is ActorCriticPolicy:
-        squash = [nn.Tanh()] if network.squash_output else []
-        body = [network.mlp_extractor.policy_net, network.action_net, *squash]
-        return network.pi_features_extractor, body
-    if kind is DQNPolicy:
+
+def _path_to_action(network: BasePolicy) -> tuple[nn.Module | None, list[nn.Module]]:
+    """A known network's features extractor, and the modules from there to its action."""
+    # By its very class, since a subclass may act in another way.
+    if type(network) is ActorCriticPolicy:
+        modules: list[nn.Module] = [network.mlp_extractor.policy_net, network.action_net]
+        if network.squash_output:
+            modules.append(nn.Tanh())
+        return network.pi_features_extractor, modules
+    if type(network) is DQNPolicy:
         return network.q_net.features_extractor, [network.q_net.q_net]
-    if kind is SACPolicy:
+    if type(network) is SACPolicy:
         actor = network.actor
         return actor.features_extractor, [actor.latent_pi, actor.mu, nn.Tanh()]
-    if kind is TD3Policy:
+    if type(network) is TD3Policy:
         return network.actor.features_extractor, [network.actor.mu]
     return None, []
-
-
-def _numpy_tanh(values: torch.Tensor) -> torch.Tensor:
-    array = values.numpy()
-    np.tanh(array, out=array)
-    return values
 
 
 def _layers(module: nn.Module) -> Iterator[_Layer]:
@@ -98,7 +105,8 @@ def _layers(module: nn.Module) -> Iterator[_Layer]:
         for child in module:
             yield from _layers(child)
     elif type(module) is nn.Linear and module.bias is not None:
-        bias, weights = module.bias.detach(), module.weight.detach().t()
+        bias = module.bias.detach()
+        weights = module.weight.detach().t()
         yield lambda values: torch.addmm(bias, values, weights)
     elif type(module) is nn.Tanh:
         yield torch.tanh_
@@ -106,3 +114,9 @@ def _layers(module: nn.Module) -> Iterator[_Layer]:
         yield torch.relu_
     else:
         yield module
+
+
+def _numpy_tanh(values: Tensor) -> Tensor:
+    array = values.numpy()  # which shares its memory
+    np.tanh(array, out=array)
+    return values

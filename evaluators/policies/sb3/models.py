@@ -2,50 +2,71 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from evaluators.policies.sb3.agent import Agent
-from evaluators.policies.sb3.vec_wrappers import by_key, peel
-from evaluators.policies.stages import Normalize, Stack, Stage, refuse_blank
-from mcp_gym.aliases import Array
+from evaluators.policies.sb3.network import SB3_LIBRARIES, Sb3Model
+from evaluators.policies.sb3.vec_wrappers import peel
+from evaluators.policies.stages import Normalize, Stack, Stage, by_key, refuse_blank
+from mcp_gym.aliases import Array, Space
 
 
-def as_agent(policy: Any, stages: Sequence[Stage]) -> Agent:
-    """A model or policy as an agent. ``stages`` are those of the env that it will act in.
+def as_agent(policy: Agent | Sb3Model, stages: Sequence[Stage]) -> Agent:
+    """An agent, a model or a network, as an agent for an env whose wrappers apply ``stages``.
 
-    An agent's own stages come first, then the env's, then those of the model's training env.
+    One set of stages is used, and never two. An agent keeps its own if it has any. A model takes
+    the env's, unless those lack a normaliser or frame stack that it was trained with.
     """
     if isinstance(policy, Agent):
-        kinds = [kind for kind in (Normalize, Stack) if _has(stages, kind)]
-        covered = all(_has(policy.stages, kind) for kind in kinds)
-        if not covered and policy.stages:
-            raise ValueError(
-                "the env's vector wrappers differ from those that the agent brings; pass the env "
-                "without VecNormalize and VecFrameStack"
-            )
-        if covered:
-            return policy
+        return _agent_in_env(policy, stages)
+    if isinstance(policy, BaseAlgorithm):
+        return _model_in_env(policy, stages)
+    refuse_blank(stages)
+    return Agent(policy, type(policy).__name__, tuple(stages))
+
+
+def model_agent(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
+    """A live model as an agent with just these stages."""
+    agent = Agent(
+        model,
+        algorithm=type(model).__name__,
+        stages=tuple(stages),
+        gamma=getattr(model, "gamma", None),
+        sde_sample_freq=noise_period(model.sde_sample_freq, _rollout_steps(model)),
+    )
+    if not model.predict.__module__.startswith(SB3_LIBRARIES):  # the user's own, so it is kept
+        return agent
+    # SB3's only calls the network's, and adds DQN's exploration, which we draw for each episode.
+    exploration_rate = float(getattr(model, "exploration_rate", 0.0))
+    return replace(agent, policy=model.policy, exploration_rate=exploration_rate)
+
+
+def _agent_in_env(agent: Agent, stages: Sequence[Stage]) -> Agent:
+    if _covers(agent.stages, stages):
+        return agent
+    if agent.stages:
+        raise ValueError(
+            "the env's vector wrappers differ from those that the agent brings; pass the env "
+            "without VecNormalize and VecFrameStack"
+        )
+    refuse_blank(stages)
+    return replace(agent, stages=tuple(stages))
+
+
+def _model_in_env(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
+    _, training_stages = peel(model.env)
+    if _covers(stages, training_stages):
         refuse_blank(stages)
-        return replace(policy, stages=tuple(stages))
-    if not isinstance(policy, BaseAlgorithm):
-        refuse_blank(stages)
-        return Agent(policy, type(policy).__name__, tuple(stages))
-    trained = peel(policy.env)[1] if policy.env is not None else ()
-    lacking = any(_has(trained, kind) > _has(stages, kind) for kind in (Normalize, Stack))
-    if not lacking:
-        refuse_blank(stages)
-    agent = model_agent(policy, trained if lacking else stages)
-    revealed = policy._last_original_obs is not None
-    if isinstance(policy, OffPolicyAlgorithm):  # which keeps that with or without a normaliser
-        last = policy._last_obs, policy._last_original_obs
-        revealed = shows_normalising(policy.observation_space, *last)
-    if revealed and not agent.normalized and policy.get_vec_normalize_env() is None:
+        agent = model_agent(model, stages)
+    else:
+        agent = model_agent(model, training_stages)
+    has_normalizer = agent.normalized or model.get_vec_normalize_env() is not None
+    if not has_normalizer and _was_trained_normalized(model):
         raise ValueError(
             "the model was trained with VecNormalize, but no normaliser is given; open it with "
             "evaluators.sb3.load_agent(path, normalizer=...), where False means that only "
@@ -54,22 +75,46 @@ def as_agent(policy: Any, stages: Sequence[Stage]) -> Agent:
     return agent
 
 
-def shows_normalising(space: Any, seen: Any, original: Any) -> bool:
-    """Whether a model's last observation cannot be the env's own, though its original can."""
+def _covers(stages: Sequence[Stage], others: Sequence[Stage]) -> bool:
+    """Whether ``stages`` normalise if ``others`` do, and stack frames if ``others`` do."""
+    return all(_has(stages, kind) for kind in (Normalize, Stack) if _has(others, kind))
+
+
+def _has(stages: Sequence[Stage], kind: type[Stage]) -> bool:
+    return any(isinstance(stage, kind) for stage in stages)
+
+
+def _was_trained_normalized(model: BaseAlgorithm) -> bool:
+    # An on-policy model keeps the raw observation only under a normaliser; the others always do.
+    if isinstance(model, OffPolicyAlgorithm):
+        return shows_normalising(model.observation_space, model._last_obs, model._last_original_obs)
+    return model._last_original_obs is not None
+
+
+def shows_normalising(space: Space, seen: object, original: object) -> bool:
+    """Whether the last observation that a model saw must have been normalised.
+
+    The two cannot simply be compared, since they may be of different steps. So this asks whether
+    ``seen`` could not have come from the env, though ``original`` could.
+    """
     if seen is None or original is None:
         return False
-    for key, part in by_key(space).items():
-        ours, raw = by_key(seen)[key], by_key(original)[key]
-        if not isinstance(part, Box) or not ours.shape[1:] == raw.shape[1:] == part.shape:
+    for key, box in by_key(space).items():
+        seen_part = by_key(seen)[key]
+        original_part = by_key(original)[key]
+        if not isinstance(box, Box):
             continue
-        was_cast = ours.dtype == np.float32 and raw.dtype != np.float32
-        if was_cast or (_within(part, raw) and not _within(part, ours)):
+        if seen_part.shape[1:] != box.shape or original_part.shape[1:] != box.shape:
+            continue
+        was_cast = seen_part.dtype == np.float32 and original_part.dtype != np.float32
+        left_the_box = _is_within(box, original_part) and not _is_within(box, seen_part)
+        if was_cast or left_the_box:
             return True
     return False
 
 
-def _within(space: Box, batch: Array) -> bool:
-    return bool(((space.low <= batch) & (batch <= space.high)).all())
+def _is_within(box: Box, batch: Array) -> bool:
+    return bool(((box.low <= batch) & (batch <= box.high)).all())
 
 
 def noise_period(sde_sample_freq: int, rollout_steps: int | None) -> int:
@@ -77,28 +122,15 @@ def noise_period(sde_sample_freq: int, rollout_steps: int | None) -> int:
 
     It is drawn at the start of each rollout too, and SAC's rollouts are one step by default.
     """
-    return min((steps for steps in (sde_sample_freq, rollout_steps or 0) if steps > 0), default=-1)
+    periods = [steps for steps in (sde_sample_freq, rollout_steps) if steps and steps > 0]
+    return min(periods, default=-1)
 
 
-def _rollout_steps(model: Any) -> int | None:
+def _rollout_steps(model: BaseAlgorithm) -> int | None:
+    """The steps in each rollout of training, or None if they are counted in episodes."""
     if not isinstance(model, OffPolicyAlgorithm):
         return getattr(model, "n_steps", None)
-    frequency, unit = model.train_freq  # type: ignore[misc]
-    return int(frequency) if unit == TrainFrequencyUnit.STEP else None
-
-
-def _has(stages: Sequence[Stage], kind: type) -> bool:
-    return any(isinstance(stage, kind) for stage in stages)
-
-
-def model_agent(model: Any, stages: Sequence[Stage]) -> Agent:
-    """A live model as an agent. One with a ``predict`` of its own keeps it."""
-    standard = model.predict.__module__.startswith(("stable_baselines3.", "sb3_contrib."))
-    return Agent(
-        model.policy if standard else model,
-        type(model).__name__,
-        tuple(stages),
-        getattr(model, "gamma", None),
-        float(getattr(model, "exploration_rate", 0.0)) if standard else 0.0,
-        noise_period(model.sde_sample_freq, _rollout_steps(model)),
-    )
+    schedule = model.train_freq
+    if isinstance(schedule, TrainFreq) and schedule.unit == TrainFrequencyUnit.STEP:
+        return int(schedule.frequency)
+    return None

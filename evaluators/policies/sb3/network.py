@@ -1,100 +1,65 @@
-"""Running an SB3 network on many episodes, each with its own noise and memory."""
+"""The parts of an SB3 model that we need, wherever its algorithm keeps them."""
 
-import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.distributions import Distribution, StateDependentNoiseDistribution
+from stable_baselines3.common.policies import BasePolicy
 
-from evaluators.policies.base import Rows
-from evaluators.policies.modes import modes_kept
-from evaluators.policies.sb3.direct import Direct
-from evaluators.policies.sb3.sampling import EpisodeSampler, action_law_owner
-from evaluators.policies.stages import Stage, pipeline
-from mcp_gym.aliases import Array
+from evaluators.policies.introspection import has_parameter
+from evaluators.policies.modes import restoring_modes
 
+#: The modules whose code is known to act as SB3 documents it.
+SB3_LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 
-class Actor:
-    """One agent acting in ``width`` lanes.
-
-    ``model`` is a policy network, or a whole model if that has a ``predict`` of its own. ``direct``
-    stands in for ``predict`` where it can.
-    """
-
-    def __init__(
-        self,
-        model: Any,
-        stages: Sequence[Stage],
-        width: int,
-        *,
-        deterministic: bool,
-        exploration_rate: float,
-        sde_sample_freq: int,
-        direct: Direct | None,
-    ) -> None:
-        network = network_of(model)
-        self._model, self._deterministic = model, deterministic
-        self._prepare = pipeline(stages, width)
-        self._padded = width > 1
-        self._exploration_rate = 0.0 if deterministic else exploration_rate
-        self._sampler = None if deterministic else EpisodeSampler(network, width, sde_sample_freq)
-        self._memory = None
-        if shape := getattr(network, "lstm_hidden_state_shape", None):
-            layers, _, units = shape
-            self._memory = np.zeros((2, layers, width, units), dtype=np.float32)
-        self._direct = direct
-
-    def __call__(self, rows: Rows) -> Array:
-        count = len(rows.lanes)
-        if self._padded:
-            rows = rows.padded()
-        batch = self._prepare(rows.observations, rows.lanes, rows.fresh)
-        actions = None if self._direct is None else self._direct(batch, exact=not self._padded)
-        if actions is None:
-            actions = self._predicted(batch, rows)
-        return actions[:count]
-
-    def _predicted(self, batch: Any, rows: Rows) -> Array:
-        noise = None if self._sampler is None else rows.noise()
-        if self._sampler is not None and noise is not None:
-            self._sampler.prepare(rows, noise)
-        if batch is rows.observations:  # the user's code may scale it in place
-            batch = batch.copy()
-        masks = {} if rows.masks is None else {"action_masks": rows.masks}
-        memory = None if self._memory is None else tuple(self._memory[:, :, rows.lanes])
-        actions, memory = self._model.predict(
-            batch, memory, rows.fresh, self._deterministic, **masks
-        )
-        if self._memory is not None:
-            self._memory[:, :, rows.lanes] = memory
-        if noise is not None and self._exploration_rate:
-            coins, picks = noise.random((len(actions), 2)).T
-            at_random = (picks * self._model.action_space.n).astype(actions.dtype)
-            actions = np.where(coins < self._exploration_rate, at_random, actions)
-        return np.asarray(actions)
+#: A whole model, or its policy network alone.
+Sb3Model = BaseAlgorithm | BasePolicy
 
 
-def network_of(model: Any) -> Any:
-    return getattr(model, "policy", model)
+def network_of(model: Sb3Model) -> BasePolicy:
+    return model.policy if isinstance(model, BaseAlgorithm) else model
 
 
-def is_maskable(model: Any) -> bool:
-    return "action_masks" in inspect.signature(model.predict).parameters
+def acting_part(model: Sb3Model) -> torch.nn.Module:
+    """The network's ``actor`` if it has one, as in SAC and TD3, or else the whole network."""
+    network = network_of(model)
+    return getattr(network, "actor", network)
+
+
+def action_distribution(model: Sb3Model) -> Distribution | None:
+    """The object that it samples its actions from. DQN and TD3 have none."""
+    return getattr(acting_part(model), "action_dist", None)
+
+
+def uses_sde(model: Sb3Model) -> bool:
+    """Whether it explores with generalised state-dependent noise (gSDE)."""
+    return isinstance(action_distribution(model), StateDependentNoiseDistribution)
+
+
+def is_recurrent(model: Sb3Model) -> bool:
+    return hasattr(model, "lstm_actor")
+
+
+def is_maskable(model: Sb3Model) -> bool:
+    return has_parameter(model.predict, "action_masks")
 
 
 @contextmanager
-def undisturbed(model: Any) -> Iterator[None]:
-    """Act in eval mode, then put back each layer's mode and the action distribution."""
+def undisturbed(model: Sb3Model) -> Iterator[None]:
+    """Act in eval mode, then put back each layer's mode and the action distribution.
+
+    The model may be in training, which must go on as if we had never looked.
+    """
     network = network_of(model)
-    owner = action_law_owner(network)
-    law = vars(owner.action_dist) if owner is not None else {}
-    before = dict(law)
+    distribution = action_distribution(model)
+    attributes = {} if distribution is None else vars(distribution)
+    saved = dict(attributes)
     try:
-        with modes_kept(network), torch.no_grad():
+        with restoring_modes(network), torch.no_grad():
             network.set_training_mode(False)
             yield
     finally:
-        law.clear()
-        law.update(before)
+        attributes.clear()
+        attributes.update(saved)

@@ -1,8 +1,9 @@
 """Sampling an SB3 policy's actions from each episode's own seed.
 
 SB3 draws a whole batch from torch's global generator, and shares one gSDE matrix between its rows.
-Here the policy's distribution is given another ``sample``, with the same law. A distribution of the
-user's own is left alone; it then draws from torch, and so runs one episode at a time.
+Here the policy's distribution is given another ``sample``, with the same probabilities. A
+distribution of the user's own is left alone; it then draws from torch, and so runs one episode at
+a time.
 """
 
 from collections.abc import Callable
@@ -10,72 +11,102 @@ from functools import partial
 from typing import Any
 
 import torch
-from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+from stable_baselines3.common.distributions import (
+    BernoulliDistribution,
+    CategoricalDistribution,
+    DiagGaussianDistribution,
+    MultiCategoricalDistribution,
+    StateDependentNoiseDistribution,
+)
+from torch import Tensor
 
 from evaluators.policies.base import Rows
 from evaluators.policies.pytorch import sampling
+from evaluators.policies.sb3.network import (
+    SB3_LIBRARIES,
+    Sb3Model,
+    acting_part,
+    action_distribution,
+)
 from evaluators.seeding.noise import Noise
-
-
-def action_law_owner(network: Any) -> Any:
-    """The part of a network that has an ``action_dist``, if any does."""
-    owner = getattr(network, "actor", network)
-    return owner if hasattr(owner, "action_dist") else None
 
 
 class EpisodeSampler:
     """Sets up a network's distribution before each ``predict``. Use it inside `undisturbed`."""
 
-    def __init__(self, network: Any, width: int, sde_sample_freq: int) -> None:
-        owner = action_law_owner(network)
-        self._law: Any = getattr(owner, "action_dist", None)
-        self._every = sde_sample_freq
-        self._has_matrices = isinstance(self._law, StateDependentNoiseDistribution)
-        if self._has_matrices:
-            self._spread = owner.action_dist.get_std(owner.log_std).detach()
-            self._matrices = self._spread.new_zeros((width, *self._spread.shape))
-        kind = type(self._law)
-        is_standard = kind.__module__.startswith(("stable_baselines3.", "sb3_contrib."))
-        self._sample = _SAMPLERS.get(kind.__name__) if is_standard else None
+    def __init__(self, model: Sb3Model, width: int, sde_sample_freq: int) -> None:
+        self._distribution = action_distribution(model)
+        self._sde = None
+        self._sample = None
+        kind = type(self._distribution)
+        if isinstance(self._distribution, StateDependentNoiseDistribution):
+            log_std = acting_part(model).log_std
+            assert isinstance(log_std, Tensor)
+            self._sde = _SdeMatrices(self._distribution, log_std, width, sde_sample_freq)
+        elif kind.__module__.startswith(SB3_LIBRARIES):
+            self._sample = _SAMPLERS.get(kind.__name__)
 
     def prepare(self, rows: Rows, noise: Noise) -> None:
-        if self._has_matrices:
-            self._redraw_matrices(rows)
+        if self._sde is not None:
+            self._sde.install(rows)
         elif self._sample is not None:
-            self._law.sample = partial(self._sample, self._law, noise)
-
-    def _redraw_matrices(self, rows: Rows) -> None:
-        due = rows.ages % self._every == 0 if self._every > 0 else rows.ages == 0
-        if due.any():
-            noise = Noise(rows.seeds[due], rows.ages[due])
-            draws = noise.normal(0, 1, (int(due.sum()), *self._spread.shape))
-            self._matrices[rows.lanes[due]] = torch.as_tensor(draws).to(self._spread) * self._spread
-        self._law.exploration_matrices = self._matrices[rows.lanes]
-        self._law.exploration_mat = self._law.exploration_matrices[0]
+            # An attribute hides the method, until `undisturbed` takes it away again.
+            vars(self._distribution)["sample"] = partial(self._sample, self._distribution, noise)
 
 
-def _categorical(law: Any, noise: Noise) -> torch.Tensor:
-    return sampling.categorical(law.distribution, noise)
+class _SdeMatrices:
+    """Each lane's gSDE exploration matrix, drawn every ``period`` steps, or once if that is −1."""
+
+    def __init__(
+        self,
+        distribution: StateDependentNoiseDistribution,
+        log_std: Tensor,
+        width: int,
+        period: int,
+    ) -> None:
+        self._distribution = distribution
+        self._period = period
+        self._std = distribution.get_std(log_std).detach()
+        self._matrices = self._std.new_zeros((width, *self._std.shape))
+
+    def install(self, rows: Rows) -> None:
+        """Redraw those that are due, and give the distribution a matrix for each row."""
+        phases = rows.ages % self._period if self._period > 0 else rows.ages
+        is_due = phases == 0
+        if is_due.any():
+            lanes = rows.lanes[is_due]
+            noise = Noise(rows.seeds[is_due], rows.ages[is_due])
+            draws = noise.normal(0, 1, (len(lanes), *self._std.shape))
+            self._matrices[lanes] = torch.as_tensor(draws).to(self._std) * self._std
+        matrices = self._matrices[rows.lanes]
+        self._distribution.exploration_matrices = matrices
+        self._distribution.exploration_mat = matrices[0]  # which SB3 uses for a batch of one
 
 
-def _multi_categorical(law: Any, noise: Noise) -> torch.Tensor:
-    parts = law.distributions if hasattr(law, "distributions") else law.distribution
+def _categorical(wrapper: CategoricalDistribution, noise: Noise) -> Tensor:
+    return sampling.categorical(wrapper.distribution, noise)
+
+
+def _multi_categorical(wrapper: MultiCategoricalDistribution, noise: Noise) -> Tensor:
+    # sb3-contrib and SB3 name the list of parts differently.
+    parts = wrapper.distributions if hasattr(wrapper, "distributions") else wrapper.distribution
     return torch.stack([sampling.categorical(part, noise) for part in parts], dim=1)
 
 
-def _bernoulli(law: Any, noise: Noise) -> torch.Tensor:
-    return sampling.bernoulli(law.distribution, noise)
+def _bernoulli(wrapper: BernoulliDistribution, noise: Noise) -> Tensor:
+    return sampling.bernoulli(wrapper.distribution, noise)
 
 
-def _gaussian(law: Any, noise: Noise) -> torch.Tensor:
-    return sampling.normal(law.distribution, noise)
+def _gaussian(wrapper: DiagGaussianDistribution, noise: Noise) -> Tensor:
+    return sampling.normal(wrapper.distribution, noise)
 
 
-def _squashed_gaussian(law: Any, noise: Noise) -> torch.Tensor:
-    return torch.tanh(_gaussian(law, noise))
+def _squashed_gaussian(wrapper: DiagGaussianDistribution, noise: Noise) -> Tensor:
+    return torch.tanh(_gaussian(wrapper, noise))
 
 
-_SAMPLERS: dict[str, Callable[[Any, Noise], torch.Tensor]] = {
+#: By the name of SB3's wrapper of a torch distribution, so that sb3-contrib need not be imported.
+_SAMPLERS: dict[str, Callable[[Any, Noise], Tensor]] = {
     "CategoricalDistribution": _categorical,
     "MultiCategoricalDistribution": _multi_categorical,
     "BernoulliDistribution": _bernoulli,
