@@ -224,3 +224,14 @@ def test_a_plan_takes_an_episodic_target_from_its_pilot(run, tmp_path):
         22, abs=2
     )  # a random episode
     assert "the pilot has 1" in run("plan --accuracy 0.1 --pilot r.json --gamma 0.9", 2)
+
+
+def test_an_events_direction_is_declared_and_decides_a_gate(run):
+    # Only the fast road has steps that cost 1.
+    gate = "compare MCP-Commute-v0 fast.json slow.json --event cheap=reward>=-1 --seed 0"
+    gate += " --margin cheap=0.1"
+    assert "--unwanted cheap" in run(gate, 2)
+    assert run(f"{gate} --wanted cheap").startswith("PASS")
+    assert run(f"{gate} --unwanted cheap", 1).startswith("FAIL")
+    assert "keep one" in run(f"{gate} --wanted cheap --unwanted cheap", 2)
+    assert "no --event" in run(f"{gate} --unwanted other", 2)

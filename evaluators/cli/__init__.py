@@ -10,47 +10,59 @@ from pathlib import Path
 
 import click
 
-from evaluators.cli.commands import Failure, group
+from evaluators.cli.commands import CommandError, group
 
-_ERROR, _INTERRUPTED = 2, 130
+_STATUS_OF_ERROR = 2
+_STATUS_OF_INTERRUPT = 130
+_OUR_PACKAGES = ("evaluators", "mcp_gym")
+#: What our own code raises for bad input, with a message that names the cause.
+_INPUT_ERRORS = (ValueError, TypeError, ImportError, OSError)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Statuses 0 and 1 never stand for a crash."""
     if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal cannot show must not turn a verdict into an error.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", str(message))
-            return int(group.main(arguments, "mcp-gym", standalone_mode=False) or 0)
+            warnings.showwarning = _show_warning
+            status = group.main(arguments, "mcp-gym", standalone_mode=False)
+            return int(status or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
     except click.ClickException as error:
-        _say("error", error.format_message())
+        _print_line("error", error.format_message())
     except click.Abort:
-        _say("error", "interrupted")
-        return _INTERRUPTED
-    except Failure as failure:
+        _print_line("error", "interrupted")
+        return _STATUS_OF_INTERRUPT
+    except CommandError as wrapper:
         if os.environ.get("MCP_GYM_DEBUG"):
-            traceback.print_exception(failure.error)
-        _say("error", _explained(failure.error))
-    return _ERROR
+            traceback.print_exception(wrapper.error)
+        _print_line("error", _explained(wrapper.error))
+    return _STATUS_OF_ERROR
 
 
 def _explained(error: BaseException) -> str:
     """Our own errors, and those about a file, speak for themselves. Any other needs its place."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    is_ours = {"evaluators", "mcp_gym"} & set(Path(frame.filename).parts[-4:-1])
     notes = [note.splitlines()[0] for note in getattr(error, "__notes__", ()) if note]
     message = " ".join([str(error), *notes])
-    if is_ours and isinstance(error, ValueError | TypeError | ImportError | OSError) and str(error):
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    if package in _OUR_PACKAGES and isinstance(error, _INPUT_ERRORS) and str(error):
         return message
     if isinstance(error, OSError) and error.filename:
         return message
-    place = f"{Path(frame.filename).name}, line {frame.lineno}"
+    place = f"{Path(frame.f_code.co_filename).name}, line {line}"
     return f"{type(error).__name__}: {message} (in {place}; MCP_GYM_DEBUG=1 shows the traceback)"
 
 
-def _say(kind: str, message: str) -> None:
-    line = "".join(c if c.isprintable() else "?" for c in " ".join(click.unstyle(message).split()))
-    print(f"mcp-gym: {kind}: {line}", file=sys.stderr)
+def _show_warning(message: Warning | str, *details: object, **more_details: object) -> None:
+    _print_line("warning", str(message))
+
+
+def _print_line(kind: str, message: str) -> None:
+    """Print a message to stderr as one line, with nothing in it that a terminal would obey."""
+    line = " ".join(click.unstyle(message).split())
+    printable = "".join(letter if letter.isprintable() else "?" for letter in line)
+    print(f"mcp-gym: {kind}: {printable}", file=sys.stderr)

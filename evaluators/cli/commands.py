@@ -1,30 +1,44 @@
-"""The commands and their help. What they do is in `actions`."""
+"""The commands and their help. Each imports the module that does its work only when it runs."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
-from click import option
 
 from evaluators.cli import options
 
-_INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+_TARGET = "What to certify"
+_RANGES = "What you know of the costs (the bounds rely on it)"
+_AGENT = "A saved agent"
 
 
-class Failure(Exception):
+class CommandError(Exception):
     """Carries an error past click, which would take an ``EOFError`` for an interrupt."""
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
 
 
-def _run(name: str, arguments: dict[str, Any]) -> int:
-    try:
-        from evaluators.cli import actions
+class _Command(click.Command):
+    """A command whose options come in ``sections``, by the titles that its help gives them."""
 
-        return int(getattr(actions, name)(arguments))
-    except (Exception, SystemExit) as error:  # a user's env or policy may call sys.exit(0)
-        raise Failure(error) from error
+    def __init__(self, *, sections: Mapping[str, Sequence[click.Option]], **settings: Any) -> None:
+        super().__init__(**settings)
+        self.sections = sections
+        for section in sections.values():
+            self.params.extend(section)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in self.sections.items():
+            rows = [option.get_help_record(ctx) for option in section]
+            with formatter.section(title):
+                formatter.write_dl([row for row in rows if row is not None])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except (Exception, SystemExit) as error:  # a user's env or policy may call sys.exit(0)
+            raise CommandError(error) from error
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -37,142 +51,122 @@ def group() -> None:
     """
 
 
-@group.command()
-@options.env
-@option("--policy", help=options.POLICY_HELP)
-@options.measure
-@option("--episodes", type=int, help="With --limit or --width, the most to run.  [default: 1000]")
-@option("--transitions", type=int, help="A budget of steps, in place of --episodes.")
-@option("--width", type=float, help="Run until every interval is this narrow.")
-@option(
-    "--sweep",
-    multiple=True,
-    metavar="KEY=VALUE,...",
-    help="Repeatable. Audit in each combination of these arguments of the env, with --episodes in "
-    "each.",
+@group.command(
+    cls=_Command,
+    sections={
+        "The policy": options.POLICY,
+        "The episodes": options.AUDIT,
+        _TARGET: options.TARGET + options.DIRECTIONS,
+        "A verdict": options.LIMITS,
+        "Output": [options.JSON, options.HTML],
+        "The env": options.ENV,
+        _AGENT: options.AGENT,
+        _RANGES: options.RANGES,
+        "The bounds": [*options.BOUNDS, options.SIDE],
+        "Running": options.RUNNING,
+    },
 )
-@options.target
-@options.bounds
-@options.verdict
-@options.stochastic
-@options.agent
-@options.rollouts
-@options.resume
-def audit(**arguments: Any) -> int:
-    """Roll a policy out and certify its risk.
+@click.argument("env_id")
+def audit(**arguments: object) -> int:
+    """Run a policy and certify its risk.
 
     ENV_ID is a Gymnasium id, MODULE:ID for one that a module registers, or MODULE:FUNCTION for a
     function that builds the env.
     """
-    return _run("audit", arguments)
+    from evaluators.cli.audit import run
+
+    return run(arguments)
 
 
-@group.command()
+@group.command(
+    cls=_Command,
+    sections={
+        _TARGET: options.TARGET,
+        "A verdict": options.LIMITS,
+        "Output": [options.JSON, options.HTML],
+        "The file": options.LOG,
+        _RANGES: options.RANGES,
+        "The bounds": [*options.BOUNDS, options.SIDE],
+        "Judging another policy than the one that ran": options.OFF_POLICY,
+        _AGENT: options.AGENT,
+    },
+)
 @click.argument("file")
-@options.measure
-@options.target
-@options.bounds
-@options.verdict
-@option("--fixed-policy", is_flag=True, help="State that one unchanging policy made a Monitor log.")
-@option("--checkpoint", metavar="TIMESTEP|last", help="Which evaluation of a training run.")
-@option("--rows", metavar="episodes|steps", help="What each row is, where the table does not say.")
-@option("--select", multiple=True, metavar="COLUMN=VALUE", help="Repeatable. Keep only these rows.")
-@option("--pool", multiple=True, metavar="COLUMN", help="Repeatable. Read its runs as one policy.")
-@option("--sheet", metavar="NAME", help="The sheet to read, where a workbook has several.")
-@option("--decimal", metavar=".|,", help="The decimal mark, where the file is ambiguous.")
-@options.off_policy
-@options.agent
-def certify(**arguments: Any) -> int:
+def certify(**arguments: object) -> int:
     """Certify logged episodes.
 
     FILE is a table of totals or steps (CSV, JSON Lines, xlsx, Parquet or .npy), an SB3 Monitor
-    file, a folder of them or evaluations.npz, or a Minari dataset. With --behaviour and --target,
-    it judges another policy than the one that ran.
+    file, a folder of them or evaluations.npz, or a Minari dataset.
     """
-    return _run("certify", arguments)
+    from evaluators.cli.certify import run
+
+    return run(arguments)
 
 
-@group.command()
-@options.env
+@group.command(
+    cls=_Command,
+    short_help="Say which policy is safer, or that a new one is no worse.",
+    sections={
+        "The comparison": options.COMPARE,
+        _TARGET: options.TARGET + options.DIRECTIONS,
+        "Output": [options.JSON, options.HTML],
+        "The env": options.ENV,
+        _AGENT: options.AGENT,
+        _RANGES: options.RANGES,
+        "The bounds": options.BOUNDS,
+        "Running": options.RUNNING,
+    },
+)
+@click.argument("env_id")
 @click.argument("listed", metavar="[POLICY]...", nargs=-1)
-@option("--policy", "policies", multiple=True, help=f"Repeatable: {options.POLICY_HELP}")
-@options.measure
-@option(
-    "--episodes",
-    type=int,
-    help="For each policy; with --margin, the most to run.  [default: 1000, or 100000]",
-)
-@option(
-    "--margin",
-    "margins",
-    multiple=True,
-    metavar="MEASURE=VALUE",
-    help="Repeatable. How much worse than the second policy the first may be, in a measure, a "
-    "SIGNAL:MEASURE or an EVENT. Exit with 0 for pass, 1 for fail and 3 for inconclusive.",
-)
-@option("--paired/--no-paired", default=True, help="Run all policies on the same episode seeds.")
-@options.target
-@options.bounds
-@options.json
-@options.html
-@options.stochastic
-@options.agent
-@options.rollouts
-@options.resume
-def compare(**arguments: Any) -> int:
+def compare(**arguments: object) -> int:
     """Say which of two or more policies is safer, or whether a new one is no worse than an old.
 
-    Each POLICY may start with NAME=. A folder of saved agents, or a quoted pattern such as
-    'logs/ppo/*', stands for the training runs of one algorithm.
+    ENV_ID is as for audit. Each POLICY may start with NAME=. A folder of saved agents, or a quoted
+    pattern such as 'logs/ppo/*', stands for the training runs of one algorithm.
     """
-    return _run("compare", arguments)
+    from evaluators.cli.compare import run
+
+    return run(arguments)
 
 
-@group.command()
-@option("--measure", default="cvar:0.95", show_default=True)
-@option("--accuracy", type=float, required=True, help="Half the width of the interval.")
-@option("--gamma", type=float, help="The discount.  [default: the pilot's, or 0.99]")
-@options.pair("--cost-range", "The range of one step's cost. Needed if there is no pilot.")
-@options.confidence
-@option("--pilot", type=_INPUT, help="The record of a small audit of the same policy.")
-@options.json
-def plan(**arguments: Any) -> int:
-    """Forecast the transitions that an accuracy needs."""
-    return _run("plan", arguments)
+@group.command(cls=_Command, sections={"Options": [*options.PLAN, options.JSON]})
+def plan(**arguments: object) -> int:
+    """Forecast the episodes and steps that an accuracy needs."""
+    from evaluators.cli.computed import run_plan
+
+    return run_plan(arguments)
 
 
-@group.command()
-@options.env
-@option("--policy", help=options.POLICY_HELP)
-@options.measure
-@options.target
-@option("--tolerance", type=float, help="The brackets' width.  [default: 0.1% of the range]")
-@option("--memory", default=4.0, show_default=True, metavar="GB", help="The most to use.")
-@options.json
-@options.stochastic
-@options.agent
-def exact(**arguments: Any) -> int:
-    """Bracket the true risk in a tabular env."""
-    return _run("exact", arguments)
-
-
-@group.command()
-@click.argument("record", type=_INPUT)
-@option("--worst", default=3, show_default=True, help="How many episodes.")
-@option("--episode", "episodes", type=int, multiple=True, help="Repeatable: this one instead.")
-@option("--signal", metavar="NAME", help="The signal in which they are worst, such as an event.")
-@option("--of", metavar="NAME", help="In a comparison or a sweep: this policy, run or scenario.")
-@option("--policy", help="The policy, if it has moved or the record cannot hold it.")
-@option(
-    "--animation/--no-animation",
-    default=True,
-    help="Save RECORD-episode-N.gif for each, if the env draws.",
+@group.command(
+    cls=_Command,
+    sections={
+        "The policy": options.POLICY,
+        _TARGET: options.TARGET,
+        "The brackets": [*options.EXACT, options.JSON],
+        "The env": options.ENV,
+        _AGENT: options.AGENT,
+    },
 )
-@options.agent
-def replay(**arguments: Any) -> int:
+@click.argument("env_id")
+def exact(**arguments: object) -> int:
+    """Compute the true risk in a tabular env, within brackets.
+
+    ENV_ID is as for audit.
+    """
+    from evaluators.cli.computed import run_exact
+
+    return run_exact(arguments)
+
+
+@group.command(cls=_Command, sections={"Options": options.REPLAY, _AGENT: options.AGENT})
+@click.argument("record", type=options.INPUT_FILE)
+def replay(**arguments: object) -> int:
     """Run a record's worst episodes again, step by step.
 
-    For a comparison they are those in which two policies differ most, under each. Exits with 1 if a
-    total differs from the record.
+    RECORD is a file that --json wrote. For a comparison of two policies, the episodes are those in
+    which they differ most. Exits with 1 if a total differs from the record.
     """
-    return _run("replay", arguments)
+    from evaluators.cli.replay import run
+
+    return run(arguments)

@@ -1,50 +1,63 @@
-"""The values in ``KEY=VALUE`` options."""
+"""The values in ``KEY=VALUE`` options, which are Python or JSON literals."""
 
 import ast
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from evaluators.cli.arguments import named_texts, refuse_repeats
+
 #: Words that mean a value, however they are capitalised. As text, each would be true.
-_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": float("inf")}
-_YES_OR_NO = {"yes", "no", "on", "off"}
+_CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf}
+#: Words that one env takes as text, and for which another needs a bool.
+_AMBIGUOUS = {"yes", "no", "on", "off"}
 
 
-class _Words(ast.NodeTransformer):
+class _NamesToConstants(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.AST:
-        return ast.Constant(_WORDS[node.id.lower()]) if node.id.lower() in _WORDS else node
+        word = node.id.lower()
+        if word in _CONSTANTS:
+            return ast.Constant(_CONSTANTS[word])
+        return node
 
 
 def literal(text: str | None) -> Any:
-    """A Python or JSON literal, or else the text itself."""
+    """The value of a Python or JSON literal, or else the text itself."""
+    if text is None:
+        return None
     try:
-        return text and ast.literal_eval(_Words().visit(ast.parse(text.strip(), mode="eval")))
+        tree = ast.parse(text.strip(), mode="eval")
+        return ast.literal_eval(_NamesToConstants().visit(tree))
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return text
 
 
 def assignments(option: str, form: str, texts: Sequence[str]) -> list[tuple[str, Any]]:
-    pairs = []
-    for text in texts:
-        name, sign, value = (part.strip() for part in text.partition("="))
-        if not (name and sign):
-            raise ValueError(f"{option} takes {form}, got {text!r}")
-        if value.lower() in _YES_OR_NO:
-            raise ValueError(
-                f"{option} {text} could be a flag or text; write true or false, or put the text in "
-                f"quotes, as \"{name}='{value}'\""
-            )
-        pairs.append((name, literal(value)))
-    return pairs
+    """The key and the value of each ``KEY=VALUE``."""
+    pairs = named_texts(option, form, texts)
+    return [(name, _value(option, name, text)) for name, text in pairs]
 
 
 def lists(option: str, texts: Sequence[str]) -> dict[str, list[Any]]:
-    """The values in ``KEY=VALUE,VALUE`` options."""
-    found: dict[str, list[Any]] = {}
-    for name, value in assignments(option, "KEY=VALUE,..., such as wind_power=0,10,20", texts):
-        if name in found:
-            raise ValueError(f"{option} names {name} twice; give all its values in one")
-        if isinstance(value, str):  # some are bare words, so they are not one literal
-            parts = [f"{name}={part}" for part in value.split(",") if part.strip()]
-            value = [item for _, item in assignments(option, "", parts)]
-        found[name] = list(value) if isinstance(value, list | tuple) else [value]
-    return found
+    """The values of each ``KEY=VALUE,VALUE,...``, by its key."""
+    pairs = assignments(option, "KEY=VALUE,..., such as wind_power=0,10,20", texts)
+    refuse_repeats(option, [name for name, _ in pairs])
+    values_by_key = {}
+    for name, value in pairs:
+        if isinstance(value, list | tuple):
+            values_by_key[name] = list(value)
+        elif isinstance(value, str):  # some are bare words, so together they are no literal
+            parts = [part.strip() for part in value.split(",")]
+            values_by_key[name] = [_value(option, name, part) for part in parts if part]
+        else:
+            values_by_key[name] = [value]
+    return values_by_key
+
+
+def _value(option: str, name: str, text: str) -> Any:
+    if text.lower() in _AMBIGUOUS:
+        raise ValueError(
+            f"{option} {name}={text} could be a flag or text; write true or false, or put the text "
+            f"in quotes, as \"{name}='{text}'\""
+        )
+    return literal(text)

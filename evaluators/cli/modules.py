@@ -1,4 +1,4 @@
-"""Importing the code that a command line names."""
+"""Importing the code that a command line names, as ``MODULE:NAME``."""
 
 import importlib
 import sys
@@ -8,19 +8,49 @@ from types import ModuleType
 from typing import Any
 
 
-def module(name: str) -> ModuleType:
-    """A module by name, or by the path of its file. The current folder is searched first.
+def import_object(role: str, spec: str) -> Any:
+    """The object that ``MODULE:NAME`` names. ``role`` says what it is for, in an error."""
+    module, _, name = spec.rpartition(":")
+    if not module:
+        raise ValueError(f"{role} is {spec!r}: no such file, and not of the form MODULE:FUNCTION")
+    try:
+        return getattr(_import_module(module), name)
+    except (ModuleNotFoundError, AttributeError) as error:
+        raise ValueError(f"cannot load {role} {spec!r}: {error}") from None
+
+
+def import_env(spec: str) -> Any:
+    """What ``ENV_ID`` stands for: an env, a function that builds one, or an id.
+
+    For ``MODULE:ID`` the module is imported, so that it registers the id.
+    """
+    module, _, name = spec.rpartition(":")
+    if not module:
+        return spec
+    member = getattr(_import_module(module), name, None)
+    is_env = hasattr(member, "step") or hasattr(member, "transition")
+    if is_env or callable(member):
+        return member
+    if module.endswith(".py"):  # Gymnasium takes a module's name, and no path
+        return f"{Path(module).stem}:{name}"
+    return spec
+
+
+def _import_module(name_or_path: str) -> ModuleType:
+    """A module by its name, or by the path of its file. The current folder is searched first.
 
     Only a module that is there brings its folder onto the path. Afterwards that folder comes last,
     so that a stray ``numba.py`` beside it cannot stand in for a library.
     """
-    path = Path(name)
-    is_file = path.suffix == ".py"
-    folder = str(path.parent.resolve() if is_file else Path.cwd())
-    name = path.stem if is_file else name
+    path = Path(name_or_path)
+    if path.suffix == ".py":
+        name = path.stem
+        folder = str(path.parent.resolve())
+    else:
+        name = name_or_path
+        folder = str(Path.cwd())
     package = name.partition(".")[0]
-    found = PathFinder.find_spec(package, [folder])
-    if package in sys.modules or found is None:
+    if package in sys.modules or PathFinder.find_spec(package, [folder]) is None:
         return importlib.import_module(name)
     sys.path.insert(0, folder)
     try:
@@ -28,25 +58,3 @@ def module(name: str) -> ModuleType:
     finally:
         sys.path.remove(folder)
         sys.path.append(folder)  # for its later imports, and for workers
-
-
-def imported(option: str, spec: str) -> Any:
-    """What ``MODULE:NAME`` names."""
-    place, _, name = spec.rpartition(":")
-    if not place:
-        raise ValueError(f"{option} is {spec!r}: no such file, and not of the form MODULE:FUNCTION")
-    try:
-        return getattr(module(place), name)
-    except (ModuleNotFoundError, AttributeError) as error:
-        raise ValueError(f"cannot load {option} {spec!r}: {error}") from None
-
-
-def env(spec: str) -> Any:
-    """An id, with its module imported, or an env, or a function that builds one."""
-    place, _, name = spec.rpartition(":")
-    if not place:
-        return spec
-    found = getattr(module(place), name, None)
-    if callable(found) or hasattr(found, "step") or hasattr(found, "transition"):
-        return found
-    return f"{Path(place).stem}:{name}" if place.endswith(".py") else spec

@@ -77,12 +77,11 @@ def test_a_record_of_version_1_says_how_to_get_one_that_replays():
     assert all(t.matches for t in evaluator.replay(Report.from_json(CURRENT)))
 
 
-def test_a_bound_refuses_a_design_that_it_is_not_proved_for():
+def test_a_bound_refuses_weights_that_come_with_no_decisions():
     sample = CostSample.of(TOTALS)
-    for name, column in (("weights", np.ones(300)), ("groups", np.arange(300) // 30)):
-        other = replace(sample, table=replace(sample.table, **{name: column}))
-        with pytest.raises(ValueError, match=f"not proved for {name[:-1]}ed episodes"):
-            certify(other)
+    weighted = replace(sample, table=replace(sample.table, weights=np.ones(300)))
+    with pytest.raises(ValueError, match="not proved for weighted episodes"):
+        certify(weighted)
 
 
 def test_a_table_keeps_its_columns_together():
@@ -92,19 +91,12 @@ def test_a_table_keeps_its_columns_together():
             "a": Intervals(values, values, values),
             "b": Intervals(values, values, values + 1),
         }
-        return EpisodeTable(range(first, first + 3), np.ones(3, int), signals, values, values // 2)
+        return EpisodeTable(range(first, first + 3), np.ones(3, int), signals, weights=values)
 
     table = EpisodeTable.joined([part(0), part(3)]).without_first(2)
-    assert list(table.ids) == list(table.weights) == [2, 3, 4, 5] and list(table.groups) == [
-        1,
-        1,
-        2,
-        2,
-    ]
-    assert (CostSample(table, "a").unfinished, list(CostSample(table, "b").high)) == (
-        0,
-        [3, 4, 5, 6],
-    )
+    assert list(table.ids) == list(table.weights) == [2, 3, 4, 5]
+    assert CostSample(table, "a").unfinished == 0
+    assert list(CostSample(table, "b").high) == [3, 4, 5, 6]
     with pytest.raises(ValueError, match=r"weights must have shape \(4,\)"):
         replace(table, weights=np.ones(3))
 
