@@ -1,7 +1,11 @@
-"""One flat table of outcomes, read and validated from users' matrices or Gymnasium's ``P``."""
+"""`Outcomes`: one flat table of all that a process can do, and how users' models are read into it.
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+A model comes as dense arrays, as sparse matrices, or as the nested lists of Gymnasium's ``P``.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +13,20 @@ from numpy.typing import ArrayLike
 from mcp_gym import checks as check
 from mcp_gym.aliases import Array, Bools, Floats, Ints
 
+if TYPE_CHECKING:  # scipy is slow to import, and a dense model has no need of it
+    from scipy.sparse import sparray
+
+#: A dense array, a sparse matrix, or one sparse matrix for each action.
+Matrices: TypeAlias = "ArrayLike | sparray | Sequence[sparray]"
+#: ``P[state][action]`` lists (probability, next state, reward, terminated). Lists serve as well.
+TransitionLists = Mapping[int, Mapping[int, Iterable[tuple[float, int, float, bool]]]]
+
 
 class Outcomes(NamedTuple):
-    """Every transition that can happen. One next state may appear twice, with different costs."""
+    """Every transition that can happen. One next state may appear twice, with different costs.
+
+    The outcomes of one state and action are called a *row*, and their probabilities sum to 1.
+    """
 
     state: Ints
     action: Ints
@@ -21,8 +36,8 @@ class Outcomes(NamedTuple):
     terminal: Bools
 
     def take(self, index: Array) -> "Outcomes":
-        columns: list[Any] = [column[index] for column in self]
-        return Outcomes(*columns)
+        """The outcomes at these positions."""
+        return Outcomes._make(column[index] for column in self)
 
 
 class CostLaw(NamedTuple):
@@ -39,161 +54,260 @@ class CostLaw(NamedTuple):
     probabilities: ArrayLike
 
 
+class Model(NamedTuple):
+    """A model as it was read, before it is `validated`."""
+
+    outcomes: Outcomes
+    n_states: int
+    n_actions: int
+
+
+@dataclass(frozen=True)
+class _Entries:
+    """The entries of ``transitions`` that are not zero.
+
+    ``shape`` is (states, actions, states), or (states, states) if there are no actions. ``index``
+    has an array for each of those axes, so that it finds the same entries in the user's costs.
+    """
+
+    shape: tuple[int, ...]
+    index: tuple[Ints, ...]
+    probability: Floats
+
+    @property
+    def n_states(self) -> int:
+        return self.shape[0]
+
+    @property
+    def n_actions(self) -> int:
+        return self.shape[1] if len(self.shape) == 3 else 1
+
+    @property
+    def state(self) -> Ints:
+        return self.index[0]
+
+    @property
+    def action(self) -> Ints:
+        return self.index[1] if len(self.shape) == 3 else np.zeros_like(self.state)
+
+    @property
+    def next_state(self) -> Ints:
+        return self.index[-1]
+
+
 def from_matrices(
-    transitions: Any, costs: Any, terminal: Any, *, actions: bool
-) -> tuple[Outcomes, int, int]:
-    """Return the outcomes and the numbers of states and actions."""
-    shape, (state, action, following), probability = _entries(transitions, actions)
-    index = (state, action, following) if actions else (state, following)
-    shape = shape if actions else (shape[0], shape[2])
-    ends = np.zeros(len(state), dtype=bool)
-    if terminal is not None:
-        flags = check.finite("terminal", terminal)
-        if flags.shape not in (shape[:1], shape) or not np.isin(flags, (0, 1)).all():
-            raise ValueError(
-                f"terminal must be booleans of shape {shape[:1]} or {shape}, got {flags.shape}"
-            )
-        ends = (flags[following] if flags.ndim == 1 else flags[index]) != 0
-    table = Outcomes(state, action, probability, following, np.zeros(len(state)), ends)
-    if isinstance(costs, CostLaw):
-        table = _with_drawn_costs(table, costs, shape, index)
+    transitions: Matrices,
+    costs: "Matrices | CostLaw",
+    terminal: ArrayLike | None,
+    *,
+    has_actions: bool,
+) -> Model:
+    """Read the arguments of a `DecisionProcess`, or without actions those of a `CostProcess`."""
+    if matrices := _sparse_matrices(transitions):
+        entries = _sparse_entries(matrices, has_actions)
     else:
-        table = table._replace(cost=_fixed_costs(costs, shape, index))
-    return table, shape[0], shape[1] if actions else 1
+        entries = _dense_entries(transitions, has_actions)
+    table = Outcomes(
+        state=entries.state,
+        action=entries.action,
+        probability=entries.probability,
+        next_state=entries.next_state,
+        cost=np.zeros(len(entries.state)),
+        terminal=_terminal_flags(terminal, entries),
+    )
+    if isinstance(costs, CostLaw):
+        table = _with_drawn_costs(table, costs, entries)
+    elif matrices := _sparse_matrices(costs):
+        table = table._replace(cost=_sparse_costs(matrices, entries))
+    else:
+        table = table._replace(cost=_dense_costs(costs, entries))
+    return Model(table, entries.n_states, entries.n_actions)
 
 
-def from_lists(model: Any) -> tuple[Outcomes, int, int]:
-    """Read ``model[state][action] = [(probability, next_state, reward, terminated), ...]``."""
-    rows = []
-    state = action = 0
+def from_lists(lists: TransitionLists) -> Model:
+    """Read Gymnasium's ``P``, with the negated rewards as costs."""
+    records = []
+    state = action = 0  # for the message, wherever the error is met
     try:
-        n_states, n_actions = len(model), len(model[0])
+        n_states = len(lists)
+        n_actions = len(lists[0])
         for state in range(n_states):
-            for action in range(max(n_actions, len(model[state]))):
-                rows += [
-                    (state, action, p, following, 0.0 - reward, bool(done))
-                    for p, following, reward, done in model[state][action]
-                ]
-        columns = np.array(rows, dtype=np.float64).reshape(-1, 6).T
+            # A state with too few actions fails here, and one with too many below.
+            for action in range(max(n_actions, len(lists[state]))):
+                for probability, next_state, reward, terminated in lists[state][action]:
+                    cost = 0.0 - reward  # -reward would make -0.0
+                    records.append((state, action, probability, next_state, cost, bool(terminated)))
+        columns = np.array(records, dtype=np.float64).reshape(-1, len(Outcomes._fields)).T
     except (TypeError, ValueError, LookupError) as error:
         raise ValueError(
             f"P[{state}][{action}] must be a list of (probability, next_state, reward, "
             f"terminated): {error!r}"
         ) from None
-    known = np.isin(columns[3], np.arange(n_states)) & (columns[1] < n_actions)
-    if not known.all():
-        state, action, _, following, _, _ = rows[int(np.argmin(known))]
+
+    states, actions, probabilities, next_states, costs, terminals = columns
+    is_stray = ~np.isin(next_states, np.arange(n_states)) | (actions >= n_actions)
+    if is_stray.any():
+        state, action, _, next_state, _, _ = records[is_stray.argmax()]
         raise ValueError(
-            f"P[{state}][{action}] leads to {following}, but P has states 0 to {n_states - 1} and "
+            f"P[{state}][{action}] leads to {next_state}, but P has states 0 to {n_states - 1} and "
             f"actions 0 to {n_actions - 1}"
         )
-    states, taken, next_states = columns[[0, 1, 3]].astype(np.int64)
-    table = Outcomes(states, taken, columns[2], next_states, columns[4], columns[5] != 0)
-    return table, n_states, n_actions
+    table = Outcomes(
+        state=states.astype(np.int64),
+        action=actions.astype(np.int64),
+        probability=probabilities,
+        next_state=next_states.astype(np.int64),
+        cost=costs,
+        terminal=terminals.astype(bool),
+    )
+    return Model(table, n_states, n_actions)
 
 
-def validated(table: Outcomes, n_states: int, n_actions: int) -> Outcomes:
-    """Sort by row, drop what cannot happen, and make each row sum to 1."""
+def validated(model: Model) -> Outcomes:
+    """Its outcomes sorted by row, without those that cannot happen, each row summing to 1."""
+    table, n_states, n_actions = model
     check.integer("the number of states", n_states, most=check.MAX_STATES)
     check.integer("the number of actions", n_actions)
-
-    def refuse(row: int, problem: str) -> ValueError:
-        action = f", action {row % n_actions}" if n_actions > 1 else ""
-        return ValueError(f"row {row // n_actions}{action} of {problem}")
-
     rows = table.state * n_actions + table.action
-    for i in np.flatnonzero(~(table.probability >= 0))[:1]:
-        value = table.probability[i]
-        raise refuse(rows[i], f"transitions holds {value}; probabilities must be in [0, 1]")
-    for i in np.flatnonzero(~np.isfinite(table.cost))[:1]:
-        raise refuse(rows[i], f"costs holds {table.cost[i]}; costs must be finite")
-    sums = np.bincount(rows, table.probability, n_states * n_actions)
-    for i in np.flatnonzero(~check.sums_to_one(sums))[:1]:
-        raise refuse(int(i), f"transitions sums to {sums[i]:.10g}; each row must sum to 1")
-    order = np.argsort(rows, kind="stable")
-    table = table._replace(probability=table.probability / sums[rows])
-    return table.take(order[table.probability[order] > 0])
 
-
-def _sparse_layers(value: Any) -> list[Any]:
-    """The scipy matrices in ``value``, one per action; none if it is dense."""
-    layers = list(value) if isinstance(value, Sequence) else [value]
-    return layers if all(hasattr(layer, "tocoo") for layer in layers) else []
-
-
-def _entries(transitions: Any, actions: bool) -> tuple[tuple[int, ...], tuple[Ints, ...], Floats]:
-    wanted = (
-        "(states, actions, states), or be one sparse (states, states) matrix per action"
-        if actions
-        else "(states, states)"
-    )
-    if layers := _sparse_layers(transitions):
-        size = check.integer("the number of states", layers[0].shape[0], most=check.MAX_STATES)
-        if any(layer.shape != (size, size) for layer in layers) or (
-            len(layers) > 1 and not actions
-        ):
-            raise ValueError(
-                f"transitions must have shape {wanted}, got {[layer.shape for layer in layers]}"
-            )
-        _check_size(sum(layer.nnz for layer in layers))
-        parts = [layer.tocoo() for layer in layers]
-        index = (
-            np.concatenate([part.row for part in parts]).astype(np.int64),
-            np.repeat(np.arange(len(parts)), [len(part.data) for part in parts]),
-            np.concatenate([part.col for part in parts]).astype(np.int64),
+    is_improper = ~(table.probability >= 0)  # negative, or NaN
+    if is_improper.any():
+        first = is_improper.argmax()
+        raise ValueError(
+            f"{_row_name(rows[first], n_actions)} of transitions holds {table.probability[first]}; "
+            "probabilities must be in [0, 1]"
         )
-        values = check.floats("transitions", np.concatenate([part.data for part in parts]))
-        return (size, len(parts), size), index, values
+    is_finite = np.isfinite(table.cost)
+    if not is_finite.all():
+        first = is_finite.argmin()
+        raise ValueError(
+            f"{_row_name(rows[first], n_actions)} of costs holds {table.cost[first]}; "
+            "costs must be finite"
+        )
+    sums = np.asarray(np.bincount(rows, table.probability, n_states * n_actions), dtype=float)
+    sums_to_one = check.sums_to_one(sums)
+    if not sums_to_one.all():
+        row = int(sums_to_one.argmin())
+        raise ValueError(
+            f"{_row_name(row, n_actions)} of transitions sums to {sums[row]:.10g}; "
+            "each row must sum to 1"
+        )
+
+    table = table._replace(probability=table.probability / sums[rows])
+    order = np.argsort(rows, kind="stable")
+    can_happen = table.probability[order] > 0
+    return table.take(order[can_happen])
+
+
+def _row_name(row: int, n_actions: int) -> str:
+    if n_actions == 1:
+        return f"row {row}"
+    state, action = divmod(row, n_actions)
+    return f"row {state}, action {action}"
+
+
+def _sparse_matrices(value: object) -> "list[sparray]":
+    """The scipy matrices in ``value``, one for each action. There are none if it is dense."""
+    items = list(value) if isinstance(value, Sequence) else [value]
+    if all(hasattr(item, "tocoo") for item in items):
+        return items
+    return []
+
+
+def _dense_entries(transitions: Matrices, has_actions: bool) -> _Entries:
     dense = check.floats("transitions", transitions)
-    if dense.ndim != 2 + actions or dense.shape[0] != dense.shape[-1] or not dense.size:
-        raise ValueError(f"transitions must have shape {wanted}, got {dense.shape}")
+    n_axes = 3 if has_actions else 2
+    if dense.ndim != n_axes or dense.shape[0] != dense.shape[-1] or dense.size == 0:
+        raise _shape_error(dense.shape, has_actions)
     _check_size(int(np.count_nonzero(dense)))
-    dense = dense if actions else dense[:, None]
-    nonzero = np.nonzero(dense)
-    return dense.shape, nonzero, dense[nonzero]
+    index = np.nonzero(dense)
+    return _Entries(dense.shape, index, dense[index])
 
 
-def _check_size(outcomes: int) -> None:
-    check.integer("the number of possible transitions", outcomes, 0, check.MAX_OUTCOMES)
+def _sparse_entries(matrices: "list[sparray]", has_actions: bool) -> _Entries:
+    shapes = [matrix.shape for matrix in matrices]
+    n_states = check.integer("the number of states", shapes[0][0], most=check.MAX_STATES)
+    n_actions = len(matrices) if has_actions else 1
+    if shapes != [(n_states, n_states)] * n_actions:
+        raise _shape_error(shapes, has_actions)
+    _check_size(sum(matrix.nnz for matrix in matrices))
+
+    parts = [matrix.tocoo() for matrix in matrices]
+    state = np.concatenate([part.row for part in parts]).astype(np.int64)
+    next_state = np.concatenate([part.col for part in parts]).astype(np.int64)
+    probability = check.floats("transitions", np.concatenate([part.data for part in parts]))
+    if not has_actions:
+        return _Entries((n_states, n_states), (state, next_state), probability)
+    action = np.repeat(np.arange(n_actions), [len(part.data) for part in parts])
+    return _Entries((n_states, n_actions, n_states), (state, action, next_state), probability)
 
 
-def _check_axes(found: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    allowed = [shape[:n] for n in range(1, len(shape) + 1)]
-    if found not in allowed:
-        raise ValueError(f"costs must have shape {' or '.join(map(str, allowed))}, got {found}")
+def _shape_error(found: object, has_actions: bool) -> ValueError:
+    wanted = "(states, states)"
+    if has_actions:
+        wanted = "(states, actions, states), or be one sparse (states, states) matrix per action"
+    return ValueError(f"transitions must have shape {wanted}, got {found}")
 
 
-def _fixed_costs(costs: Any, shape: tuple[int, ...], index: tuple[Ints, ...]) -> Floats:
-    if layers := _sparse_layers(costs):
-        per_action = shape[1] if len(shape) == 3 else 1
-        if [layer.shape for layer in layers] != [(shape[0], shape[0])] * per_action:
-            raise ValueError(f"sparse costs must match the shape of transitions, {shape}")
-        result = np.zeros(len(index[0]))
-        for action, layer in enumerate(layers):
-            mine = np.flatnonzero(index[1] == action) if per_action > 1 else slice(None)
-            if result[mine].size:
-                result[mine] = np.ravel(layer.tocsr()[index[0][mine], index[-1][mine]])
-        return result
+def _check_size(n_outcomes: int) -> None:
+    check.integer("the number of possible transitions", n_outcomes, 0, check.MAX_OUTCOMES)
+
+
+def _terminal_flags(terminal: ArrayLike | None, entries: _Entries) -> Bools:
+    """Whether each entry ends the episode, from a flag for each state or for each transition."""
+    if terminal is None:
+        return np.zeros(len(entries.state), dtype=bool)
+    flags = check.finite("terminal", terminal)
+    by_state = (entries.n_states,)
+    if flags.shape not in (by_state, entries.shape) or not np.isin(flags, (0, 1)).all():
+        raise ValueError(
+            f"terminal must be booleans of shape {by_state} or {entries.shape}, got {flags.shape}"
+        )
+    if flags.shape == by_state:
+        return flags[entries.next_state].astype(bool)
+    return flags[entries.index].astype(bool)
+
+
+def _cost_index(cost_shape: tuple[int, ...], entries: _Entries) -> tuple[Ints, ...]:
+    """Where each entry's cost is, in an array that has the leading axes of ``transitions``."""
+    allowed = [entries.shape[:n_axes] for n_axes in range(1, len(entries.shape) + 1)]
+    if cost_shape not in allowed:
+        shapes = " or ".join(map(str, allowed))
+        raise ValueError(f"costs must have shape {shapes}, got {cost_shape}")
+    return entries.index[: len(cost_shape)]
+
+
+def _dense_costs(costs: Matrices, entries: _Entries) -> Floats:
     dense = check.floats("costs", costs)
-    _check_axes(dense.shape, shape)
-    return dense[index[: dense.ndim]]
+    return dense[_cost_index(dense.shape, entries)]
 
 
-def _with_drawn_costs(
-    table: Outcomes, law: CostLaw, shape: tuple[int, ...], index: tuple[Ints, ...]
-) -> Outcomes:
+def _sparse_costs(matrices: "list[sparray]", entries: _Entries) -> Floats:
+    square = (entries.n_states, entries.n_states)
+    if [matrix.shape for matrix in matrices] != [square] * entries.n_actions:
+        raise ValueError(f"sparse costs must match the shape of transitions, {entries.shape}")
+    costs = np.zeros(len(entries.state))
+    for action, matrix in enumerate(matrices):
+        taken = np.flatnonzero(entries.action == action)
+        if taken.size:
+            costs[taken] = np.ravel(matrix.tocsr()[entries.state[taken], entries.next_state[taken]])
+    return costs
+
+
+def _with_drawn_costs(table: Outcomes, law: CostLaw, entries: _Entries) -> Outcomes:
+    """Split each outcome into one for each cost that it may pay."""
     values = check.finite("the values of costs", law.values)
-    chances = check.distribution("the probabilities of costs", law.probabilities)
-    if values.shape[-1:] != chances.shape[-1:]:
+    probabilities = check.distribution("the probabilities of costs", law.probabilities)
+    if values.shape[-1:] != probabilities.shape[-1:]:
         raise ValueError(
             f"the values and probabilities of costs must agree in their last axis, got shapes "
-            f"{values.shape} and {chances.shape}"
+            f"{values.shape} and {probabilities.shape}"
         )
-    values, chances = np.broadcast_arrays(values, chances)
-    _check_axes(values.shape[:-1], shape)
-    _check_size(len(table.state) * values.shape[-1])
-    where = index[: values.ndim - 1]
-    repeated = table.take(np.repeat(np.arange(len(table.state)), values.shape[-1]))
-    return repeated._replace(
-        probability=repeated.probability * chances[where].ravel(), cost=values[where].ravel()
+    values, probabilities = np.broadcast_arrays(values, probabilities)
+    index = _cost_index(values.shape[:-1], entries)
+    n_costs = values.shape[-1]
+    _check_size(len(table.state) * n_costs)
+    split = table.take(np.repeat(np.arange(len(table.state)), n_costs))
+    return split._replace(
+        probability=split.probability * probabilities[index].ravel(), cost=values[index].ravel()
     )

@@ -1,8 +1,11 @@
-"""The registered environments. Each is a function that builds a process."""
+"""The registered environments.
+
+Each is a function that builds a process from keyword arguments. To add one, write the function and
+put it in `PROCESSES`. It then has a scalar and a vector env, and takes ``reset_policy``.
+"""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import gymnasium as gym
 
@@ -23,27 +26,32 @@ PROCESSES: dict[str, Callable[..., Process]] = {
     "MCP-Commute-v0": control.commute,
 }
 
+_NO_TIME_LIMIT = -1  # as Gymnasium spells it
 
-def _scalar(
+
+def _make_scalar(
     build: Callable[..., Process],
     reset_policy: ResetPolicy | None = None,
     render_mode: str | None = None,
-    **parameters: Any,
+    **parameters: object,
 ) -> ResettedChain:
-    env = ProcessEnv(build(**parameters), render_mode)
-    return ResettedChain(env, DefaultHorizon() if reset_policy is None else reset_policy)
+    if reset_policy is None:
+        reset_policy = DefaultHorizon()
+    return ResettedChain(ProcessEnv(build(**parameters), render_mode), reset_policy)
 
 
-def _vector(
+def _make_vector(
     build: Callable[..., Process],
     num_envs: int = 1,
     reset_policy: ResetPolicy | None = None,
     render_mode: str | None = None,
     max_episode_steps: int | None = None,
-    **parameters: Any,
+    **parameters: object,
 ) -> VectorResettedChain:
-    reset_policy = DefaultHorizon() if reset_policy is None else reset_policy
-    if max_episode_steps not in (None, -1):  # no TimeLimit is put around a native vector env
+    if reset_policy is None:
+        reset_policy = DefaultHorizon()
+    # Gymnasium puts no TimeLimit around a native vector env, so the chain must do its job.
+    if max_episode_steps not in (None, _NO_TIME_LIMIT):
         if not isinstance(reset_policy, FixedHorizon):
             raise ValueError(
                 f"max_episode_steps={max_episode_steps} cannot be combined with reset_policy="
@@ -54,22 +62,23 @@ def _vector(
     return VectorResettedChain(env, reset_policy)
 
 
-def __getattr__(name: str) -> Any:
-    """Resolve entry points, which are strings so that an env's spec can be saved as JSON."""
-    kind, _, stem = name.partition("_")
-    for build in PROCESSES.values():
-        if build.__name__ == stem and kind in ("scalar", "vector"):
-            entry: Any = partial(_scalar if kind == "scalar" else _vector, build)
-            entry.metadata = METADATA
-            return entry
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def _entry_point(kind: str, make: Callable[..., object], build: Callable[..., Process]) -> str:
+    """Define a function such as ``scalar_two_state`` in this module, and return its address.
+
+    Gymnasium would take the function itself, but could not then save the env's spec as JSON.
+    """
+    name = f"{kind}_{build.__name__}"
+    function = partial(make, build)
+    vars(function)["metadata"] = METADATA  # where Gymnasium looks up the render modes
+    globals()[name] = function
+    return f"{__name__}:{name}"
 
 
 for _id, _build in PROCESSES.items():
     gym.register(
         _id,
-        entry_point=f"{__name__}:scalar_{_build.__name__}",
-        vector_entry_point=f"{__name__}:vector_{_build.__name__}",
-        order_enforce=False,  # ResettedChain does
+        entry_point=_entry_point("scalar", _make_scalar, _build),
+        vector_entry_point=_entry_point("vector", _make_vector, _build),
+        order_enforce=False,  # ResettedChain does that itself
         disable_env_checker=True,
     )

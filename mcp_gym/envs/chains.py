@@ -1,15 +1,21 @@
-"""Cost processes with known answers, and the hard pairs behind the lower bounds."""
+"""Cost processes with known answers, and the hard pairs behind the lower bounds.
+
+A *hard pair* is two processes whose risks differ by 2ε, but whose steps look alike for a long time.
+No method can estimate the risk to within ε until it has seen enough steps to tell them apart. The
+theorems are those of *Risk Estimation in a Markov Cost Process: Lower and Upper Bounds*.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mcp_gym import checks as check
+from mcp_gym.outcomes import CostLaw, Matrices
 from mcp_gym.processes import CostProcess, DecisionProcess, GaussianProcess
 
 _LARGEST_COST = 1e30  # sums of it still fit the single precision of SB3's buffers
+_MARGIN = 1 + 1e-9  # so that an inequality survives rounding
 
 
 def two_state(p: float = 0.3, q: float = 0.3, cost: float = 1.0) -> CostProcess:
@@ -26,12 +32,17 @@ def two_state(p: float = 0.3, q: float = 0.3, cost: float = 1.0) -> CostProcess:
     cost
         What a step from A pays.
     """
-    p, q = check.number("p", p, "[0, 1]"), check.number("q", q, "[0, 1]")
-    return CostProcess([[p, 1 - p]] * 2, [check.number("cost", cost), 0.0], [q, 1 - q])
+    p = check.number("p", p, "[0, 1]")
+    q = check.number("q", q, "[0, 1]")
+    cost = check.number("cost", cost)
+    return CostProcess(transitions=[[p, 1 - p], [p, 1 - p]], costs=[cost, 0.0], initial=[q, 1 - q])
 
 
 def finite(
-    transitions: Any = None, costs: Any = None, initial: ArrayLike = 0, terminal: Any = None
+    transitions: "Matrices | None" = None,
+    costs: "Matrices | CostLaw | None" = None,
+    initial: ArrayLike = 0,
+    terminal: ArrayLike | None = None,
 ) -> DecisionProcess:
     """``MCP-Finite-v0``: your own `CostProcess`, or `DecisionProcess` if it has an action axis.
 
@@ -39,12 +50,20 @@ def finite(
     0, 1 and 2, in which each step moves on with probability 1/2.
     """
     if transitions is None and costs is None:
-        transitions, costs = (np.eye(3) + np.roll(np.eye(3), 1, axis=1)) / 2, [0, 1, 2]
+        transitions = [[0.5, 0.5, 0.0], [0.0, 0.5, 0.5], [0.5, 0.0, 0.5]]
+        costs = [0, 1, 2]
     if transitions is None or costs is None:
         raise TypeError("MCP-Finite-v0 needs both transitions= and costs=")
-    listed = isinstance(transitions, list | tuple) and transitions
-    actions = np.ndim(transitions[0]) == 2 if listed else np.ndim(transitions) == 3
-    return (DecisionProcess if actions else CostProcess)(transitions, costs, initial, terminal)
+    if _has_action_axis(transitions):
+        return DecisionProcess(transitions, costs, initial, terminal)
+    return CostProcess(transitions, costs, initial, terminal)
+
+
+def _has_action_axis(transitions: Matrices) -> bool:
+    # numpy cannot see into a list of sparse matrices, so a list goes by its first item.
+    if isinstance(transitions, list | tuple) and transitions:
+        return np.ndim(transitions[0]) == 2
+    return np.ndim(transitions) == 3
 
 
 def gaussian(mu: float = 0.0, sigma: float = 1.0, gamma: float = 0.99) -> GaussianProcess:
@@ -52,9 +71,10 @@ def gaussian(mu: float = 0.0, sigma: float = 1.0, gamma: float = 0.99) -> Gaussi
 
     Discounted by the same ``gamma``, the total is N(μ, σ²).
     """
-    mu, sigma = check.number("mu", mu), check.number("sigma", sigma, "(0, inf)")
+    mu = check.number("mu", mu)
+    sigma = check.number("sigma", sigma, "(0, inf)")
     gamma = check.number("gamma", gamma, "[0, 1)")
-    return GaussianProcess((1 - gamma) * mu, math.sqrt(1 - gamma**2) * sigma)
+    return GaussianProcess(mean=(1 - gamma) * mu, sd=math.sqrt(1 - gamma**2) * sigma)
 
 
 def hard_two_state(
@@ -72,13 +92,16 @@ def hard_two_state(
     that would pass 10³⁰, j is reduced: the gap stays 2ε, but A is less rare than in the theorem.
     """
     epsilon = check.number("epsilon", epsilon, "(0, 1e29]")
-    level, gamma = check.number("level", level, "(0, 1)"), check.number("gamma", gamma, "(0, 1)")
-    growth = min(1 / epsilon / epsilon, math.log(_LARGEST_COST) - math.log(2 * epsilon))
-    steps = math.floor(growth / -math.log(gamma)) + 1
-    margin = 1 + 1e-9  # both inequalities must survive rounding
-    p = min(-math.expm1(math.log(level) / steps) * margin, 1.0)
-    cost = math.exp(math.log(2 * epsilon) - (steps - 1) * math.log(gamma)) * margin
-    return two_state(p, p, cost if costly else 0.0)
+    level = check.number("level", level, "(0, 1)")
+    gamma = check.number("gamma", gamma, "(0, 1)")
+    log_gap = math.log(2 * epsilon)
+    # The logarithm of A's cost over the gap, which is 1/ε² in the theorem.
+    log_growth = min(1 / epsilon / epsilon, math.log(_LARGEST_COST) - log_gap)
+    steps = math.floor(log_growth / -math.log(gamma)) + 1
+    # A is visited within those steps with probability 1 − (1 − p)^steps ≥ 1 − level.
+    p = min(-math.expm1(math.log(level) / steps) * _MARGIN, 1.0)
+    cost = math.exp(log_gap - (steps - 1) * math.log(gamma)) * _MARGIN
+    return two_state(p=p, q=p, cost=cost if costly else 0.0)
 
 
 def hard_gaussian(
@@ -91,5 +114,7 @@ def hard_gaussian(
     """
     epsilon = check.number("epsilon", epsilon, "(0, inf)")
     if variance:
-        return gaussian(0.0, math.sqrt(1 + 2 * epsilon * bool(costly)), gamma)
-    return gaussian(epsilon if costly else -epsilon, 1.0, gamma)
+        sigma = math.sqrt(1 + 2 * epsilon) if costly else 1.0
+        return gaussian(mu=0.0, sigma=sigma, gamma=gamma)
+    mu = epsilon if costly else -epsilon
+    return gaussian(mu=mu, sigma=1.0, gamma=gamma)

@@ -1,7 +1,8 @@
 """Control problems in which the policy with the best mean is not the safest."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,16 @@ from mcp_gym import checks as check
 from mcp_gym.outcomes import Outcomes
 from mcp_gym.processes import DecisionProcess
 
-#: (probability, next state, cost, terminated) for each outcome of one state and action
-_Moves = Iterator[tuple[float, int, float, bool]]
+_CUSTOMERS = 2  # on an ordinary day
+
+
+class _Outcome(NamedTuple):
+    """One of the things that an action can lead to."""
+
+    probability: float
+    next_state: int
+    cost: float
+    terminal: bool = False
 
 
 def machine_replacement(
@@ -40,19 +49,22 @@ def machine_replacement(
         The cost of a failure.
     """
     stages = check.integer("stages", stages, 2, 100_000)
-    wear, failure = check.number("wear", wear, "[0, 1]"), check.number("failure", failure, "[0, 1]")
-    check.number("replace_cost", replace_cost), check.number("failure_cost", failure_cost)
+    wear = check.number("wear", wear, "[0, 1]")
+    replace_cost = check.number("replace_cost", replace_cost)
+    failure = check.number("failure", failure, "[0, 1]")
+    failure_cost = check.number("failure_cost", failure_cost)
 
-    def moves(stage: int, replace: int) -> _Moves:
-        if replace:
-            yield 1.0, 0, replace_cost, False
-            return
+    def outcomes(stage: int, replaces: int) -> list[_Outcome]:
+        if replaces:
+            return [_Outcome(1.0, next_state=0, cost=replace_cost)]
         fails = min(failure * stage, 1.0)
-        yield fails, 0, failure_cost, False
-        yield (1 - fails) * wear, min(stage + 1, stages - 1), 0.0, False
-        yield (1 - fails) * (1 - wear), stage, 0.0, False
+        return [
+            _Outcome(fails, next_state=0, cost=failure_cost),
+            _Outcome((1 - fails) * wear, next_state=min(stage + 1, stages - 1), cost=0.0),
+            _Outcome((1 - fails) * (1 - wear), next_state=stage, cost=0.0),
+        ]
 
-    return _process(stages, 2, moves)
+    return _process(outcomes, n_states=stages, n_actions=2)
 
 
 def inventory(
@@ -82,19 +94,28 @@ def inventory(
         The cost of each unit of unmet demand.
     """
     capacity = check.integer("capacity", capacity, 2, 500)
-    demand, rush = check.number("demand", demand, "[0, 1]"), check.number("rush", rush, "[0, 1]")
-    check.number("holding_cost", holding_cost), check.number("shortage_cost", shortage_cost)
-    days = [
-        ((1 - rush) * math.comb(2, units) * demand**units * (1 - demand) ** (2 - units), units)
-        for units in range(3)
-    ]
+    demand = check.number("demand", demand, "[0, 1]")
+    rush = check.number("rush", rush, "[0, 1]")
+    holding_cost = check.number("holding_cost", holding_cost)
+    shortage_cost = check.number("shortage_cost", shortage_cost)
 
-    def moves(stock: int, level: int) -> _Moves:
-        for chance, units in [*days, (rush, capacity)]:
-            left = max(stock, level) - units
-            yield chance, max(left, 0), left * (holding_cost if left > 0 else -shortage_cost), False
+    days = []  # (probability, units wanted)
+    for buyers in range(_CUSTOMERS + 1):
+        ways = math.comb(_CUSTOMERS, buyers)
+        others = _CUSTOMERS - buyers
+        days.append(((1 - rush) * ways * demand**buyers * (1 - demand) ** others, buyers))
+    days.append((rush, capacity))
 
-    return _process(capacity + 1, capacity + 1, moves)
+    def sell(probability: float, on_hand: int, wanted: int) -> _Outcome:
+        if wanted < on_hand:
+            left = on_hand - wanted
+            return _Outcome(probability, next_state=left, cost=left * holding_cost)
+        return _Outcome(probability, next_state=0, cost=(wanted - on_hand) * shortage_cost)
+
+    def outcomes(stock: int, level: int) -> list[_Outcome]:
+        return [sell(probability, max(stock, level), wanted) for probability, wanted in days]
+
+    return _process(outcomes, n_states=capacity + 1, n_actions=capacity + 1)
 
 
 def commute(
@@ -124,26 +145,42 @@ def commute(
         The chance that a jam clears at each step, which completes the leg.
     """
     legs = check.integer("legs", legs, 1, 100_000)
-    jam, clear = check.number("jam", jam, "[0, 1]"), check.number("clear", clear, "(0, 1]")
-    check.number("fast_cost", fast_cost), check.number("slow_cost", slow_cost)
+    fast_cost = check.number("fast_cost", fast_cost)
+    slow_cost = check.number("slow_cost", slow_cost)
+    jam = check.number("jam", jam, "[0, 1]")
+    clear = check.number("clear", clear, "(0, 1]")
     home = 2 * legs
 
-    def moves(state: int, slow: int) -> _Moves:
-        leg = state % legs
-        onward = leg + 1 if leg + 1 < legs else home
+    def complete(leg: int, probability: float, cost: float) -> _Outcome:
+        if leg == legs - 1:
+            return _Outcome(probability, next_state=home, cost=cost, terminal=True)
+        return _Outcome(probability, next_state=leg + 1, cost=cost)
+
+    def outcomes(state: int, goes_slowly: int) -> list[_Outcome]:
         if state == home:
-            yield 1.0, home, 0.0, True
-        elif slow and state < legs:
-            yield 1.0, onward, slow_cost, onward == home
-        else:
-            stuck = jam if state < legs else 1 - clear
-            yield stuck, legs + leg, fast_cost, False
-            yield 1 - stuck, onward, fast_cost, onward == home
+            return [_Outcome(1.0, next_state=home, cost=0.0, terminal=True)]
+        in_jam, leg = divmod(state, legs)
+        if goes_slowly and not in_jam:
+            return [complete(leg, 1.0, slow_cost)]
+        stuck = 1 - clear if in_jam else jam
+        return [
+            _Outcome(stuck, next_state=legs + leg, cost=fast_cost),
+            complete(leg, 1 - stuck, fast_cost),
+        ]
 
-    return _process(home + 1, 2, moves)
+    return _process(outcomes, n_states=home + 1, n_actions=2)
 
 
-def _process(states: int, actions: int, moves: Callable[[int, int], _Moves]) -> DecisionProcess:
-    rows = [(s, a, *move) for s in range(states) for a in range(actions) for move in moves(s, a)]
-    table = Outcomes(*map(np.array, zip(*rows, strict=True)))
-    return DecisionProcess.from_outcomes(table._replace(cost=table.cost + 0.0), states, actions)
+def _process(
+    outcomes: Callable[[int, int], list[_Outcome]], n_states: int, n_actions: int
+) -> DecisionProcess:
+    """The process that starts in state 0, and in which ``outcomes(state, action)`` can happen."""
+    records = [
+        (state, action, *outcome)
+        for state in range(n_states)
+        for action in range(n_actions)
+        for outcome in outcomes(state, action)
+    ]
+    columns = zip(*records, strict=True)
+    table = Outcomes._make(np.array(column) for column in columns)
+    return DecisionProcess.from_outcomes(table, n_states, n_actions)
