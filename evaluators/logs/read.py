@@ -73,6 +73,8 @@ def read_log(  # type: ignore[misc]
         A column of costs, ``"reward"``, ``"reward:COLUMN"`` to negate another column,
         ``"termination"``, or ``"info:KEY"`` for Minari. By default the names of the columns decide.
         For a column with no name, ``"cost"`` or ``"reward"`` gives its sign.
+        ``"last:COLUMN"`` reads a running total, and ``"sum:COLUMN"`` adds up steps whatever their
+        column is called. ``"reward:"`` may come before either.
     cost_range, total_range
         Bounds on one step's cost and on an episode's total. They never come from the log.
     tail

@@ -33,12 +33,17 @@ def test_repeated_ids_are_added_only_when_asked(extra):
 
 @pytest.mark.parametrize("mark", [{"step": [0, 0, 1, 1]}, {"done": [0, 0, 1, 1]}])
 def test_a_table_can_say_that_its_rows_are_steps(mark):
-    table = log(episode=[0, 1, 0, 1], **mark)
-    assert totals(table) == [1 + 4, 2 + 8]
-    named_as_totals = table.rename(columns={"cost": "total_cost"})
-    with pytest.raises(ValueError, match="named like an episode's total"):
-        read_log(named_as_totals)
-    assert totals(named_as_totals, rows="steps") == [1 + 4, 2 + 8]
+    assert totals(log(episode=[0, 1, 0, 1], **mark)) == [1 + 4, 2 + 8]
+
+
+@pytest.mark.parametrize("name", ["total_cost", "cumulative_cost", "running_damage"])
+def test_steps_that_are_named_like_totals_are_added_up_only_when_asked(name):
+    table = log(episode=[0, 1, 0, 1], step=[0, 0, 1, 1]).rename(columns={"cost": name})
+    with pytest.raises(ValueError, match=f"cost='last:{name}'.* cost='sum:{name}'"):
+        read_log(table, cost=name, rows="steps")
+    assert totals(table, cost=f"sum:{name}") == [1 + 4, 2 + 8]
+    assert totals(table, cost=f"last:{name}") == [4, 8]
+    assert "total so far" in assumed(table, cost=f"last:{name}")
 
 
 @pytest.mark.parametrize(

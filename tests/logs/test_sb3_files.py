@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evaluators.logs import read_log
+from evaluators import Cost, Event, read_log
 
 REAL = Path(__file__).resolve().parents[3] / "shared" / "data" / "logs"
 real = pytest.mark.skipif(not REAL.is_dir(), reason="the RL Zoo's logs are not beside the checkout")
@@ -38,9 +38,16 @@ def test_monitor_rounding_is_recorded_and_no_range_error(saved):
 
 
 def test_a_monitor_keyword_is_said_to_be_of_the_last_step(saved):
-    sample = read_log(saved(MONITOR), fixed_policy=True, cost="damage")
+    sample = read_log(saved(MONITOR), fixed_policy=True, cost="last:damage")
     assert sample.totals.tolist() == [1, 0]
     assert "last step" in sample.target
+
+
+def test_a_monitor_file_gives_lengths_and_final_events(saved):
+    signals = {"steps": Cost("l"), "damage": Event(when="end")}
+    samples = read_log(saved(MONITOR), fixed_policy=True, signals=signals)
+    assert samples["steps"].totals.tolist() == [20, 30]
+    assert samples["damage"].totals.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -50,6 +57,9 @@ def test_a_monitor_keyword_is_said_to_be_of_the_last_step(saved):
         (MONITOR.partition("\n")[2], {"fixed_policy": False}, "fixed_policy=True"),
         (MONITOR, {"gamma": 0.99}, "cannot discount"),
         (MONITOR, {"cost": "info:damage"}, "last step's info"),
+        (MONITOR, {"cost": "damage"}, "only for each episode's last step.* cost='last:damage'"),
+        (MONITOR, {"cost": "reward:sum:damage"}, "cost='reward:last:damage'"),
+        (MONITOR, {"signals": {"damage": Event()}}, "needs when='end'"),
         (MONITOR, {"total_range": (-1, 0.666666)}, "row 3: .* outside total_range"),
         (MONITOR + "-3.2", {}, "row 5: .* has 1 cells"),
         (HEADER, {}, "no episodes"),

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evaluators.data.tails import NoisyCosts, SubGaussian
-from evaluators.logs import read_log
+from evaluators import NoisyCosts, Return, SubGaussian, read_log
 
 # Episode b terminates, a is truncated, c has both flags, and the log of d just stops.
 STEPS = pd.DataFrame(
@@ -52,6 +51,15 @@ def test_an_episode_is_an_interval_unless_seen_to_its_end(options, expected, for
     if form != "frame":
         getattr(STEPS, f"to_{form}")(source)
     assert intervals(read_log(source, cost_range=(0, 4), **options)) == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"gamma": 0.5}, {"horizon": 2}], ids=str)
+def test_a_running_total_reads_as_its_steps_do(options):
+    shuffled = STEPS.assign(total_reward=-STEPS.groupby("episode").cost.cumsum()).iloc[::-1]
+    signals = {"return": Return(column="last:total_reward", reward_range=(-4, 0))}
+    running = read_log(shuffled, signals=signals, **options)["return"]
+    plain = read_log(shuffled, cost="cost", cost_range=(0, 4), **options)
+    assert intervals(running) == intervals(plain)
 
 
 def test_lengths_stop_at_the_horizon():

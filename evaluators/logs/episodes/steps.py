@@ -13,7 +13,7 @@ import numpy as np
 from evaluators.logs.episodes.rows import DECLARE_EPISODES, ending_flags
 from evaluators.logs.loops import count_steps
 from evaluators.logs.tables.table import Table
-from mcp_gym.aliases import Bools, Ints
+from mcp_gym.aliases import Bools, Floats, Ints
 
 _GIVE_OWN_IDS = "give each episode its own id"
 
@@ -64,6 +64,20 @@ class Steps:
             terminated = np.zeros(len(self.lengths), bool)
         return replace(self, terminated=terminated, ended=np.logical_or.reduce(logged))
 
+    def sorted_places(self) -> Ints:
+        """Where each row would stand, if the rows were sorted by episode and then by age."""
+        starts = np.cumsum(self.lengths) - self.lengths
+        places: Ints = starts[self.episodes] + self.ages
+        return places
+
+    def increments(self, running_totals: Floats) -> Floats:
+        """What each step added to its episode's running total."""
+        places = self.sorted_places()
+        in_order = np.empty_like(running_totals)
+        in_order[places] = running_totals
+        before = np.where(self.ages == 0, 0.0, in_order[places - 1])
+        return running_totals - before
+
 
 def steps_of_table(table: Table, episodes: Ints) -> Steps:
     """The steps of a table, given each row's episode. None may be missing, repeated or too late."""
@@ -93,10 +107,9 @@ def _has_each_step_once(steps: Steps) -> bool:
     """Whether every episode has each age below its length exactly once."""
     if (steps.ages >= steps.lengths[steps.episodes]).any():
         return False
-    # Sorted, the rows would fill these places. There are as many, so a repeat leaves one empty.
-    starts = np.cumsum(steps.lengths) - steps.lengths
+    # There are as many places as rows, so a repeated step leaves one of them empty.
     is_filled = np.zeros(len(steps.episodes), bool)
-    is_filled[starts[steps.episodes] + steps.ages] = True
+    is_filled[steps.sorted_places()] = True
     return bool(is_filled.all())
 
 

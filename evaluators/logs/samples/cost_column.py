@@ -9,10 +9,24 @@ from evaluators.logs.tables.header import Header
 
 
 class CostColumn(NamedTuple):
-    """The position of a column, and whether its values must be negated to give costs."""
+    """A column of values, and how to read them.
+
+    Attributes
+    ----------
+    negated
+        Whether the values are rewards, and so are negated to give costs.
+    aggregate
+        If the user said how an episode's total follows from its steps: ``"sum"`` or ``"last"``.
+    """
 
     position: int
     negated: bool
+    aggregate: str | None = None
+
+    def spelled_with(self, aggregate: str, header: Header) -> str:
+        """The ``cost=`` that reads this column with that aggregate."""
+        prefix = "reward:" if self.negated else ""
+        return f"{prefix}{aggregate}:{header.names[self.position]}"
 
 
 def find_cost_column(header: Header, quantity: Quantity) -> CostColumn:
@@ -31,7 +45,7 @@ def find_cost_column(header: Header, quantity: Quantity) -> CostColumn:
     if cost == "cost" and not header.find_all(cost):
         return _by_sign(header, "cost")
     is_event = quantity.criterion is not None
-    return _by_name(header, header.without_info_prefix(cost), is_event)
+    return _by_name(header, cost, is_event)
 
 
 def _cost_in_monitor(source: str, quantity: Quantity) -> str:
@@ -66,17 +80,21 @@ def _refuse_cost_and_reward(header: Header) -> None:
 
 
 def _by_name(header: Header, cost: str, is_event: bool) -> CostColumn:
-    """The column that ``cost`` names, as ``"COLUMN"`` or ``"reward:COLUMN"``."""
+    """The column that ``cost`` names, as ``"[reward:][sum:|last:]COLUMN"``."""
     negated = cost.startswith("reward:")
-    name = cost.removeprefix("reward:")
-    position = header.find(name, asked_by=f"cost={cost!r} (--cost)")
+    spelling = cost.removeprefix("reward:")
+    aggregate, _, name = spelling.partition(":")
+    has_aggregate = aggregate in names.AGGREGATES and spelling not in header.names and not is_event
+    if not has_aggregate:
+        name = spelling
+    position = header.find(header.without_info_prefix(name), asked_by=f"cost={cost!r} (--cost)")
     # An event compares the values as they were logged, so it has no sign to get wrong.
     if not negated and not is_event and _sign(header, position) == "reward":
         raise ValueError(
-            f"cost={cost!r} (--cost) would take a reward as a cost; pass cost='reward:{name}' "
+            f"cost={cost!r} (--cost) would take a reward as a cost; pass cost='reward:{spelling}' "
             "to negate it, or rename the column if higher is worse"
         )
-    return CostColumn(position, negated)
+    return CostColumn(position, negated, aggregate if has_aggregate else None)
 
 
 def _by_sign(header: Header, sign: str | None) -> CostColumn:

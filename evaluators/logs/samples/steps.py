@@ -29,11 +29,12 @@ _TAKEN_AS_WHOLE = (
 
 
 class StepValues(NamedTuple):
-    """What was logged at each step, what a report calls it, and whether it is a reward."""
+    """A value for each step, what a report calls it, and whether it is a reward."""
 
     values: Floats
     noun: str
     negated: bool = False
+    assumptions: tuple[str, ...] = ()
 
 
 class StepSampler:
@@ -101,7 +102,7 @@ class StepSampler:
             premises = self._premises(_ANY_TERMINATION_COSTS)
         else:
             step_range = declared.steps()
-            premises = self._premises()
+            premises = self._premises(*logged.assumptions)
         target = declared.target(
             Remainder(gamma, self._horizon, step_range),
             describe(logged.noun, gamma, self._options.horizon),

@@ -23,6 +23,10 @@ from evaluators.logs.tables.header import Header
 from evaluators.logs.tables.table import Table
 
 _MONITOR_ROUNDING = 5e-7  # it writes round(total, 6)
+_RUNNING_TOTAL = (
+    "At each step, the column {!r} holds the episode's undiscounted total so far, that step "
+    "included (declared)."
+)
 
 
 def check_columns(header: Header, options: Options) -> None:
@@ -44,24 +48,31 @@ def samples_of(episodes: Episodes, options: Options) -> list[CostSample]:
     weighing = weigh(episodes.steps, TableFields(table), options)
     sampler = StepSampler(episodes.steps, options, episodes.assumptions, weighing)
     return [
-        sampler.sample(quantity, _step_values(table, quantity, options))
+        sampler.sample(quantity, _step_values(table, episodes.steps, quantity))
         for quantity in options.quantities
     ]
 
 
-def _step_values(table: Table, quantity: Quantity, options: Options) -> StepValues:
-    column, negated = _column_of(table, quantity)
+def _step_values(table: Table, steps: Steps, quantity: Quantity) -> StepValues:
+    found = find_cost_column(table.header, quantity)
+    column = table.columns[found.position]
     if quantity.criterion is not None:
         values = column.flags().astype(float) if quantity.criterion.is_bare else column.numbers()
         return StepValues(values, noun=f"the column {column.name!r}")
     if quantity.cost == "termination":
         return StepValues(column.flags().astype(float), noun="termination")
-    if options.rows is None and names.is_total(column.name):
+    noun = _noun(column, found.negated)
+    if found.aggregate == "last":
+        increments = steps.increments(column.numbers())
+        return StepValues(increments, noun, found.negated, (_RUNNING_TOTAL.format(column.name),))
+    if found.aggregate is None and names.is_total(column.name):
         raise ValueError(
-            f"{table.source} looks like a step table, yet {column.name!r} is named like an "
-            f"episode's total; pass rows='steps' (--rows) to add it up, or {DECLARE_EPISODES}"
+            f"{table.source} is read as a step table, yet {column.name!r} is named like an "
+            f"episode's total; pass cost={found.spelled_with('last', table.header)!r} (--cost) if "
+            f"it is the total so far, cost={found.spelled_with('sum', table.header)!r} if it is "
+            f"each step's share, or {DECLARE_EPISODES}"
         )
-    return StepValues(column.numbers(), _noun(column, negated), negated)
+    return StepValues(column.numbers(), noun, found.negated)
 
 
 def _samples_of_rows(episodes: Episodes, options: Options) -> list[CostSample]:
@@ -92,9 +103,9 @@ def _require_one_decision_a_row(table: Table) -> None:
 
 def _sample_of_outcomes(episodes: Episodes, quantity: Quantity, options: Options) -> CostSample:
     """An event or a termination, which is read as for a step table of one-step episodes."""
-    values = _step_values(episodes.table, quantity, options)
-    sampler = StepSampler(_as_single_steps(episodes), options, episodes.assumptions)
-    sample = sampler.sample(quantity, values)
+    steps = _as_single_steps(episodes)
+    values = _step_values(episodes.table, steps, quantity)
+    sample = StepSampler(steps, options, episodes.assumptions).sample(quantity, values)
     if quantity.criterion is None:
         return sample
     return replace(sample, target=f"{quantity.criterion.words(values.noun)} for an episode")
@@ -110,26 +121,34 @@ def _as_single_steps(episodes: Episodes) -> Steps:
 
 def _sample_of_totals(episodes: Episodes, quantity: Quantity, options: Options) -> CostSample:
     table = episodes.table
-    column, negated = _column_of(table, quantity)
+    found = find_cost_column(table.header, quantity)
+    column = table.columns[found.position]
     values = column.numbers()
     summaries.refuse_averaged_runs(table, column)
     rows_are_vouched_for = "episode" in table or table.header.is_monitor or options.rows is not None
     if not rows_are_vouched_for:
         summaries.refuse_unlabelled_summary(column, values)
 
+    noun = _noun(column, found.negated)
     rounding = 0.0
-    if not table.header.is_monitor:
-        words = f"the {_noun(column, negated)} of an episode, as logged"
+    if not table.header.is_monitor or column is table["length"]:
+        words = f"the {noun} of an episode, as logged"
     elif column.name.lower() == "r":
         words = describe("negated reward", 1, "episode")
         rounding = _MONITOR_ROUNDING
+    elif found.aggregate == "last":
+        words = f"the {noun} at the last step of an episode"
     else:
-        words = f"the {_noun(column, negated)} at the last step of an episode"
+        raise ValueError(
+            f"the Monitor file {table.source} has {column.name!r} only for each episode's last "
+            f"step, and not its sum; pass cost={found.spelled_with('last', table.header)!r} "
+            "(--cost) if that value is what you mean, as a running total is, or log a step table"
+        )
 
     return sample_of_totals(
         values,
         quantity.declared,
-        negated=negated,
+        negated=found.negated,
         lengths=table["length"].counts() if "length" in table else None,
         words=words,
         assumptions=episodes.assumptions,
@@ -137,12 +156,6 @@ def _sample_of_totals(episodes: Episodes, quantity: Quantity, options: Options) 
         rounding=rounding,
         ended=episodes.ended,
     )
-
-
-def _column_of(table: Table, quantity: Quantity) -> tuple[Column, bool]:
-    """The column of a quantity, and whether it holds rewards."""
-    position, negated = find_cost_column(table.header, quantity)
-    return table.columns[position], negated
 
 
 def _noun(column: Column, negated: bool) -> str:

@@ -31,6 +31,11 @@ _SUM_WORDS = {"total", "totals", "sum", "episode", "episodic", "ep", "cumulative
 #: Words that leave the sign of a name as it is.
 _NEUTRAL_WORDS = _SUM_WORDS | {"step", "per", "undiscounted"}
 
+#: Words that suggest an episode's total, final or so far, and not one step's share of it.
+_TOTAL_WORDS = _SUM_WORDS | {"return", "returns", "running", "accumulated", "cum", "cumsum"}
+#: As in ``cost="last:COLUMN"``: an episode's total is the sum of its steps' values, or the last.
+AGGREGATES = ("sum", "last")
+
 _WORKER_WORDS = {"worker", "env", "rank"}
 _GROUP_WORDS = _WORKER_WORDS | {
     *("policy", "agent", "algorithm", "algo", "alg", "method", "model", "controller", "baseline"),
@@ -59,6 +64,7 @@ _INDEX = re.compile(r"\s*|#|unnamed: \d+|index|level_0|__index_level_\d+__", re.
 #: Brackets that end a name hold a unit, as in "Cost (EUR)", unless they change its sense.
 _BRACKETS = re.compile(r"(?<=\w)\s*[(\[][^()\[\]]{0,20}[)\]]\s*$")
 _NOT_A_UNIT = re.compile(r"neg|minus|flip|invers|better|worse|-1|mean|avg|average|std", re.I)
+_COST_PREFIXES = re.compile(rf"^(reward:)?(({'|'.join(AGGREGATES)}):)?")
 _CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})")
 #: Loggers file a metric under a section, as in ``eval/return``.
 _SECTION = re.compile(r"^(eval|evaluation|test|train|rollout|charts|metrics|env|time)/", re.I)
@@ -112,13 +118,13 @@ def is_value(name: str, cost: str | None) -> bool:
     spelling = normalized(name)
     if not spelling:
         return False
-    is_asked_for = cost is not None and spelling == normalized(cost.removeprefix("reward:"))
+    is_asked_for = cost is not None and spelling == normalized(_COST_PREFIXES.sub("", cost))
     return is_asked_for or sign(name) is not None or spelling in _UNSIGNED_WORDS
 
 
 def is_total(name: str) -> bool:
     """Whether this is named like the total of an episode, and not like one step's share."""
-    return any(word in _SUM_WORDS or word in ("return", "returns") for word in words(name))
+    return any(word in _TOTAL_WORDS for word in words(name))
 
 
 def is_index(name: str) -> bool:
