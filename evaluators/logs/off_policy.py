@@ -4,9 +4,13 @@ import math
 import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from evaluators.seeding.seeds import resolved
 from mcp_gym import checks as check
+
+if TYPE_CHECKING:
+    from evaluators.policies.chances import LoggedPolicyLike
 
 #: Marks a column as holding logarithms, as in ``"log:old_logp"``.
 LOGARITHM = "log:"
@@ -18,8 +22,8 @@ ColumnNames = str | Sequence[str] | None
 class OffPolicy:
     """Build one with `OffPolicy.of`. The attributes are the arguments of `read_log`."""
 
-    behaviour: object
-    target: object
+    behaviour: "LoggedPolicyLike"
+    target: "LoggedPolicyLike"
     max_ratio: float
     observation: ColumnNames
     action: ColumnNames
@@ -30,8 +34,8 @@ class OffPolicy:
     def of(
         cls,
         *,
-        behaviour: object,
-        target: object,
+        behaviour: "LoggedPolicyLike",
+        target: "LoggedPolicyLike",
         max_ratio: float | None,
         observation: ColumnNames,
         action: ColumnNames,

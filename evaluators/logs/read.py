@@ -19,6 +19,7 @@ from mcp_gym.aliases import Range
 
 if TYPE_CHECKING:
     from evaluators.logs.tables.table import Table
+    from evaluators.policies.chances import LoggedPolicyLike
 
 _MINARI_ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")  # such as D4RL/door/human-v2
 
@@ -45,8 +46,8 @@ def read_log(  # type: ignore[misc]
     select: Mapping[str, object] | None = None,
     pool: str | Sequence[str] | None = None,
     sheet: str | None = None,
-    behaviour: object = None,
-    target: object = None,
+    behaviour: "LoggedPolicyLike" = None,
+    target: "LoggedPolicyLike" = None,
     max_ratio: float | None = None,
     observation: str | Sequence[str] | None = None,
     action: str | Sequence[str] | None = None,
@@ -82,7 +83,8 @@ def read_log(  # type: ignore[misc]
     cap
         Certify min(total, cap).
     fixed_policy
-        State that one unchanging policy wrote a Monitor file or a combined Minari dataset.
+        State that one unchanging policy wrote a Monitor file, a combined Minari dataset, or a
+        table with a changing column such as ``epsilon``.
     checkpoint
         Which checkpoint to read, where the log has several: its timestep or label, or ``"last"``
         for the last one written. Choose it before looking at the results.

@@ -61,6 +61,15 @@ def test_the_user_can_say_that_rows_are_episodes(columns):
     assert read_log(log(**columns), rows="episodes").high.tolist() == COSTS
 
 
+@pytest.mark.parametrize("name", ["epsilon", "train/learning_rate", "Critic Loss"])
+def test_a_log_of_training_is_refused(name):
+    table = log(episode=range(4), **{name: [0.9, 0.8, 0.7, 0.6]})
+    with pytest.raises(ValueError, match=f"{name!r} changes .* fixed_policy=True"):
+        read_log(table)
+    assert f"though {name!r} did" in assumed(table, fixed_policy=True)
+    assert totals(table, pool=name) == totals(table.assign(**{name: 0.1})) == COSTS
+
+
 def test_a_row_that_is_flagged_as_unfinished_stays_so():
     table = log(terminated=[1, 0, 0, 1], truncated=[0, 1, 0, 0])
     assert read_log(table, rows="episodes", total_range=(0, 9)).high.tolist() == [1, 2, 9, 8]

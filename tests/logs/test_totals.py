@@ -69,6 +69,7 @@ def test_the_name_of_a_column_gives_its_sign(names, cost, expected):
         (["cost"], {"cost_range": (0, 5)}, "describes single steps"),
         (["cost"], {"total_range": (0, 1)}, "row 1 .* outside total_range"),
         (["return"], {"total_range": (0, 9)}, r"return_range=\(-9.0, 0.0\)"),
+        (["reward"], {"signals": {"crash": Event("reward <= -100")}}, "about single steps"),
         (["cost"], {"checkpoint": 5}, "names no checkpoints"),
         (["cost"], {"gamma": 2}, "gamma must be in"),
         (["cost"], {"decimal": ";"}, "decimal must be one of"),

@@ -11,6 +11,8 @@ from evaluators.logs.episodes.ids import describe_gaps, episode_of_each_row
 from evaluators.logs.episodes.rows import ending_flags, rows_are_steps
 from evaluators.logs.episodes.steps import Steps, steps_of_table
 from evaluators.logs.options import Options
+from evaluators.logs.tables import names
+from evaluators.logs.tables.column import Column
 from evaluators.logs.tables.table import Table
 from mcp_gym.aliases import Bools
 
@@ -18,6 +20,7 @@ _MONITOR = (
     "The policy did not change while the Monitor file was written (declared), and the end of the "
     "run cut off no episode, which the file would not show (taken on trust)."
 )
+_NOT_TRAINING = "The policy did not change while the log was written, though {!r} did (declared)."
 _DECLARED_ROWS = {
     "episodes": "Each row is one episode, and not a step, a mean or a copy of another (declared).",
     "steps": "Rows that share an id are the steps of one episode (declared).",
@@ -56,18 +59,13 @@ def find_episodes(table: Table, options: Options) -> Episodes:
         summaries.refuse_summary_ids(table["episode"])
 
     table, assumptions = keep_one_policy(table, options)
-    if table.header.is_monitor:
-        options.require_fixed_policy(
-            f"{table.source} is a Monitor log, and one written during training comes from a "
-            "changing policy and certifies nothing"
-        )
-        assumptions.append(_MONITOR)
+    pooled = [table.named(name, "pool") for name in options.pool]
+    assumptions += _require_no_training(table, pooled, options)
     if options.rows is not None:
         assumptions.append(_DECLARED_ROWS[options.rows])
 
     episode_of_row = None
     if "episode" in table:
-        pooled = [table.named(name, "pool") for name in options.pool]
         episode_of_row = episode_of_each_row(table["episode"], pooled)
         assumptions += describe_gaps(table["episode"], pooled, episode_of_row)
 
@@ -78,6 +76,25 @@ def find_episodes(table: Table, options: Options) -> Episodes:
     if "step" not in table:  # where steps are numbered, a summary would break the numbering
         summaries.refuse_summary_labels(table)
     return Episodes(table, assumptions, steps=steps_of_table(table, episode_of_row))
+
+
+def _require_no_training(table: Table, pooled: list[Column], options: Options) -> list[str]:
+    """Refuse what looks like a log of training, or else return what the user declared of it."""
+    if table.header.is_monitor:
+        options.require_fixed_policy(
+            f"{table.source} is a Monitor log, and one written during training comes from a "
+            "changing policy and certifies nothing"
+        )
+        return [_MONITOR]
+    for column in table.columns:
+        is_suspect = names.is_training_state(column.name) and column not in pooled
+        if is_suspect and len(column.distinct) > 1:
+            options.require_fixed_policy(
+                f"{column.name!r} changes in {table.source}, as in a log of training, which comes "
+                "from a changing policy and certifies nothing"
+            )
+            return [_NOT_TRAINING.format(column.name)]
+    return []
 
 
 def _ended_rows(table: Table, options: Options) -> Bools | None:

@@ -15,7 +15,7 @@ from evaluators.bounds.off_policy.loops import running_sums
 from evaluators.data.decisions import RATIO_ROUNDING, ages_of
 from evaluators.logs.off_policy import LOGARITHM, OffPolicy
 from evaluators.logs.samples.fields import Fields
-from evaluators.policies.chances import chances_of, is_table, ratios_of_tables
+from evaluators.policies.chances import LoggedPolicyLike, chances_of, is_table, ratios_of_tables
 from evaluators.policies.choices import Chances, Choices, logarithms
 from mcp_gym.aliases import Bools, Floats, Ints
 
@@ -88,7 +88,7 @@ class RatioReader:
         actions = self._fields.values("action", self._off_policy.action)
         return Choices(observations[self._rows], actions[self._rows], self._counts, self._where)
 
-    def _chances(self, option: str, policy: object, deterministic: bool) -> Chances:
+    def _chances(self, option: str, policy: LoggedPolicyLike, deterministic: bool) -> Chances:
         if isinstance(policy, str):
             return self._chances_in_column(option, policy)
         chances = chances_of(policy, self._choices, deterministic=deterministic)

@@ -103,6 +103,11 @@ def _require_one_decision_a_row(table: Table) -> None:
 
 def _sample_of_outcomes(episodes: Episodes, quantity: Quantity, options: Options) -> CostSample:
     """An event or a termination, which is read as for a step table of one-step episodes."""
+    if names.normalized(quantity.cost or "") == "reward":
+        raise ValueError(
+            f"an event on 'reward' is about single steps, but {episodes.table.source} has one "
+            "total an episode; give a step table, or certify the measure Below(x) of the return"
+        )
     steps = _as_single_steps(episodes)
     values = _step_values(episodes.table, steps, quantity)
     sample = StepSampler(steps, options, episodes.assumptions).sample(quantity, values)

@@ -51,6 +51,11 @@ _GROUP_QUALIFIERS = {
     *("train", "training", "eval", "test", "random", "rng", "reset", "episode"),
 }
 _TRAINING_CLOCKS = {"timesteps", "totaltimesteps", "numtimesteps", "globalstep", "trainingstep"}
+#: Logged only while a policy learns. A bare "loss" is not among them, since it may be money.
+_TRAINING_STATE = {
+    *("epsilon", "explorationrate", "learningrate", "lr"),
+    *("trainloss", "policyloss", "valueloss", "actorloss", "criticloss", "qloss", "tdloss"),
+}
 _ALGORITHMS = {
     *("a2c", "a3c", "ars", "cpo", "cql", "crossq", "ddpg", "ddqn", "dqn", "iqn", "ppo", "qrdqn"),
     *("reinforce", "sac", "sarsa", "td3", "tqc", "trpo"),
@@ -155,6 +160,11 @@ def is_reset_seed(name: str) -> bool:
 def is_training_clock(name: str) -> bool:
     """Whether a column of this name counts the steps of training."""
     return normalized(_SECTION.sub("", name)) in _TRAINING_CLOCKS
+
+
+def is_training_state(name: str) -> bool:
+    """Whether a column of this name changes only while a policy is trained."""
+    return normalized(_SECTION.sub("", name)) in _TRAINING_STATE
 
 
 def mentions_algorithm(text: str) -> bool:
