@@ -1,45 +1,56 @@
 """`RiskEvaluator`: from an environment and a policy to certificates."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from numpy.typing import ArrayLike
+
 from evaluators.collect.journal import Journal
+from evaluators.collect.settings import Settings
 from evaluators.collect.workers import checked_workers
 from evaluators.data.declarations import Declarations
 from evaluators.data.sample import Kind
-from evaluators.data.signals import Signal, arranged, checked_clip, checked_signals, with_main
+from evaluators.data.signals import (
+    Measures,
+    Signal,
+    SignalSource,
+    arranged,
+    checked_clip,
+    checked_signals,
+    with_main,
+)
 from evaluators.data.tails import NoisyCosts, SubExponential
-from evaluators.inference.limits import refuse_hopeless
 from evaluators.inference.margins import with_margins
 from evaluators.inference.panel import Limits, Panel
-from evaluators.inference.request import Request
-from evaluators.inference.spending import confidence_of_each
-from evaluators.measures import CVaR, Measure
+from evaluators.measures import Measure
+from evaluators.policies.forms import PolicyLike
 from evaluators.results.files import StrPath
 from evaluators.simulators.source import Source
 from evaluators.studies import fixed, replay
 from evaluators.studies.audit import until_verdict
 from evaluators.studies.bench import Bench
-from evaluators.studies.compare import Comparison, cells_for, compare
+from evaluators.studies.compare import Comparison, compare
 from evaluators.studies.exact import ExactLaw
 from evaluators.studies.gate import gate
-from evaluators.studies.grid import Cells, Resume, Sampling, by_name
+from evaluators.studies.grid import Resume, Sampling, by_name
 from evaluators.studies.logged import logged
 from evaluators.studies.report import Audit, Report
 from evaluators.studies.runs import Runs, RunsComparison, compare_runs
 from evaluators.studies.selection import Selection, select
+from evaluators.studies.subject import Study
 from evaluators.studies.sweep import Sweep, sweep
 from evaluators.studies.trace import Trace
 from evaluators.studies.width import until_width
 from mcp_gym import checks as check
-from mcp_gym.aliases import Range
+from mcp_gym.aliases import Array, Range
 from mcp_gym.resets import ResetPolicy
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_DEFAULT_EPISODES = 1000
 _Audit = TypeVar("_Audit", bound=Audit[Any])
 
 
@@ -99,6 +110,7 @@ class RiskEvaluator:
 
     Examples
     --------
+    >>> from evaluators import CVaR
     >>> evaluator = RiskEvaluator("MCP-TwoState-v0", gamma=0.5, env_kwargs={"p": 0.5, "q": 0.5})
     >>> certificate = evaluator.evaluate(episodes=10_000, seed=0)[CVaR(0.95)]
     >>> certificate.low < 1.95 < certificate.high
@@ -108,12 +120,12 @@ class RiskEvaluator:
     def __init__(
         self,
         env: Any,
-        measures: Iterable[Measure | str] | Measure | str | None = None,
+        measures: Measures = None,
         *,
         signals: Mapping[str, Signal] | None = None,
         gamma: float | None = None,
         horizon: int | str | None = None,
-        cost: Any = None,
+        cost: SignalSource | None = None,
         cost_range: Range | None = None,
         total_range: Range | None = None,
         tail: SubExponential | NoisyCosts | None = None,
@@ -132,24 +144,28 @@ class RiskEvaluator:
         n_envs: int | None = None,
         workers: int | Executor | None = None,
     ) -> None:
+        source = Source(env, env_kwargs)
+        is_cost_process = source.is_ours()
+
+        # The arguments about "the cost" describe the main signal, which `signals` may replace.
         about_cost = (measures, cost, cost_range, total_range, tail, cap, floor)
         has_main = signals is None or any(argument is not None for argument in about_cost)
         named = {} if signals is None else checked_signals(signals)
-        source = Source(env, env_kwargs)
-        ours = source.is_ours()
         if has_main:
             declared = Declarations.of(cost_range, total_range, tail, cap)
-            named = with_main(named, cost, measures, declared, floor, is_a_cost_process=ours)
+            named = with_main(
+                named, cost, measures, declared, floor, is_a_cost_process=is_cost_process
+            )
         named = arranged(named, checked_clip(clip), has_main=has_main)
+
         self.panel = Panel.of(named, confidence, side, method, has_main=has_main)
-        if measures is None and signals is None and self.panel.first.kind is Kind.RETURN:
+        wants_default_report = measures is None and signals is None
+        if wants_default_report and self.panel.first.kind is Kind.RETURN:
             self.panel = self.panel.with_defaults()
-        self.bench = Bench(
-            source,
+
+        settings = Settings.of(
             named,
-            ours=ours,
-            workers=checked_workers(workers),
-            tail_resets=tail_resets,
+            ours=is_cost_process,
             gamma=gamma,
             horizon=horizon,
             reset_policy=reset_policy,
@@ -157,6 +173,9 @@ class RiskEvaluator:
             max_steps=max_steps,
             n_envs=n_envs,
             model=model,
+        )
+        self.bench = Bench(
+            source, settings, workers=checked_workers(workers), tail_resets=tail_resets
         )
 
     @property
@@ -170,7 +189,7 @@ class RiskEvaluator:
 
     def evaluate(
         self,
-        policy: Any = None,
+        policy: PolicyLike = None,
         episodes: int | None = None,
         *,
         transitions: int | None = None,
@@ -203,34 +222,40 @@ class RiskEvaluator:
         resume
             A folder that keeps finished blocks, so that the same call can continue after a crash.
         """
-        sizes: dict[str, Any] = {
-            "episodes": None if episodes is None else _episodes("episodes", episodes),
-            "transitions": None
-            if transitions is None
-            else check.integer("transitions", transitions),
-            "width": None if width is None else check.number("width", width, "(0, inf)"),
-        }
-        if len(given := [name for name, value in sizes.items() if value is not None]) > 1:
+        if episodes is not None:
+            episodes = _checked_episodes("episodes", episodes)
+        if transitions is not None:
+            transitions = check.integer("transitions", transitions)
+        if width is not None:
+            width = check.number("width", width, "(0, inf)")
+        size = {"episodes": episodes, "transitions": transitions, "width": width}
+        given = [name for name, value in size.items() if value is not None]
+        if len(given) > 1:
             raise ValueError(
                 f"give one of episodes, transitions and width, not {' and '.join(given)}"
             )
+
         panel = self.panel
         if confidence is not None:
             panel = panel.changed(confidence=check.number("confidence", confidence, "(0, 1)"))
-        width, budget = sizes["width"], sizes["transitions"]
+
+        study: Study
         if width is not None:
-            study = partial(until_width, width=width, most=_episodes("max_episodes", max_episodes))
-        elif budget is not None:
-            study = partial(fixed.within_budget, budget=budget)
+            most = _checked_episodes("max_episodes", max_episodes)
+            study = partial(until_width, width=width, most=most)
+        elif transitions is not None:
+            study = partial(fixed.within_budget, budget=transitions)
         else:
-            study = partial(fixed.of_size, episodes=sizes["episodes"] or 1000)
-        with self.bench.set_up(policy, deterministic) as sitting:
-            options = {"resume": resume, "size": sizes, "budget": budget}
-            return sitting.report(panel, study, seed, must_bound=width is not None, **options)
+            study = partial(fixed.of_size, episodes=episodes or _DEFAULT_EPISODES)
+
+        with self.bench.set_up(policy, deterministic) as subject:
+            if width is not None:
+                subject.refuse_hopeless(panel, width)
+            return subject.report(panel, study, seed, resume=resume, size=size, budget=transitions)
 
     def audit(
         self,
-        policy: Any = None,
+        policy: PolicyLike = None,
         limits: Limits | None = None,
         *,
         at_least: Limits | None = None,
@@ -257,26 +282,27 @@ class RiskEvaluator:
         panel = self.panel.changed(side="both").with_limits(limits, at_least)
         if not panel.limited:
             raise TypeError("an audit needs limits, such as {CVaR(0.95): 12.0}, or at_least")
-        most = _episodes("max_episodes", max_episodes)
-        with self.bench.set_up(policy, deterministic) as sitting:
-            study, size = partial(until_verdict, most=most), {"max_episodes": most}
-            return Audit(
-                sitting.report(panel, study, seed, resume=resume, size=size, must_bound=True)
-            )
+        most = _checked_episodes("max_episodes", max_episodes)
+        study = partial(until_verdict, most=most)
+        with self.bench.set_up(policy, deterministic) as subject:
+            subject.refuse_hopeless(panel)
+            report = subject.report(panel, study, seed, resume=resume, size={"max_episodes": most})
+        return Audit(report)
 
     def assert_within(
-        self, policy: Any, limits: Limits | None = None, **options: Any
+        self, policy: PolicyLike, limits: Limits | None = None, **options: Any
     ) -> Audit[Report]:
         """`audit` for a test suite: raise ``AssertionError``, with the report, unless it passes.
 
         The seed is 0 unless given, so that a test does not change from run to run.
         """
         __tracebackhide__ = True
-        return _asserted(self.audit(policy, limits, **{"seed": 0, **options}))
+        options.setdefault("seed", 0)
+        return _asserted(self.audit(policy, limits, **options))
 
     def compare(
         self,
-        policies: Mapping[str, Any] | Sequence[Any],
+        policies: Mapping[str, PolicyLike | Runs] | Sequence[PolicyLike | Runs] | Runs,
         episodes: int = 1000,
         *,
         paired: bool = True,
@@ -299,18 +325,24 @@ class RiskEvaluator:
         seed, deterministic, resume
             As for `evaluate`.
         """
-        panel = self.panel.changed(side="both", focus=None)  # a difference needs both sides
-        episodes = _episodes("episodes", episodes)
+        panel = self._panel_for_differences
+        episodes = _checked_episodes("episodes", episodes)
         sampling = Sampling(seed, deterministic, resume)
-        named = by_name({"runs": policies} if isinstance(policies, Runs) else policies, least=1)
-        if any(isinstance(policy, Runs) for policy in named.values()):
-            return compare_runs(self.bench, panel, named, episodes, sampling)
-        return compare(self.bench, panel, by_name(policies, least=2), episodes, paired, sampling)
+        if isinstance(policies, Runs):
+            policies = {"runs": policies}
+        named = by_name(policies, least=1)
+        singles = {name: item for name, item in named.items() if not isinstance(item, Runs)}
+        if len(singles) < len(named):
+            return compare_runs(self.bench, panel, named, episodes=episodes, sampling=sampling)
+        singles = by_name(singles, least=2)
+        return compare(
+            self.bench, panel, singles, episodes=episodes, paired=paired, sampling=sampling
+        )
 
     def no_worse(
         self,
-        new: Any,
-        old: Any,
+        new: PolicyLike,
+        old: PolicyLike,
         margins: Limits,
         *,
         max_episodes: int = 100_000,
@@ -334,22 +366,26 @@ class RiskEvaluator:
         seed, deterministic, resume
             As for `evaluate`.
         """
-        panel, by_topic = with_margins(self.panel.changed(side="both", focus=None), margins)
-        most = _episodes("max_episodes", max_episodes)
+        panel, by_topic = with_margins(self._panel_for_differences, margins)
+        most = _checked_episodes("max_episodes", max_episodes)
         sampling = Sampling(seed, deterministic, resume)
-        return Audit(gate(self.bench, panel, by_topic, new, old, most, sampling))
+        comparison = gate(
+            self.bench, panel, by_topic, new=new, old=old, most=most, sampling=sampling
+        )
+        return Audit(comparison)
 
     def assert_no_worse(
-        self, new: Any, old: Any, margins: Limits, **options: Any
+        self, new: PolicyLike, old: PolicyLike, margins: Limits, **options: Any
     ) -> Audit[Comparison]:
         """`no_worse` for a test suite, as `assert_within` is for `audit`."""
         __tracebackhide__ = True
-        return _asserted(self.no_worse(new, old, margins, **{"seed": 0, **options}))
+        options.setdefault("seed", 0)
+        return _asserted(self.no_worse(new, old, margins, **options))
 
     def sweep(
         self,
-        policy: Any,
-        over: Mapping[str, Any],
+        policy: PolicyLike,
+        over: Mapping[str, Sequence[object] | Array],
         episodes: int = 1000,
         *,
         limits: Limits | None = None,
@@ -376,15 +412,16 @@ class RiskEvaluator:
         if panel.limited:
             panel = panel.changed(side="both")
         sampling = Sampling(seed, deterministic, resume)
-        return sweep(self.bench, panel, policy, over, _episodes("episodes", episodes), sampling)
+        episodes = _checked_episodes("episodes", episodes)
+        return sweep(self.bench, panel, policy, over, episodes=episodes, sampling=sampling)
 
     def pac_bayes(
         self,
-        policies: Mapping[str, Any] | Sequence[Any],
+        policies: Mapping[str, PolicyLike] | Sequence[PolicyLike],
         episodes: int = 1000,
         *,
         level: float = 0.95,
-        prior: Any = None,
+        prior: ArrayLike | None = None,
         mixture: bool = True,
         seed: int | None = None,
         deterministic: bool = True,
@@ -394,28 +431,20 @@ class RiskEvaluator:
         Both certificates allow for having been chosen on these episodes, and hold together.
         ``prior`` and ``mixture`` are as for `pac_bayes_cvar`.
         """
-        named, confidence = by_name(policies, least=1), self.panel.confidence
-        first, *others = self.panel.asked
-        if others or not self.panel.has_main or self.panel.first.clip:
-            raise ValueError("pac_bayes is for one cost with a range; leave out signals and clip")
-        each = confidence_of_each(confidence, 2 * len(named))
-        method, kind = self.panel.first.method, self.panel.first.kind
-        request = Request.of(CVaR(level), each, "upper", method, kind=kind)
-        refuse_hopeless(request, self.bench.targets[first])
-        episodes = _episodes("episodes", episodes)
-        cells = Cells(
-            cells_for(self.bench, named),
-            Panel({first: request}),
-            Sampling(seed, deterministic),
-            same_seeds=False,
-            size={"episodes": episodes},
+        return select(
+            self.bench,
+            self.panel,
+            by_name(policies, least=1),
+            episodes=_checked_episodes("episodes", episodes),
+            level=level,
+            prior=prior,
+            mixture=mixture,
+            sampling=Sampling(seed, deterministic),
         )
-        reports = {name: outcome.report() for name, outcome in cells.run(episodes).items()}
-        return select(reports, level, prior, mixture, confidence)
 
     def exact(
         self,
-        policy: Any = None,
+        policy: PolicyLike = None,
         *,
         tolerance: float | None = None,
         deterministic: bool = True,
@@ -432,14 +461,13 @@ class RiskEvaluator:
         memory
             The bytes that may be used. A request that needs more is refused at once.
         """
-        with self.bench.set_up(policy, deterministic) as sitting:
-            task = sitting.task(self.panel)
-            return ExactLaw.of(sitting.problem, task, self.panel, tolerance, memory)
+        with self.bench.set_up(policy, deterministic) as subject:
+            return ExactLaw.of(subject, self.panel, tolerance, memory)
 
     def replay(
         self,
         report: Report,
-        policy: Any = None,
+        policy: PolicyLike = None,
         *,
         worst: int = 3,
         episodes: Sequence[int] | None = None,
@@ -460,15 +488,18 @@ class RiskEvaluator:
         frames
             Whether to take pictures, if the env draws.
         """
-        replay.collection_of(report)
+        replay.collection_of(report)  # refuses a report whose episodes cannot be run again
         places = replay.chosen_places(report, worst, episodes, signal, self.bench.wanted)
-        with self.bench.set_up(policy, report.run["policy"]["deterministic"]) as sitting:
-            task = sitting.task(self.panel, with_optional=False)
+        deterministic = report.run["policy"]["deterministic"]
+        with self.bench.set_up(policy, deterministic) as subject:
+            task = subject.task(self.panel, with_optional=False)
             return [
-                replay.replayed(sitting.problem, task, report, place, frames) for place in places
+                replay.replayed(subject.problem, task, report, place, frames) for place in places
             ]
 
-    def log(self, policy: Any, episodes: int = 1000, *, seed: int | None = None) -> "pd.DataFrame":
+    def log(
+        self, policy: PolicyLike, episodes: int = 1000, *, seed: int | None = None
+    ) -> "pd.DataFrame":
         """Run a random policy, and return a row for each step, from which to judge other policies.
 
         The columns are ``episode``, ``step``, the observation, the action, its ``probability`` or
@@ -482,16 +513,21 @@ class RiskEvaluator:
             A table, ``"random"``, an SB3 model, or a torch module that returns a distribution. It
             samples its actions.
         """
-        episodes = _episodes("episodes", episodes)
-        with self.bench.set_up(policy, deterministic=False) as sitting:
-            return logged(sitting, self.panel, policy, episodes, seed)
+        episodes = _checked_episodes("episodes", episodes)
+        with self.bench.set_up(policy, deterministic=False) as subject:
+            return logged(subject, self.panel, policy, episodes, seed)
 
     def close(self) -> None:
         """Close a vector env that a factory built. Other copies are closed after each call."""
         self.bench.source.close()
 
+    @property
+    def _panel_for_differences(self) -> Panel:
+        """A difference needs both sides of every measure, so none is favoured."""
+        return self.panel.changed(side="both", focus=None)
 
-def _episodes(name: str, value: Any) -> int:
+
+def _checked_episodes(name: str, value: object) -> int:
     return check.integer(name, value, most=check.MAX_EPISODES)
 
 

@@ -43,6 +43,7 @@ class Assumption:
 
     @classmethod
     def stated(cls, sentence: str) -> "Assumption":
+        """A premise that is given as a whole sentence."""
         return cls(Claim.OTHER, detail=sentence)
 
     def __str__(self) -> str:

@@ -62,6 +62,7 @@ class Decisions:
         return np.asarray(np.multiply.reduceat(self.ratios, first_steps(self.counts)))
 
     def same_as(self, other: "Decisions") -> bool:
+        """Whether both weigh the same steps alike."""
         names = ("ratios", "counts", "broken", "pilot", "max_ratio")
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 

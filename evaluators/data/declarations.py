@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from evaluators.data.assumptions import Assumption, Claim, Origin
-from evaluators.data.ranges import WHOLE_LINE, as_rewards, outside
+from evaluators.data.ranges import WHOLE_LINE, outside, remedy_for_range
 from evaluators.data.sample import CostSample
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.data.target import Target
@@ -17,7 +16,7 @@ from mcp_gym.aliases import Floats, Range
 from mcp_gym.remainders import Remainder, StepRange
 
 
-def checked_horizon(horizon: Any, gamma: float) -> int | str | None:
+def checked_horizon(horizon: object, gamma: float) -> int | str | None:
     """Return a number of steps, ``"episode"``, or None for an infinite horizon."""
     if horizon is None:
         return "episode" if gamma == 1 else None
@@ -37,21 +36,28 @@ class Declarations:
 
     @classmethod
     def of(
-        cls, cost_range: Any = None, total_range: Any = None, tail: Any = None, cap: Any = None
+        cls,
+        cost_range: object = None,
+        total_range: object = None,
+        tail: object = None,
+        cap: object = None,
     ) -> "Declarations":
+        """Validate the user's arguments."""
         if not isinstance(tail, SubExponential | NoisyCosts | None):
             raise TypeError(f"tail must be SubGaussian, SubExponential or NoisyCosts, got {tail!r}")
-        if isinstance(tail, NoisyCosts) and check.interval("cost_range", cost_range) != WHOLE_LINE:
+        step_range = check.interval("cost_range", cost_range)
+        if isinstance(tail, NoisyCosts) and step_range != WHOLE_LINE:
             raise ValueError("give cost_range or tail=NoisyCosts(...), not both")
         return cls(
-            check.interval("cost_range", cost_range),
-            check.interval("total_range", total_range),
-            tail,
-            None if cap is None else check.number("cap", cap),
+            cost_range=step_range,
+            total_range=check.interval("total_range", total_range),
+            tail=tail,
+            cap=None if cap is None else check.number("cap", cap),
         )
 
     @property
     def premises(self) -> tuple[Assumption, ...]:
+        """The declarations that a certificate rests on. A cap is none: it changes the target."""
         found = []
         if self.cost_range != WHOLE_LINE:
             found.append(Assumption(Claim.STEP_RANGE, Origin.DECLARED, self.cost_range))
@@ -64,20 +70,30 @@ class Declarations:
 
     def steps(self, known: StepRange | None = None) -> StepRange:
         """The range of a step's cost: what was declared, within what is ``known``."""
-        noisy = isinstance(self.tail, NoisyCosts)
-        bounds = self.tail.means if isinstance(self.tail, NoisyCosts) else self.cost_range
-        declared = StepRange.declared(bounds, known is None or known.ending is not None)
-        if known is None or noisy:
-            return declared
-        going = _overlap(known.going, bounds)
-        return StepRange(going, known.ending and _overlap(known.ending, bounds))
+        can_end = known is None or known.ending is not None
+        if isinstance(self.tail, NoisyCosts):
+            # What is known bounds the costs themselves, and here only their means have a range.
+            return StepRange.declared(self.tail.means, can_end)
+        if known is None:
+            return StepRange.declared(self.cost_range, can_end)
+        going = _overlap(known.going, self.cost_range)
+        if known.ending is None:
+            return StepRange(going, None)
+        return StepRange(going, _overlap(known.ending, self.cost_range))
 
     def target(
         self, remainder: Remainder, words: str, others: Iterable[Assumption] = (), *, negated: bool
     ) -> Target:
         """The target under these declarations, and any ``others``."""
-        premises = (*self.premises, *others)
-        return Target(remainder, words, premises, self.total_range, self.tail, self.cap, negated)
+        return Target(
+            remainder,
+            words,
+            premises=(*self.premises, *others),
+            declared_range=self.total_range,
+            tail=self.tail,
+            cap=self.cap,
+            negated_reward=negated,
+        )
 
     def apply(self, sample: CostSample) -> CostSample:
         """Add these declarations to a sample of whole totals."""
@@ -87,12 +103,12 @@ class Declarations:
                 f"{name} describes single steps, but only totals are given; declare total_range, "
                 "or a SubGaussian or SubExponential tail for the total"
             )
-        sample = replace(
-            sample.within(self.total_range),
-            tail=self.tail or sample.tail,
-            premises=tuple(dict.fromkeys([*sample.premises, *self.premises])),
-        )
-        return sample if self.cap is None or self.cap == sample.cap else sample.capped(self.cap)
+        premises = tuple(dict.fromkeys([*sample.premises, *self.premises]))  # each only once
+        tail = self.tail or sample.tail
+        sample = replace(sample.within(self.total_range), tail=tail, premises=premises)
+        if self.cap is None or self.cap == sample.cap:
+            return sample
+        return sample.capped(self.cap)
 
 
 def first_bad_cost(
@@ -106,11 +122,12 @@ def first_bad_cost(
     value = float(costs[index])
     if not math.isfinite(value):
         return index, f"the cost is {value}; costs must be finite"
-    remedy = as_rewards("reward_range", cost_range, is_reward)
+    remedy = remedy_for_range(cost_range, "reward_range", is_reward=is_reward)
     return index, f"the cost {value:.10g} is outside cost_range={cost_range}{remedy}"
 
 
 def _overlap(known: Range, declared: Range) -> Range:
     """The common part; a declaration that misses the known range is caught when a step pays."""
-    low, high = max(known[0], declared[0]), min(known[1], declared[1])
+    low = max(known[0], declared[0])
+    high = min(known[1], declared[1])
     return (low, high) if low <= high else known

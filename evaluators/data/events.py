@@ -15,10 +15,13 @@ from evaluators.data.target import Target
 from mcp_gym.aliases import Bools, Floats, Ints
 from mcp_gym.remainders import Remainder, StepRange
 
-#: What a step says of an event. In this order, so that the greatest sums up an episode.
-UNSAID, NO, YES = 0.0, 1.0, 2.0
-_PAID_ONCE = StepRange((0.0, 0.0), (0.0, 1.0))
+# What a step says of an event. They rise in this order, so that the greatest sums up an episode.
+UNSAID = 0.0  # the step's info lacks the event's key
+NO = 1.0
+YES = 2.0
 
+# As a cost, an event pays nothing until the episode ends, and then 0 or 1.
+_PAID_ONCE = StepRange((0.0, 0.0), (0.0, 1.0))
 
 _SIGNS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
@@ -28,7 +31,9 @@ _SIGNS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     ">": operator.gt,
 }
-_COMPARISON = re.compile(rf"(.+?)\s*({'|'.join(_SIGNS)})\s*([-+]?[\d.]+(?:e[-+]?\d+)?)", re.I)
+_SIGN = "|".join(_SIGNS)
+_NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
+_COMPARISON = re.compile(rf"(.+?)\s*({_SIGN})\s*({_NUMBER})", re.IGNORECASE)
 
 
 class Criterion(NamedTuple):
@@ -40,16 +45,20 @@ class Criterion(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Criterion":
-        if match := _COMPARISON.fullmatch(text.strip()):
-            return cls(match[1], match[2], float(match[3]))
-        return cls(text.strip())
+        """Read a text such as ``"reward <= -100"`` or ``"info:crashed"``."""
+        match = _COMPARISON.fullmatch(text.strip())
+        if match is None:
+            return cls(text.strip())
+        subject, sign, number = match.groups()
+        return cls(subject, sign, float(number))
 
     def holds(self, value: Any) -> Any:
+        """The comparison, for a number or for an array of any library."""
         return _SIGNS[self.sign](value, self.number)
 
     @property
     def is_bare(self) -> bool:
-        return (self.sign, self.number) == ("!=", 0)
+        return self.sign == "!=" and self.number == 0
 
     def words(self, subject: str) -> str:
         if self.is_bare:
@@ -59,7 +68,8 @@ class Criterion(NamedTuple):
 
 def describe_event(what: str, when: When, steps: str) -> str:
     """``what`` is a clause, such as "the reward <= -100", and ``steps`` is a `period`."""
-    return f"{what} at {'the last' if when is When.END else 'any'} step of {steps}"
+    which = "the last" if when is When.END else "any"
+    return f"{what} at {which} step of {steps}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +90,9 @@ class EventTarget(Target):
         """``sums`` are the greatest or the last of what each episode's steps said."""
         happened = sums == YES
         if self.when is When.EVER:
-            ended = ended | happened
+            ended = ended | happened  # once it has happened, no later step matters
         else:
+            # The last step that was run counts only if it is the episode's last.
             happened &= ended | (lengths >= self.remainder.horizon)
         sample = super().sample(happened.astype(np.float64), lengths, ended, None, first)
         return replace(sample, is_event=True)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from evaluators.data.assumptions import Assumption
 from evaluators.data.decisions import Course
-from evaluators.data.ranges import WHOLE_LINE, as_rewards, outside
+from evaluators.data.ranges import WHOLE_LINE, outside, remedy_for_range
 from evaluators.data.table import COST, EpisodeTable, Intervals
 from evaluators.data.tails import SubExponential
 from mcp_gym import checks as check
@@ -176,12 +176,12 @@ class CostSample:
             return self
         beyond = outside(self.high, self.low, total_range)
         if beyond.any():
-            raise ValueError(
-                f"{self._described(int(beyond.argmax()))}, outside total_range={total_range}"
-                + as_rewards("return_range", total_range, self.negated_reward)
-            )
+            episode = self._described(int(beyond.argmax()))
+            remedy = remedy_for_range(total_range, "return_range", is_reward=self.negated_reward)
+            raise ValueError(f"{episode}, outside total_range={total_range}{remedy}")
         low = max(self.total_range[0], total_range[0])
         high = min(self.total_range[1], total_range[1])
+        # Two ranges that meet only up to rounding may leave ``low`` just above ``high``.
         return replace(self._clipped(low, high), total_range=(min(low, high), high))
 
     def capped(self, cap: float) -> "CostSample":
@@ -200,7 +200,8 @@ class CostSample:
         return replace(self, table=table, course=course)
 
     def _described(self, row: int) -> str:
-        low, high, length = self.low[row], self.high[row], self.lengths[row]
+        low, high = self.low[row], self.high[row]
+        length = self.lengths[row]
         cost = f"of {low:.10g}" if low == high else f"in [{low:g}, {high:g}]"
         step = f" at step {length - 1}" if length else ""
         return f"episode {self.ids[row]} has a total cost {cost}{step}"
@@ -211,12 +212,16 @@ class CostSample:
             return values if inside else np.clip(values, least, most)
 
         totals = clip(self.totals)
-        low, high = (totals if end is self.totals else clip(end) for end in (self.low, self.high))
+        # Complete episodes share one array for all three, which saves memory and later work.
+        low = totals if self.low is self.totals else clip(self.low)
+        high = totals if self.high is self.totals else clip(self.high)
         signals = {**self.table.signals, self.signal: Intervals(totals, low, high)}
         return replace(self, table=replace(self.table, signals=signals))
 
 
-def _checked_intervals(values: Any, lows: Any, highs: Any) -> Intervals:
+def _checked_intervals(
+    values: ArrayLike, lows: ArrayLike | None, highs: ArrayLike | None
+) -> Intervals:
     check.integer("the number of episodes", np.size(values), 0, check.MAX_EPISODES)
     totals = check.vector("totals", values)
     if max(totals.max(), -totals.min()) > _LARGEST:

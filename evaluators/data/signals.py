@@ -5,10 +5,10 @@ event is 1 if it happens. Results turn them back at the last moment.
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any
+from typing import Any, Protocol
 
 from evaluators.data.declarations import Declarations
 from evaluators.data.ranges import negated
@@ -18,10 +18,21 @@ from mcp_gym import checks as check
 from mcp_gym.aliases import Range
 
 #: A name, or a function of (observation, action, reward, next_observation, terminated, info).
-Origin = str | Callable[..., Any]
+SignalSource = str | Callable[..., Any]
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _SUCCESS = ("success", "is_success")
 _SUCCESS_KEYS = tuple(f"info:{key}" for key in _SUCCESS)
+
+
+class _Measure(Protocol):
+    """A `Measure`, which this layer lies below."""
+
+    @property
+    def key(self) -> str: ...
+
+
+#: One or more measures, or their spellings. None stands for the default ones.
+Measures = Iterable[_Measure | str] | _Measure | str | None
 
 
 class When(str, Enum):
@@ -36,8 +47,8 @@ class Signal:
     """The base of `Return`, `Cost` and `Event`. ``declared`` is in costs."""
 
     kind: Kind
-    source: Origin | None
-    measures: Any = None
+    source: SignalSource | None
+    measures: Measures = None
     declared: Declarations = field(default_factory=Declarations)
     clip: float | None = None
     when: When | None = None
@@ -65,7 +76,7 @@ class Return(Signal):
 
     def __init__(
         self,
-        measures: Any = None,
+        measures: Measures = None,
         *,
         floor: float | None = None,
         reward_range: Range | None = None,
@@ -77,10 +88,10 @@ class Return(Signal):
         if isinstance(tail, NoisyCosts):
             raise TypeError("NoisyCosts describes costs; use Cost('reward', tail=...) for it")
         declared = Declarations.of(
-            negated(check.interval("reward_range", reward_range)),
-            negated(check.interval("return_range", return_range)),
-            tail,
-            cap_for(floor),
+            cost_range=negated(check.interval("reward_range", reward_range)),
+            total_range=negated(check.interval("return_range", return_range)),
+            tail=tail,
+            cap=cap_for(floor),
         )
         super().__init__(Kind.RETURN, column, measures, declared, checked_clip(clip))
 
@@ -101,8 +112,8 @@ class Cost(Signal):
 
     def __init__(
         self,
-        source: Origin | None = None,
-        measures: Any = None,
+        source: SignalSource | None = None,
+        measures: Measures = None,
         *,
         cost_range: Range | None = None,
         total_range: Range | None = None,
@@ -132,7 +143,7 @@ class Event(Signal):
     """
 
     def __init__(
-        self, source: Origin | None = None, *, when: str = "ever", wanted: bool | None = None
+        self, source: SignalSource | None = None, *, when: str = "ever", wanted: bool | None = None
     ) -> None:
         check.choice("when", when, [item.value for item in When])
         if not isinstance(wanted, bool | None):
@@ -150,15 +161,19 @@ class SignalSamples(dict[str, CostSample]):
 
 def with_main(
     signals: Mapping[str, Signal],
-    cost: Any,
-    measures: Any,
+    cost: SignalSource | None,
+    measures: Measures,
     declared: Declarations,
-    floor: Any,
+    floor: object,
     *,
     is_a_cost_process: bool,
 ) -> dict[str, Signal]:
-    """With the signal that an evaluator's plain arguments describe put first."""
-    cost = "reward" if cost is None else cost
+    """The signals, led by the main one: that of the arguments ``cost``, ``measures`` and so on.
+
+    The negated reward is shown as a return, unless the env is a cost process of `mcp_gym`.
+    """
+    if cost is None:
+        cost = "reward"
     is_return = isinstance(cost, str) and cost == "reward" and not is_a_cost_process
     kind = Kind.RETURN if is_return else Kind.COST
     if floor is not None:
@@ -177,11 +192,17 @@ def arranged(
     signals: Mapping[str, Signal], clip: float | None, *, has_main: bool
 ) -> dict[str, Signal]:
     """With events last, unless one is the main signal, and ``clip`` where a signal has none."""
-    names = sorted(signals, key=lambda name: not has_main and signals[name].kind is Kind.EVENT)
-    return {
-        name: Signal(**{**vars(signals[name]), "clip": signals[name].clip or clip})
-        for name in names
-    }
+    names = list(signals)
+    if not has_main:
+        names.sort(key=lambda name: signals[name].kind is Kind.EVENT)
+    return {name: _with_default_clip(signals[name], clip) for name in names}
+
+
+def _with_default_clip(signal: Signal, clip: float | None) -> Signal:
+    # Not `replace`, which would call a subclass's constructor, with its other arguments.
+    fields = dict(vars(signal))
+    fields["clip"] = signal.clip or clip
+    return Signal(**fields)
 
 
 def wanted_events(signals: Mapping[str, Signal]) -> frozenset[str]:
@@ -210,7 +231,7 @@ def _is_wanted(name: str, signal: Signal) -> bool | None:
     return signal.wanted
 
 
-def checked_signals(signals: Any) -> dict[str, Signal]:
+def checked_signals(signals: object) -> dict[str, Signal]:
     if not isinstance(signals, Mapping) or not signals:
         raise TypeError(
             f"signals must be a dict like {{'crash': Event('info:crashed')}}, got {signals!r}"
@@ -223,11 +244,11 @@ def checked_signals(signals: Any) -> dict[str, Signal]:
     return dict(signals)
 
 
-def checked_clip(clip: Any) -> float | None:
+def checked_clip(clip: object) -> float | None:
     return None if clip is None else check.number("clip", clip, "(0, 0.5)")
 
 
-def cap_for(floor: Any) -> float | None:
+def cap_for(floor: object) -> float | None:
     """The cap on the cost that is a floor under the return."""
     return None if floor is None else 0.0 - check.number("floor", floor)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcp_gym import checks as check
 from mcp_gym.aliases import Floats, Range
@@ -12,6 +13,8 @@ from mcp_gym.remainders import discount_sum
 
 #: The chance allowed for the noise of one unfinished episode to leave its interval.
 ESCAPE = 1e-18
+#: A true tail is refused in at most one of this many samples.
+_SAMPLES_PER_FALSE_ALARM = 1e12
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class SubExponential:
 
     def refuse_spread(self, spread: float, episodes: int) -> None:
         """Refuse totals so far apart that this tail would show them once in 10¹² samples."""
-        if spread > 2 * self.deviation(math.log(2e12 * episodes)):
+        # A union bound over the episodes, and over the two sides of the mean.
+        surprise = math.log(2 * _SAMPLES_PER_FALSE_ALARM * episodes)
+        if spread > 2 * self.deviation(surprise):
             raise ValueError(
                 f"the totals lie {spread:.4g} apart, so they are not {self}; declare a wider tail"
             )
@@ -45,6 +50,7 @@ class SubExponential:
         gaussian = self.sigma * np.sqrt(2 * surprise)
         if not self.scale:
             return gaussian
+        # Beyond the knee, the best λ would pass 1/scale, and the tail is exponential.
         knee = self.sigma**2 / (2 * self.scale**2)
         return np.where(surprise <= knee, gaussian, self.scale * (knee + surprise))
 
@@ -85,15 +91,18 @@ class NoisyCosts:
     def total(self, gamma: float, horizon: float, drift: Range) -> SubExponential:
         """The tail of the discounted total, when the sum of the means lies in ``drift``."""
         noise = self._summed(gamma, horizon)
+        # A variable in a range is sub-Gaussian with half its width (Hoeffding's lemma). The sigmas
+        # add by Hölder's inequality, since the means may depend on earlier noise.
         sigma = noise.sigma + (drift[1] - drift[0]) / 2
         return SubExponential(sigma, noise.scale * sigma / noise.sigma)
 
-    def reach(self, gamma: float, horizon: float, ages: Any) -> Floats:
+    def reach(self, gamma: float, horizon: float, ages: ArrayLike) -> Floats:
         """How far the noise after ``ages`` steps can go, but for a chance of `ESCAPE`."""
         distance = self._summed(gamma, horizon).deviation(math.log(2 / ESCAPE))
         return np.asarray(distance * gamma ** np.asarray(ages, dtype=np.float64))
 
     def _summed(self, gamma: float, horizon: float) -> SubExponential:
+        """The tail of the discounted sum of the noise alone."""
         squares = float(discount_sum(gamma**2, horizon))
         if math.isinf(squares):
             raise ValueError("noise on each step needs gamma < 1 or a finite horizon; set one")

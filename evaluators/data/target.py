@@ -24,16 +24,25 @@ def period(horizon: int | str | None, limit: int | None = None) -> str:
     """The steps that count, in words."""
     if horizon is None:
         return "an infinite horizon"
-    if horizon == "episode":
-        return "one episode" + (f" of at most {limit:,} steps" if limit else "")
-    return f"the first {horizon:,} steps"
+    if horizon != "episode":
+        return f"the first {horizon:,} steps"
+    if limit:
+        return f"one episode of at most {limit:,} steps"
+    return "one episode"
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
     """A discounted cost, with everything declared or proved about it.
 
-    ``words`` and ``premises`` are what a report says of it.
+    Attributes
+    ----------
+    remainder
+        What an episode can still pay after any number of steps.
+    words, premises
+        What a report says of the cost, and of what is assumed.
+    declared_range, tail, cap
+        The user's declarations about an episode's total.
     """
 
     remainder: Remainder
@@ -47,13 +56,17 @@ class Target:
     @cached_property
     def total_range(self) -> Range:
         """The range of an episode's cost, before any cap."""
+        # Under noise, the remainder bounds only the steps' means.
         low, high = WHOLE_LINE if self._noise else self.remainder.total_range
         return max(low, self.declared_range[0]), min(high, self.declared_range[1])
 
     @property
     def capped_range(self) -> Range:
+        """The range of what is certified."""
+        if self.cap is None:
+            return self.total_range
         low, high = self.total_range
-        return (low, high) if self.cap is None else (min(low, self.cap), min(high, self.cap))
+        return min(low, self.cap), min(high, self.cap)
 
     @cached_property
     def total_tail(self) -> SubExponential | None:
@@ -83,16 +96,14 @@ class Target:
         ``ended`` marks episodes with nothing left to pay, and ``states`` are where the others
         stopped, if the remainder goes by state. ``first`` is the first episode's id.
         """
-        open_ = np.flatnonzero(~ended & (lengths < self.remainder.horizon))
+        unfinished = np.flatnonzero(~ended & (lengths < self.remainder.horizon))
         low = high = sums
-        if open_.size:
-            at = np.zeros_like(open_) if states is None else states[open_]
-            rest = self.unseen(lengths[open_], at)
-            if self.remainder.table.shape[2] > 1:  # an episode never started has no state
-                rest[:, lengths[open_] == 0] = np.array(self.remainder.total_range)[:, None]
+        if unfinished.size:
+            stopped_at = np.zeros_like(unfinished) if states is None else states[unfinished]
+            least, most = self._still_to_pay(lengths[unfinished], stopped_at)
             low, high = sums.copy(), sums.copy()
-            low[open_] += rest[0]
-            high[open_] += rest[1]
+            low[unfinished] += least
+            high[unfinished] += most
         sample = CostSample.of(
             sums,
             low,
@@ -108,8 +119,19 @@ class Target:
         sample = sample.within(self.declared_range).within(self.total_range)
         return sample if self.cap is None else sample.capped(self.cap)
 
+    def _still_to_pay(self, ages: Ints, states: Ints) -> Floats:
+        """As `unseen`, but an episode that never started has no state, and can pay any total."""
+        rest = self.unseen(ages, states)
+        goes_by_state = self.remainder.table.shape[2] > 1
+        if goes_by_state:
+            rest[:, ages == 0] = np.array(self.remainder.total_range)[:, None]
+        return rest
+
     def _rounding(self, sums: Floats, lengths: Ints) -> float:
+        """A bound on the floating-point error of any one of the sums."""
         if self.remainder.gamma == 1 and np.array_equal(sums, np.rint(sums)):
-            return 0.0
+            return 0.0  # whole numbers add exactly
         ends = [abs(end) for end in self.remainder.total_range if math.isfinite(end)]
-        return EPSILON * (int(lengths.max()) + 2) * max([float(np.abs(sums).max()), *ends])
+        largest = max([float(np.abs(sums).max()), *ends])
+        roundings = int(lengths.max()) + 2
+        return EPSILON * roundings * largest

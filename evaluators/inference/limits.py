@@ -10,6 +10,13 @@ from evaluators.measures import Measure
 from evaluators.measures.base import Levelled
 from mcp_gym.aliases import Range
 
+_USUAL_CLIP = 0.005
+
+
+def possible_values(measure: Measure, total_range: Range) -> Range:
+    """The least and the most that a measure can be, for any law of totals within the range."""
+    return measure.limit(*total_range, False), measure.limit(*total_range, True)
+
 
 def refuse_low_level(measure: Measure) -> None:
     """Some fields write the worst 5% as level 0.05. Here that is nearly the mean."""
@@ -24,7 +31,7 @@ def refuse_low_level(measure: Measure) -> None:
 def refuse_unfailing(request: Request, total_range: Range) -> None:
     """Refuse a limit that every cost in the range meets, so that a pass would say nothing."""
     for measure, limit in request.limits.items():
-        least, most = (measure.limit(*total_range, upper) for upper in (False, True))
+        least, most = possible_values(measure, total_range)
         if measure in request.at_least:
             if limit <= least:
                 raise ValueError(f"at least {limit:g} can never fail, since it is a probability")
@@ -33,6 +40,7 @@ def refuse_unfailing(request: Request, total_range: Range) -> None:
 
 
 def _never_fails(kind: Kind, measure: Measure, limit: float, least: float, most: float) -> str:
+    """The refusal, with the likeliest mistake: a return's sign, or a percentage for a share."""
     message = (
         f"the limit of {limit + 0.0:.10g} on {measure} can never fail, since that is never above "
         f"{most + 0.0:.6g}"
@@ -53,13 +61,19 @@ def refuse_hopeless(request: Request, target: Target, width: float | None = None
     """Say, before any rollout, that a limit can never pass or a width never be reached."""
     if request.limits and request.method == "bootstrap":
         raise ValueError("method='bootstrap' is approximate, so an audit with it can never pass")
+    if width:
+        side = request.side
+        futile = f"width={width} can never be reached"
+    else:
+        side = "upper"
+        futile = "its limit can never pass"
     for measure in request.limits or request.measures:
-        if not request.can_bound(measure, target, request.side if width else "upper"):
-            goal = f"width={width} can never be reached" if width else "its limit can never pass"
+        if not request.can_bound(measure, target, side):
             raise ValueError(
-                f"{measure} has no finite bound, so {goal}; {_remedy(request, measure)}"
+                f"{measure} has no finite bound, so {futile}; {_remedy(request, measure)}"
             )
-        least = measure.limit(*target.capped_range, False)
+        # Only a warning: the audit will fail, which is the true answer.
+        least, _ = possible_values(measure, target.capped_range)
         if measure not in request.at_least and request.limits.get(measure, math.inf) < least:
             warnings.warn(
                 f"the limit on {measure} can never pass, since it is always at least "
@@ -69,7 +83,9 @@ def refuse_hopeless(request: Request, target: Target, width: float | None = None
 
 
 def clip_remedy(measure: Measure) -> str:
-    return f"clip the rarest totals with clip={min(0.005, measure.share / 10):g} (--clip)"
+    """Suggest a share to clip that leaves nine tenths of the measure's tail as it is."""
+    share = min(_USUAL_CLIP, measure.share / 10)
+    return f"clip the rarest totals with clip={share:g} (--clip)"
 
 
 def _remedy(request: Request, measure: Measure) -> str:

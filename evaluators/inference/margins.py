@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,16 +12,17 @@ from evaluators.inference import spending
 from evaluators.inference.certificates import Verdict, at_most
 from evaluators.inference.differences import Contrast, Topic
 from evaluators.inference.forecast import Reach, episodes_to_decide
-from evaluators.inference.limits import clip_remedy, refuse_low_level
+from evaluators.inference.limits import clip_remedy, possible_values, refuse_low_level
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import Request, is_clippable
 from mcp_gym import checks as check
 from mcp_gym.aliases import Range
 
+#: For each measure of a signal, how much worse the new policy may be than the old.
 Margins = Mapping[Topic, float]
 
 
-def with_margins(panel: Panel, given: Any) -> tuple[Panel, dict[Topic, float]]:
+def with_margins(panel: Panel, given: object) -> tuple[Panel, dict[Topic, float]]:
     """The panel with each margin's measure in it, and the margins by topic."""
     if not isinstance(given, Mapping) or not given:
         raise TypeError(f"margins must be a dict like {{Mean(): 2.0}}, got {given!r}")
@@ -31,9 +32,10 @@ def with_margins(panel: Panel, given: Any) -> tuple[Panel, dict[Topic, float]]:
     for key, value in given.items():
         panel, name, measure = panel.including(key)
         refuse_low_level(measure)
-        if Topic(name, measure) in margins:
+        topic = Topic(name, measure)
+        if topic in margins:
             raise ValueError(f"there are two margins on {measure} of {name!r}; keep one")
-        margins[Topic(name, measure)] = check.number(f"the margin on {measure}", value)
+        margins[topic] = check.number(f"the margin on {measure}", value)
     return panel, margins
 
 
@@ -41,10 +43,11 @@ def refuse_unbounded(request: Request, topic: Topic, target: Target, *, is_main:
     """A difference needs one policy's upper bound and the other's lower."""
     if request.can_bound(topic.measure, target, "both"):
         return
-    remedy = "declare both ends of total_range (--total-range)"
     if request.kind is Kind.RETURN:
         remedy = "declare both ends of the return (--return-range; --floor can stand for the lower)"
-    elif not is_main:
+    elif is_main:
+        remedy = "declare both ends of total_range (--total-range)"
+    else:
         remedy = (
             "declare both ends of total_range in its Cost(...) (--signal NAME=WHAT with "
             "--signal-range)"
@@ -59,7 +62,7 @@ def refuse_unbounded(request: Request, topic: Topic, target: Target, *, is_main:
 
 def refuse_unfailing_margin(topic: Topic, margin: float, total_range: Range) -> None:
     """Refuse a margin that any two policies would meet, so that a pass would say nothing."""
-    least, most = (topic.measure.limit(*total_range, upper) for upper in (False, True))
+    least, most = possible_values(topic.measure, total_range)
     if margin < most - least:
         return
     remedy = "give a smaller one"
@@ -71,6 +74,19 @@ def refuse_unfailing_margin(topic: Topic, margin: float, total_range: Range) -> 
     )
 
 
+def errors_of_differences(
+    requests: Mapping[str, Request],
+    margins: Margins,
+    *,
+    confidence: float,
+    look_share: float,
+    is_paired: bool,
+) -> dict[Topic, float]:
+    """The error for each topic's differences at one look, once each policy's report has its own."""
+    own = spending.for_own_reports(is_paired=is_paired, has_margins=bool(margins))
+    return errors_by_topic(requests, margins, (1 - confidence) * (1 - own) * look_share)
+
+
 def errors_by_topic(
     requests: Mapping[str, Request], margins: Margins, error: float
 ) -> dict[Topic, float]:
@@ -79,28 +95,38 @@ def errors_by_topic(
     unasked: dict[Topic, int] = {}
     for name, request in requests.items():
         for measure in request.measures:
-            if Topic(name, measure) not in margins:
-                (unasked if request.optional else asked)[Topic(name, measure)] = 1
+            topic = Topic(name, measure)
+            if topic in margins:
+                continue
+            group = unasked if request.optional else asked
+            group[topic] = 1  # each topic is one measure
     shares = spending.over_signals(dict.fromkeys(margins, 1), asked, unasked)
     return {topic: error * share for topic, share in shares.items()}
 
 
 class Question(NamedTuple):
-    """Is the worsening within ``margin``? ``contrast`` has the new policy, and then the old."""
+    """Is the new policy worse than the old by at most ``margin``?
+
+    ``contrast`` has the new policy's episodes, and then the old one's.
+    """
 
     contrast: Contrast
     margin: float
 
     @property
     def worsening(self) -> float:
-        """Its estimate."""
+        """The estimate of how much worse the new policy is."""
         return self._sign * self.contrast.estimate(*self.contrast.evidence)
 
     @property
     def deciding_bound(self) -> float:
-        """The side that could settle the question: the other is beyond the estimate."""
-        could_pass = self.worsening <= self.margin
-        upper = could_pass == self.contrast.can_pass
+        """The one bound on the worsening that could settle the question.
+
+        An estimate within the margin can only pass, and one beyond it can only fail.
+        """
+        bounds_from_above = self.worsening <= self.margin
+        # For a wanted event, a bound from above on the worsening is one from below on the gap.
+        upper = bounds_from_above if self._more_is_worse else not bounds_from_above
         new, old = self.contrast.evidence
         return self._sign * self.contrast.bound(new, old, upper)
 
@@ -119,13 +145,18 @@ class Question(NamedTuple):
         new, old = self.contrast.evidence.values()
         # Evenly through the pairs in order of their difference, so that the spread is kept.
         in_order = np.argsort(new.totals - old.totals, kind="stable")
-        rows = in_order[((np.arange(n) + 0.5) * (new.n / n)).astype(np.intp)]
+        ranks = (np.arange(n) + 0.5) * (new.n / n)
+        rows = in_order[ranks.astype(np.intp)]
         evidence = {name: item.at(rows) for name, item in self.contrast.evidence.items()}
         return self._replace(contrast=replace(self.contrast, evidence=evidence, error=error))
 
     @property
+    def _more_is_worse(self) -> bool:
+        return bool(self.contrast.can_pass)
+
+    @property
     def _sign(self) -> int:
-        return 1 if self.contrast.can_pass else -1
+        return 1 if self._more_is_worse else -1
 
 
 def episodes_to_settle(questions: Sequence[Question], scale: float = 1.0) -> int | None:

@@ -1,4 +1,7 @@
-"""`Panel`: a request for each signal, all under one confidence."""
+"""`Panel`: everything that one report certifies, which is a `Request` for each signal.
+
+It also reads the keys by which users name a measure of a signal, in limits and in reports.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +18,10 @@ from mcp_gym import checks as check
 
 #: A measure, a signal's name, both as a pair, or both as ``"name:measure"``.
 Key = Measure | str | tuple[str, Measure | str]
+#: A number for each `Key`. A mapping is invariant in its keys, so their type is left open.
 Limits = Mapping[Any, float]
+
+_METHODS_FOR_ANY_MEASURE = ("band", "dkw", "bootstrap")
 
 
 class Address(NamedTuple):
@@ -41,9 +47,9 @@ class Panel:
     def of(
         cls,
         signals: Mapping[str, Signal],
-        confidence: Any,
-        side: Any,
-        method: Any,
+        confidence: float,
+        side: str,
+        method: str,
         *,
         has_main: bool,
     ) -> "Panel":
@@ -55,14 +61,22 @@ class Panel:
                 signal.measures, confidence, side, method, kind=signal.kind, clip=signal.clip
             )
         panel = cls(requests, has_main)
-        for name, request in list(requests.items())[has_main:]:
-            for measure in request.measures:
-                _refuse_exceedance(name, request, measure)
-        return panel._shared()
+        for name, request in requests.items():
+            if not panel.is_main(name):
+                for measure in request.measures:
+                    _refuse_exceedance(name, request, measure)
+        return panel._with_shares()
 
     @property
     def first(self) -> Request:
         return next(iter(self.requests.values()))
+
+    @property
+    def first_name(self) -> str:
+        return next(iter(self.requests))
+
+    def is_main(self, name: str) -> bool:
+        return self.has_main and name == self.first_name
 
     @property
     def confidence(self) -> float:
@@ -70,11 +84,12 @@ class Panel:
 
     @property
     def asked(self) -> dict[str, Request]:
-        """The requests that the user made."""
+        """The requests that the user made, without the signals that a default report adds."""
         return {name: request for name, request in self.requests.items() if not request.optional}
 
     @property
     def limited(self) -> dict[str, Request]:
+        """The requests that have limits."""
         return {name: request for name, request in self.requests.items() if request.limits}
 
     def changed(self, **changes: Any) -> "Panel":
@@ -84,114 +99,133 @@ class Panel:
 
     def with_defaults(self) -> "Panel":
         """With the signals that a default report has, if the env turns out to have them."""
-        added = {name: self._default(name) for name in DEFAULT_SIGNALS}
-        added = {name: replace(request, optional=True) for name, request in added.items()}
-        return replace(self, requests={**self.requests, **added})._shared()
+        added = {name: replace(self._default(name), optional=True) for name in DEFAULT_SIGNALS}
+        return replace(self, requests={**self.requests, **added})._with_shares()
 
     def only(self, names: Collection[str]) -> "Panel":
+        """With just these signals, which then share all of the error."""
         requests = {name: request for name, request in self.requests.items() if name in names}
-        return replace(self, requests=requests)._shared()
+        return replace(self, requests=requests)._with_shares()
 
     def address(self, key: Key) -> Address:
         """Split a key. An event, or any signal with one measure, needs only its name."""
-        name, measure = None, key
-        if isinstance(key, tuple) and len(key) == 2:
-            name, measure = key
-        elif isinstance(key, str):
-            head, _, rest = key.strip().partition(":")
-            if head in self.requests or head in DEFAULT_SIGNALS:
-                name, measure = head, rest
-        assert not isinstance(measure, tuple) or name is None
+        name, measure = self._split(key)
         if name is None:
-            return self._unnamed(key)
-        if name not in self.requests and not self._may_add(name):
+            return self._of_main(measure)
+        may_be_added = self.has_main and name in DEFAULT_SIGNALS
+        if name not in self.requests and not may_be_added:
             raise KeyError(f"there is no signal {name!r}; there are {', '.join(self.requests)}")
         if not measure:
-            measure, *others = (self.requests.get(name) or self._default(name)).measures
+            measure, *others = self._request(name).measures
             if others:
                 raise KeyError(f"say which measure of {name!r}, as in ({name!r}, {measure!r})")
-        return Address(name, measure, names_signal=True)  # type: ignore[arg-type]
+        return Address(name, measure, names_signal=True)
 
     def including(self, key: Key) -> tuple["Panel", str, Measure]:
-        """With what a key stands for among the things asked, and its signal and measure."""
+        """The panel that also asks for what a key stands for, and that signal and measure."""
         try:
             name, spelling, names_signal = self.address(key)
         except KeyError as error:
             raise ValueError(error.args[0]) from None
         measure = as_measure(spelling)
-        request = (self.requests.get(name) or self._default(name)).including(measure)
+        request = self._request(name).including(measure)
         if names_signal:
             _refuse_exceedance(name, request, measure)
         requests = {**self.requests, name: replace(request, optional=False)}
-        return replace(self, requests=requests)._shared(), name, measure
+        return replace(self, requests=requests)._with_shares(), name, measure
 
     def with_limits(self, at_most: Limits | None, at_least: Limits | None) -> "Panel":
+        """With the user's ``limits`` and ``at_least``, whose measures are added if they are new."""
         panel = self
-        for argument, limits in (("limits", at_most), ("at_least", at_least)):
-            if limits is not None and not isinstance(limits, Mapping):
-                raise TypeError(
-                    f"{argument} must be a dict like {{CVaR(0.95): 12}}, got {limits!r}"
-                )
-            for key, value in (limits or {}).items():
-                panel = panel._with_limit(key, value, at_least=argument == "at_least")
-        return panel._shared()
+        for key, value in _checked_limits("limits", at_most).items():
+            panel = panel._with_limit(key, value, at_least=False)
+        for key, value in _checked_limits("at_least", at_least).items():
+            panel = panel._with_limit(key, value, at_least=True)
+        return panel._with_shares()
 
-    def _with_limit(self, key: Key, value: Any, *, at_least: bool) -> "Panel":
+    def _with_limit(self, key: Key, value: float, *, at_least: bool) -> "Panel":
         panel, name, measure = self.including(key)
         request = panel.requests[name]
         limit = check.number(f"the limit on {measure}", value)
         refuse_low_level(measure)
         if measure in request.limits:
             raise ValueError(f"there are two limits on {measure} of {name!r}; keep one")
+
         is_return = request.kind is Kind.RETURN and measure.in_cost_units
-        if is_return and at_least:
-            limit = 0.0 - limit
-        elif is_return and self.address(key).names_signal:
-            raise ValueError(
-                f"limits gives the most that a measure may be, but {name!r} is a return, of which "
-                "more is better; use at_least (--at-least)"
-            )
-        elif at_least and request.kind is Kind.EVENT:
-            request = replace(request, at_least=frozenset([measure]), side="both")
+        if not at_least:
+            if is_return and self.address(key).names_signal:
+                raise ValueError(
+                    f"limits gives the most that a measure may be, but {name!r} is a return, of "
+                    "which more is better; use at_least (--at-least)"
+                )
+        elif is_return:
+            limit = 0.0 - limit  # a return of at least x is a cost of at most −x
+        elif request.kind is Kind.EVENT:
             if limit >= 1:
                 raise ValueError(f"no run can show that {name!r} has a probability of {limit:g}")
-        elif at_least:
+            request = replace(request, at_least=frozenset([measure]), side="both")
+        else:
             raise ValueError(
                 f"at_least is for a return or an event, but more is worse for {measure} of "
                 f"{name!r}; use limits (--limit)"
             )
+
         request = replace(request, limits={**request.limits, measure: limit})
         return replace(panel, requests={**panel.requests, name: request})
 
-    def _unnamed(self, key: Any) -> Address:
-        if not self.has_main:
-            raise KeyError(
-                f"{key!r} names none of the signals ({', '.join(self.requests)}); give a signal's "
-                f"name, or a pair such as {(next(iter(self.requests)), self.first.measures[0])!r}"
-            )
-        return Address(next(iter(self.requests)), key, names_signal=False)
+    def _split(self, key: Key) -> tuple[str | None, Measure | str]:
+        """The signal that a key names, if it names one, and the rest of the key."""
+        if isinstance(key, tuple):
+            if len(key) != 2:
+                raise KeyError(f"{key!r} must be a pair of a signal's name and a measure")
+            return key
+        if isinstance(key, str):
+            head, _, rest = key.strip().partition(":")
+            if head in self.requests or head in DEFAULT_SIGNALS:
+                return head, rest
+        return None, key
 
-    def _may_add(self, name: str) -> bool:
-        return self.has_main and name in DEFAULT_SIGNALS
+    def _of_main(self, measure: Measure | str) -> Address:
+        if not self.has_main:
+            example = (self.first_name, self.first.measures[0])
+            raise KeyError(
+                f"{measure!r} names none of the signals ({', '.join(self.requests)}); give a "
+                f"signal's name, or a pair such as {example!r}"
+            )
+        return Address(self.first_name, measure, names_signal=False)
+
+    def _request(self, name: str) -> Request:
+        return self.requests.get(name) or self._default(name)
 
     def _default(self, name: str) -> Request:
-        signal, first = DEFAULT_SIGNALS[name], self.first
-        method = first.method if first.method in ("band", "dkw", "bootstrap") else "auto"
+        """The request for one of `DEFAULT_SIGNALS`, with the first signal's options."""
+        signal = DEFAULT_SIGNALS[name]
+        first = self.first
+        method = first.method if first.method in _METHODS_FOR_ANY_MEASURE else "auto"
         return Request.of(
             signal.measures, first.confidence, "both", method, kind=signal.kind, clip=first.clip
         )
 
-    def _shared(self) -> "Panel":
+    def _with_shares(self) -> "Panel":
         """With each signal's share of the error."""
         limited = {name: len(request.limits) for name, request in self.limited.items()}
         asked: dict[str, int] = {}
         unasked: dict[str, int] = {}
         for name, request in self.requests.items():
             if name not in limited:
-                (unasked if request.optional else asked)[name] = len(request.measures)
+                group = unasked if request.optional else asked
+                group[name] = len(request.measures)
         shares = spending.over_signals(limited, asked, unasked)
         requests = {name: replace(item, share=shares[name]) for name, item in self.requests.items()}
         return replace(self, requests=requests)
+
+
+def _checked_limits(argument: str, limits: Limits | None) -> Limits:
+    if limits is None:
+        return {}
+    if not isinstance(limits, Mapping):
+        raise TypeError(f"{argument} must be a dict like {{CVaR(0.95): 12}}, got {limits!r}")
+    return limits
 
 
 def _refuse_exceedance(name: str, request: Request, measure: Measure) -> None:

@@ -1,7 +1,7 @@
 """Certified differences between policies."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from evaluators.data.signals import refuse_undirected
@@ -9,16 +9,16 @@ from evaluators.inference import spending
 from evaluators.inference.differences import Difference, Topic
 from evaluators.inference.margins import Margins
 from evaluators.inference.panel import Key, Panel
-from evaluators.measures import Measure
-from evaluators.policies.forms import shared_env_kwargs
+from evaluators.policies.forms import PolicyLike, shared_env_kwargs
 from evaluators.render import comparison as rendering
 from evaluators.render.document import Document
 from evaluators.results import grid_record
 from evaluators.results.comparison import ComparisonFindings
 from evaluators.results.files import StrPath
-from evaluators.studies.bench import Bench, Outcome
+from evaluators.studies.bench import Bench
 from evaluators.studies.grid import Cell, Cells, Sampling
-from evaluators.studies.publishing import Published, recomputed_at
+from evaluators.studies.outcome import Outcome
+from evaluators.studies.publishing import Published
 from evaluators.studies.report import Report
 from mcp_gym import checks as check
 
@@ -45,7 +45,8 @@ class Comparison(ComparisonFindings, Published):
 
     def difference(self, key: Key, first: str, second: str) -> Difference:
         """The measure of ``first`` less that of ``second``. ``key`` is as for a `Report`."""
-        return self._in_units(*self.topic(key), first, second)
+        topic, in_own_units = self.topic(key)
+        return self._in_units(topic, in_own_units, first, second)
 
     @property
     def differences(self) -> list[Difference]:
@@ -69,10 +70,11 @@ class Comparison(ComparisonFindings, Published):
 
         if not self.paired:
             raise ValueError("the policies did not meet the same episodes, so none can be matched")
-        names = [name for name in (first, second) if name is not None]
-        one, other, *_ = [*names, *(name for name in self.reports if name not in names)]
-        for name in (one, other):
+        given = [name for name in (first, second) if name is not None]
+        for name in given:
             check.choice("a policy", name, self.reports)
+        rest = [name for name in self.reports if name not in given]
+        one, other = (given + rest)[:2]
         signal = check.choice("signal", signal or self.main_signal, self.first.signals)
         places = self.most_different((one, other), signal, check.integer("count", count))
         totals = {name: self.reports[name].episode_frame()[signal] for name in (one, other)}
@@ -82,15 +84,18 @@ class Comparison(ComparisonFindings, Published):
         """One row for each of `differences`. ``units`` says whether a return is negated."""
         import pandas as pd
 
-        has_several = len(self.first.panel.asked) > 1
+        has_several_signals = len(self.first.panel.asked) > 1
         rows = []
         for topic, found in self._asked_differences():
             row = grid_record.plain_difference(found)
             row["units"] = self._units(topic)
-            if clipped := row.pop("clipped"):
+            clipped = row.pop("clipped")
+            if clipped:
                 parts = ("estimate", "low", "high", "share", "safer")
                 row |= {f"clipped_{part}": clipped[part] for part in parts}
-            rows.append({"signal": topic.signal, **row} if has_several else row)
+            if has_several_signals:
+                row = {"signal": topic.signal, **row}
+            rows.append(row)
         return pd.DataFrame(rows)
 
     @staticmethod
@@ -98,13 +103,8 @@ class Comparison(ComparisonFindings, Published):
         """Load a record that `to_json` wrote."""
         return grid_record.load_comparison(path, Comparison, Report)
 
-    def recomputed(self, measures: Iterable[Measure] = ()) -> "Comparison":
-        """With everything computed afresh from the samples and the confidence.
-
-        ``measures`` is as for `Report.recomputed`.
-        """
-        each = confidence_of_own(self.confidence, len(self.reports), self.paired, self.margins)
-        return replace(self, reports=recomputed_at(self.reports, each, measures))
+    def _confidence_of_each(self) -> float:
+        return _confidence_of_each(self.confidence, len(self.reports), self.paired, self.margins)
 
     def _document(self) -> Document:
         return rendering.document(self)
@@ -114,8 +114,10 @@ class Comparison(ComparisonFindings, Published):
 
     def _units(self, topic: Topic) -> str:
         kind = self.signal(topic).request.kind.value
-        is_negated = self.is_negated(topic) and not dict(self.asked())[topic]
-        return f"negated {kind}" if is_negated else kind
+        in_own_units = dict(self.asked())[topic]
+        if self.is_negated(topic) and not in_own_units:
+            return f"negated {kind}"
+        return kind
 
     def _asked_differences(self) -> list[tuple[Topic, Difference]]:
         return [
@@ -126,10 +128,12 @@ class Comparison(ComparisonFindings, Published):
 
     def _in_units(self, topic: Topic, in_own_units: bool, first: str, second: str) -> Difference:
         found = self.between(topic, first, second)
-        return found.negated() if in_own_units and self.is_negated(topic) else found
+        if in_own_units and self.is_negated(topic):
+            return found.negated()
+        return found
 
 
-def cells_for(bench: Bench, policies: Mapping[str, Any]) -> dict[str, Cell]:
+def cells_for(bench: Bench, policies: Mapping[str, PolicyLike]) -> dict[str, Cell]:
     """A cell for each policy, all in one env."""
     kwargs = shared_env_kwargs(policies.values(), bench.source.kwargs)
     return {name: Cell(bench, policy, kwargs) for name, policy in policies.items()}
@@ -138,38 +142,42 @@ def cells_for(bench: Bench, policies: Mapping[str, Any]) -> dict[str, Cell]:
 def compare(
     bench: Bench,
     panel: Panel,
-    policies: Mapping[str, Any],
+    policies: Mapping[str, PolicyLike],
+    *,
     episodes: int,
     paired: bool,
     sampling: Sampling,
 ) -> Comparison:
+    """Run each policy for the same number of episodes, and compare them."""
     refuse_undirected(bench.settings.signals)
-    # A pair's difference needs both totals, even where one is outside its own policy's tail.
+    if paired:
+        # A pair's difference needs both totals, even where one is outside its own policy's tail.
+        bench = bench.with_whole_episodes()
     cells = Cells(
-        cells_for(bench.with_whole_episodes() if paired else bench, policies),
-        panel,
-        sampling,
-        same_seeds=paired,
-        size={"episodes": episodes},
+        cells_for(bench, policies), panel, sampling, same_seeds=paired, size={"episodes": episodes}
     )
-    return compared(cells.run(episodes), cells.seed, bench.wanted, paired, {})
+    return compared(cells.run(episodes), cells.seed, bench.wanted, same_seeds=paired, margins={})
 
 
 def compared(
     outcomes: Mapping[str, Outcome],
     seed: int,
     wanted: frozenset[str],
+    *,
     same_seeds: bool,
     margins: Margins,
 ) -> Comparison:
+    """The comparison of policies that have run."""
+    # The same seeds make pairs only where each episode follows from its own seeds alone.
     paired = same_seeds and all(outcome.collection.has_own_seeds for outcome in outcomes.values())
     confidence = next(iter(outcomes.values())).panel.confidence
-    each = confidence_of_own(confidence, len(outcomes), paired, margins)
+    each = _confidence_of_each(confidence, len(outcomes), paired, margins)
     reports = {name: outcome.report(each) for name, outcome in outcomes.items()}
-    return Comparison(reports, confidence, seed, wanted, paired, margins)
+    return Comparison(reports, confidence, seed, wanted, paired=paired, margins=margins)
 
 
-def confidence_of_own(confidence: float, policies: int, paired: bool, margins: Margins) -> float:
-    """That of each policy's own report."""
+def _confidence_of_each(confidence: float, policies: int, paired: bool, margins: Margins) -> float:
+    """That of each policy's own report. The differences get the rest of the error."""
     share = spending.for_own_reports(is_paired=paired, has_margins=bool(margins))
-    return spending.confidence_of_each(1 - (1 - confidence) * share, policies)
+    error = (1 - confidence) * share
+    return spending.confidence_of_each(1 - error, policies)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from evaluators.collect.problem import Problem
-from evaluators.collect.task import Task
 from evaluators.data.sample import Kind
 from evaluators.inference.panel import Key, Panel
 from evaluators.inference.request import as_measure
@@ -16,6 +14,7 @@ from evaluators.results import record
 from evaluators.results.files import StrPath, write_text
 from evaluators.studies import laws
 from evaluators.studies.laws import Bracket, BracketedLaw
+from evaluators.studies.subject import Subject
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,8 +36,11 @@ class ExactLaw:
 
     @classmethod
     def of(
-        cls, problem: Problem, task: Task, panel: Panel, tolerance: float | None, memory: float
+        cls, subject: Subject, panel: Panel, tolerance: float | None, memory: float
     ) -> "ExactLaw":
+        """Solve each signal's chain under the policy. The rest is as for `RiskEvaluator.exact`."""
+        problem = subject.problem
+        task = subject.task(panel)
         if any(request.clip for request in panel.requests.values()):
             raise ValueError("an exact law needs no range, and so clips nothing; leave clip out")
         process = problem.process_of(task.lead.name)
@@ -52,7 +54,7 @@ class ExactLaw:
         for track in (problem.lead, *task.others):
             if track.when is not None:
                 found[track.name] = laws.of_event(problem, track, table)
-            elif track.name:
+            elif track.name:  # a lead with no name stands in, when every signal is an event
                 found[track.name] = laws.of_sum(problem, track, table, tolerance, memory)
         trusts_functions = task.policy.facts["kind"] == "function" or task.calls_functions
         return cls(found, panel.only(found), trusts_functions)
@@ -75,7 +77,7 @@ class ExactLaw:
 
     @property
     def _first(self) -> BracketedLaw:
-        return self._laws[next(iter(self._panel.requests))]
+        return self._laws[self._panel.first_name]
 
     def __getitem__(self, key: Key) -> Bracket:
         name, spelling, names_signal = self._panel.address(key)
@@ -90,10 +92,10 @@ class ExactLaw:
         """The brackets of the evaluator's measures, as costs, in strict JSON."""
         rows = []
         for name, measure in self._measures():
-            bracket = self._laws[name].bracket(measure)
-            names = {"signal": name, "measure": measure.key}
             if name in self._panel.asked:
-                rows.append({**names, "estimate": bracket.estimate, **bracket._asdict()})
+                bracket = self._laws[name].bracket(measure)
+                row = {"signal": name, "measure": measure.key, "estimate": bracket.estimate}
+                rows.append(row | bracket._asdict())
         data = {"format_version": record.OUTPUT_VERSION, "target": self.target, "brackets": rows}
         return write_text(path, record.strict_json(data))
 
@@ -101,7 +103,8 @@ class ExactLaw:
         rows = []
         for name, measure in self._measures():
             bracket = self[name, measure]
-            rows.append([name, str(measure), *wording.interval(bracket.estimate, *bracket)[1:]])
+            _, low, high = wording.interval(bracket.estimate, bracket.low, bracket.high)
+            rows.append([name, str(measure), low, high])
         proviso = ", if the given functions are deterministic" if self._trusts_functions else ""
         return text.page(
             f"The true values lie in these brackets with certainty{proviso}.",
@@ -114,4 +117,5 @@ class ExactLaw:
 
     def _measures(self) -> Iterator[tuple[str, Measure]]:
         for name, request in self._panel.requests.items():
-            yield from ((name, measure) for measure in request.measures)
+            for measure in request.measures:
+                yield name, measure

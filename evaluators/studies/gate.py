@@ -1,12 +1,8 @@
-"""The regression gate: running two policies until it is clear whether the new one is no worse.
-
-Its looks are an audit's. Each has an error of its own, and a size that is fixed in advance or
-chosen from pairs that it does not use.
-"""
+"""The regression gate: running two policies until it is clear whether the new one is no worse."""
 
 from contextlib import closing
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
 from evaluators.collect.progress import Progress
 from evaluators.data.signals import refuse_undirected
@@ -18,106 +14,140 @@ from evaluators.inference.margins import (
     Margins,
     Question,
     episodes_to_settle,
-    errors_by_topic,
+    errors_of_differences,
     refuse_unbounded,
     refuse_unfailing_margin,
 )
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import evidence_of
 from evaluators.inference.spending import Look
-from evaluators.studies.bench import Bench, Sitting
+from evaluators.policies.forms import PolicyLike
+from evaluators.studies.bench import Bench
 from evaluators.studies.compare import Comparison, cells_for, compared
 from evaluators.studies.grid import Cells, OpenCells, Sampling
+from evaluators.studies.looks import EXPECTED_GROWTH, Looks
+from evaluators.studies.report import keeping_cached
+from evaluators.studies.subject import Subject
 
 
 def gate(
-    bench: Bench, panel: Panel, margins: Margins, new: Any, old: Any, most: int, sampling: Sampling
+    bench: Bench,
+    panel: Panel,
+    margins: Margins,
+    *,
+    new: PolicyLike,
+    old: PolicyLike,
+    most: int,
+    sampling: Sampling,
 ) -> Comparison:
+    """Run pairs of episodes until the margins are settled, or ``most`` pairs are spent."""
     refuse_undirected(bench.settings.signals)
-    asked = {f"{name}:{measure.key}": margin for (name, measure), margin in margins.items()}
+    policies = {"new": new, "old": old}
+    plain_margins = {f"{name}:{measure.key}": margin for (name, measure), margin in margins.items()}
     cells = Cells(
-        cells_for(bench.with_whole_episodes(), {"new": new, "old": old}),
+        cells_for(bench.with_whole_episodes(), policies),
         panel,
         sampling,
         same_seeds=True,
-        size={"max_episodes": most, "margins": asked, "wanted": sorted(bench.wanted)},
+        size={"max_episodes": most, "margins": plain_margins, "wanted": sorted(bench.wanted)},
     )
-    for sitting in cells.sittings():
-        _refuse_senseless(sitting, panel, margins)
-    with closing(Progress()) as progress, cells.opened(["new", "old"], progress) as running:
-        judge = _Judge(running, panel, margins, bench.wanted)
-        look = _until_verdict(running, judge, 1 - panel.confidence, most)
-        outcomes, questions = running.outcomes(look), judge.questions(look)
-    found = compared(cells.finished(outcomes), cells.seed, bench.wanted, True, margins)
-    if found.verdict is not Verdict.INCONCLUSIVE:
-        return found
-    more = more_episodes(episodes_to_settle(questions), found.episodes)
-    result = replace(found, more_episodes=more)
-    vars(result).update(found=found.found)
-    return result
+    for subject in cells.subjects():
+        _refuse_senseless(subject, panel, margins)
+
+    with closing(Progress()) as progress, cells.opened(list(policies), progress) as running:
+        look, questions = _Gate(running, panel, margins, bench.wanted).until_verdict(most)
+        outcomes = running.outcomes(look)
+    cells.finish(outcomes)
+
+    comparison = compared(outcomes, cells.seed, bench.wanted, same_seeds=True, margins=margins)
+    if comparison.verdict is not Verdict.INCONCLUSIVE:
+        return comparison
+    more = more_episodes(episodes_to_settle(questions), comparison.episodes)
+    return keeping_cached(replace(comparison, more_episodes=more), found=comparison.found)
 
 
-def _refuse_senseless(sitting: Sitting, panel: Panel, margins: Margins) -> None:
-    sitting.refuse_senseless(panel)
-    tracks = {track.name: track for track in sitting.task(panel).tracks}
+def _refuse_senseless(subject: Subject, panel: Panel, margins: Margins) -> None:
+    """Refuse, before any episode, a margin that has no answer or only one."""
+    subject.refuse_senseless(panel)
+    tracks = {track.name: track for track in subject.task(panel).tracks}
     for topic, margin in margins.items():
         track = tracks[topic.signal]
-        if track.is_termination and topic.signal not in sitting.problem.tracks:
+        is_default_signal = topic.signal not in subject.problem.tracks
+        if track.is_termination and is_default_signal:
             raise ValueError(
                 "to terminate is a failure in some envs and a success in others; put the margin on "
                 "an event of your own, such as Event('termination', wanted=False) for a failure "
                 "(--final-event NAME=termination --unwanted NAME)"
             )
-        is_main = panel.has_main and topic.signal == next(iter(panel.requests))
-        refuse_unbounded(panel.requests[topic.signal], topic, track.target, is_main=is_main)
-        any_policy = sitting.problem.tracks.get(topic.signal, track).target
-        refuse_unfailing_margin(topic, margin, any_policy.capped_range)
+        request = panel.requests[topic.signal]
+        refuse_unbounded(request, topic, track.target, is_main=panel.is_main(topic.signal))
+        refuse_unfailing_margin(topic, margin, subject.range_for_any_policy(track))
 
 
-class _Judge:
-    """Puts each margin's question to the pairs of a look, as the final comparison will."""
+@dataclass(frozen=True)
+class _Gate:
+    """Two policies that are running, and the margins between them."""
 
-    def __init__(self, running: OpenCells, panel: Panel, margins: Margins, wanted: frozenset[str]):
-        self._running, self._panel, self._margins, self._wanted = running, panel, margins, wanted
+    running: OpenCells
+    panel: Panel
+    margins: Margins
+    wanted: frozenset[str]
 
-    def questions(self, look: Look) -> list[Question]:
-        runners = self._running.runners
-        samples = {name: runner.samples(look.skip) for name, runner in runners.items()}
-        is_paired = all(runner.job.collection.has_own_seeds for runner in runners.values())
+    def until_verdict(self, most: int) -> tuple[Look, list[Question]]:
+        """The last look, and its questions."""
+        fixed, error_for_aimed = spending.over_an_audit(1 - self.panel.confidence, most)
+        looks = Looks(fixed, error_for_aimed, most)
+        while True:
+            look = looks.take()
+            self.running.extend(look.episodes, planned=EXPECTED_GROWTH * look.episodes)
+            questions = self._questions(look)
+            verdict = overall(question.verdict for question in questions)
+            if verdict is not Verdict.INCONCLUSIVE or looks.are_over:
+                return look, questions
+            # Without pairs, one policy's first episodes may tell of the other's later ones.
+            if self._is_paired:
+                looks.aim(look.episodes, partial(_pairs_to_settle, questions, look))
+
+    @property
+    def _is_paired(self) -> bool:
+        return all(runner.job.collection.has_own_seeds for runner in self.running.runners.values())
+
+    def _questions(self, look: Look) -> list[Question]:
+        """Each margin, put to the episodes of a look just as the final comparison will put it."""
+        runners = self.running.runners
+        samples = {policy: runner.samples(look.skip) for policy, runner in runners.items()}
+        # A default signal may have shown up under only one of the policies.
         requests = {
             name: request
-            for name, request in self._panel.requests.items()
+            for name, request in self.panel.requests.items()
             if all(name in signals for signals in samples.values())
         }
-        own = spending.for_own_reports(is_paired=is_paired, has_margins=True)
-        errors = errors_by_topic(requests, self._margins, look.error * (1 - own))
+        errors = errors_of_differences(
+            requests,
+            self.margins,
+            confidence=self.panel.confidence,
+            look_share=look.error / (1 - self.panel.confidence),
+            is_paired=self._is_paired,
+        )
+
         questions = []
-        for topic, margin in self._margins.items():
+        for topic, margin in self.margins.items():
             request = requests[topic.signal]
+            evidence = {policy: evidence_of(samples[policy][topic.signal]) for policy in samples}
+            clipped_share = request.clip if request.clips(topic.measure) else None
             contrast = Contrast(
                 request,
                 topic.measure,
-                {name: evidence_of(signals[topic.signal]) for name, signals in samples.items()},
+                evidence,
                 errors[topic],
-                is_paired,
-                share=request.clip if request.clip and request.clips(topic.measure) else 0.0,
-                can_pass=topic.signal not in self._wanted,
+                is_paired=self._is_paired,
+                share=clipped_share or 0.0,
+                can_pass=topic.signal not in self.wanted,
             )
             questions.append(Question(contrast, margin))
         return questions
 
 
-def _until_verdict(running: OpenCells, judge: _Judge, error: float, most: int) -> Look:
-    looks, aimed = spending.over_an_audit(error, most)
-    while True:
-        look = looks.pop(0)
-        running.extend(look.episodes, planned=4 * look.episodes)
-        questions = judge.questions(look)
-        verdict = overall(question.verdict for question in questions)
-        if verdict is not Verdict.INCONCLUSIVE or not looks:
-            return look
-        # Without pairs, one policy's first episodes may tell of the other's later ones.
-        if aimed and questions[0].contrast.is_paired:
-            needed = episodes_to_settle(questions, aimed / look.error) or most
-            looks = spending.with_aimed(looks, look.episodes, needed, aimed, most)
-            aimed = 0.0
+def _pairs_to_settle(questions: list[Question], look: Look, error: float) -> int | None:
+    """The forecast of a look's questions, for a look that has ``error``."""
+    return episodes_to_settle(questions, scale=error / look.error)

@@ -1,6 +1,6 @@
 """Certifying episodes that the user already has."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +9,17 @@ from numpy.typing import ArrayLike
 
 from evaluators.data.declarations import Declarations
 from evaluators.data.sample import CostSample, Kind
-from evaluators.data.signals import Signal, SignalSamples, arranged, checked_clip, checked_signals
+from evaluators.data.signals import (
+    Measures,
+    Signal,
+    SignalSamples,
+    arranged,
+    checked_clip,
+    checked_signals,
+)
 from evaluators.data.tails import SubExponential
 from evaluators.inference.limits import refuse_unfailing
 from evaluators.inference.panel import Limits, Panel
-from evaluators.measures import Measure
 from evaluators.studies.report import Report, reported
 from mcp_gym.aliases import Range
 from mcp_gym.checks import floats
@@ -21,7 +27,7 @@ from mcp_gym.checks import floats
 
 def certify(
     totals: ArrayLike | CostSample | Mapping[str, ArrayLike | CostSample],
-    measures: Iterable[Measure | str] | Measure | str | None = None,
+    measures: Measures = None,
     *,
     signals: Mapping[str, Signal] | None = None,
     total_range: Range | None = None,
@@ -58,59 +64,72 @@ def certify(
     >>> round(report["cvar:0.95"].high, 3)
     15.261
     """
-    declared = Declarations.of(None, total_range, tail, cap)
+    declared = Declarations.of(total_range=total_range, tail=tail, cap=cap)
     if signals is None and isinstance(totals, SignalSamples):
         signals = totals.signals
-    if signals is None:
+
+    has_main = signals is None
+    if has_main:
         if isinstance(totals, Mapping):
             raise TypeError("totals is a dict, so say what each column is, with signals=")
         sample = declared.apply(_as_sample("totals", totals, Kind.COST))
         name = sample.kind.value
-        named, samples = {name: Signal(sample.kind, None, measures)}, {name: sample}
-    elif measures is not None or declared != Declarations():
-        raise ValueError("with signals, give measures and ranges to each signal, not to certify")
+        named = {name: Signal(sample.kind, source=None, measures=measures)}
+        samples = {name: sample}
     else:
+        if measures is not None or declared != Declarations():
+            raise ValueError(
+                "with signals, give measures and ranges to each signal, not to certify"
+            )
         named = checked_signals(signals)
         samples = {name: _column(totals, name, signal) for name, signal in named.items()}
-    named = arranged(named, checked_clip(clip), has_main=signals is None)
-    panel = Panel.of(named, confidence, side, method, has_main=signals is None)
+
+    named = arranged(named, checked_clip(clip), has_main=has_main)
+    panel = Panel.of(named, confidence, side, method, has_main=has_main)
     return of_samples(panel.with_limits(limits, at_least), samples)
 
 
 def of_samples(panel: Panel, samples: Mapping[str, CostSample]) -> Report:
-    if missing := [name for name in panel.requests if name not in samples]:
-        raise ValueError(f"there is no signal {missing[0]!r}; there are {', '.join(samples)}")
+    """Certify a sample for each of the panel's signals, all of the same episodes."""
+    for name in panel.requests:
+        if name not in samples:
+            raise ValueError(f"there is no signal {name!r}; there are {', '.join(samples)}")
     if len({len(sample) for sample in samples.values()}) > 1:
         sizes = ", ".join(f"{len(sample):,} of {name}" for name, sample in samples.items())
         raise ValueError(f"the signals must be of the same episodes, but there are {sizes}")
-    first = samples[next(iter(panel.requests))]
-    _refuse_unlike_weights(samples)
-    report = reported(panel, samples, int(first.lengths.sum()))
+    first, *others = samples.values()
+    if not all(_are_weighted_alike(first, other) for other in others):
+        raise ValueError(
+            "the signals are not weighted alike, so they may be of different policies; read them "
+            "in one call of read_log, with signals="
+        )
+    transitions = int(samples[panel.first_name].lengths.sum())
+    report = reported(panel, samples, transitions)
     for name, request in panel.limited.items():
         refuse_unfailing(request, samples[name].total_range)
     return report
 
 
-def _refuse_unlike_weights(samples: Mapping[str, CostSample]) -> None:
-    first, *others = (sample.course and sample.course.decisions for sample in samples.values())
-    if not all(other is first or (first and other and first.same_as(other)) for other in others):
-        raise ValueError(
-            "the signals are not weighted alike, so they may be of different policies; read them "
-            "in one call of read_log, with signals="
-        )
+def _are_weighted_alike(one: CostSample, other: CostSample) -> bool:
+    if one.course is None or other.course is None:
+        return one.course is other.course
+    mine, theirs = one.course.decisions, other.course.decisions
+    return mine is theirs or mine.same_as(theirs)
 
 
 def _column(table: Any, name: str, signal: Signal) -> CostSample:
+    """One signal's sample from a dict or a DataFrame, under the signal's declarations."""
     if not hasattr(table, "keys") or name not in table:
         raise ValueError(f"with signals, totals must be a dict or DataFrame that has {name!r}")
     sample = _as_sample(name, table[name], signal.kind)
     if sample.kind is not signal.kind:
         raise ValueError(f"{name!r} is declared a {signal.kind.value}, but its sample is not one")
+    # `read_log` has already applied the declarations of the signals that it was given.
     is_declared = isinstance(table, SignalSamples) and table.signals.get(name) == signal
     return sample if is_declared else signal.declared.apply(sample)
 
 
-def _as_sample(name: str, totals: Any, kind: Kind) -> CostSample:
+def _as_sample(name: str, totals: ArrayLike | CostSample, kind: Kind) -> CostSample:
     if isinstance(totals, CostSample):
         return totals
     values = floats(name, totals) + 0  # a copy, so that the report does not change with the array

@@ -1,8 +1,8 @@
 """Running cells, each one policy in one env. Comparisons, gates and sweeps all come here."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from typing import NamedTuple, TypeVar
 
 from evaluators.collect.journal import Journal
 from evaluators.collect.journals import STUDY_SEED, Journals
@@ -11,12 +11,16 @@ from evaluators.collect.run import Attempt, extend_all
 from evaluators.collect.runner import Runner
 from evaluators.inference.panel import Panel
 from evaluators.inference.spending import Look
+from evaluators.policies.forms import PolicyLike
 from evaluators.results.files import StrPath
 from evaluators.seeding.seeds import derived, resolved
-from evaluators.studies.bench import Bench, Outcome, Prepared, Sitting
+from evaluators.studies.bench import Bench
+from evaluators.studies.outcome import Outcome, PreparedRun
+from evaluators.studies.subject import Size, Subject
 
 Resume = StrPath | Journals | None
 _AT_ONCE = 32  # cells that are open together, so that a large grid holds few envs and samples
+_Policy = TypeVar("_Policy")
 
 
 class Sampling(NamedTuple):
@@ -31,27 +35,32 @@ class Cell(NamedTuple):
     """``env_kwargs`` replaces those that the policy brings, if it is not None."""
 
     bench: Bench
-    policy: Any
-    env_kwargs: Mapping[str, Any] | None = None
+    policy: PolicyLike
+    env_kwargs: Mapping[str, object] | None = None
+
+    def set_up(self, deterministic: bool) -> AbstractContextManager[Subject]:
+        return self.bench.set_up(self.policy, deterministic, self.env_kwargs)
 
 
 class OpenCells:
     """Cells that are open, and whose samples grow together."""
 
-    def __init__(self, prepared: Mapping[str, Prepared], attempts: Sequence[Attempt]) -> None:
-        self._prepared, self._attempts = prepared, attempts
+    def __init__(self, runs: Mapping[str, PreparedRun], attempts: Mapping[str, Attempt]) -> None:
+        self._runs = runs
+        self._attempts = attempts
 
     @property
     def runners(self) -> dict[str, Runner]:
-        runners = (attempt.runner for attempt in self._attempts)
-        return dict(zip(self._prepared, runners, strict=True))
+        """Each cell's runner of the moment. A shortcut that fails a check replaces it."""
+        return {name: attempt.runner for name, attempt in self._attempts.items()}
 
     def extend(self, episodes: int, planned: int = 0) -> None:
-        extend_all(self._attempts, episodes, planned)
+        """Bring every cell up to this many episodes. ``planned`` is as for `Runner.extend`."""
+        extend_all(list(self._attempts.values()), episodes, planned)
 
     def outcomes(self, look: Look) -> dict[str, Outcome]:
         runners = self.runners
-        return {name: item.outcome(runners[name], look) for name, item in self._prepared.items()}
+        return {name: run.outcome(runners[name], look) for name, run in self._runs.items()}
 
 
 class Cells:
@@ -72,74 +81,85 @@ class Cells:
         sampling: Sampling,
         *,
         same_seeds: bool,
-        size: Mapping[str, Any],
+        size: Size,
     ) -> None:
-        seed, self._deterministic, resume = sampling
-        self._cells, self._panel = cells, panel
-        self._same_seeds, self._size = same_seeds, {**size, "cells": list(cells)}
+        self._cells = cells
+        self._panel = panel
+        self._sampling = sampling
+        self._same_seeds = same_seeds
+        self._size = {**size, "cells": list(cells)}
+
+        seed = sampling.seed
+        resume = sampling.resume
         self._journals: dict[str, Journal] = {}
         if resume is not None:
             journals = resume if isinstance(resume, Journals) else Journals(resume)
             self._journals = dict(zip(cells, journals.for_cells(len(cells)), strict=True))
-            seed = journals.saved_seed() if seed is None else seed
-        self._ends_journals = not isinstance(resume, Journals)
+            if seed is None:
+                seed = journals.saved_seed()
         self.seed = resolved(seed)
 
-    def sittings(self) -> Iterator[Sitting]:
+    def subjects(self) -> Iterator[Subject]:
         """Each cell set up in turn, so that a bad one is refused before any other is run."""
         for cell in self._cells.values():
-            with cell.bench.set_up(cell.policy, self._deterministic, cell.env_kwargs) as sitting:
-                yield sitting
+            with cell.set_up(self._sampling.deterministic) as subject:
+                yield subject
 
     def run(self, episodes: int) -> dict[str, Outcome]:
-        """The same number of episodes in each cell."""
-        for sitting in self.sittings():
-            sitting.refuse_senseless(self._panel, must_bound=bool(self._panel.limited))
+        """The whole study, with the same number of episodes in each cell."""
+        for subject in self.subjects():
+            subject.refuse_hopeless(self._panel)
+            subject.refuse_senseless(self._panel)
         names = list(self._cells)
+        only_look = Look(episodes, 1 - self._panel.confidence)
         outcomes: dict[str, Outcome] = {}
         with closing(Progress()) as progress:
             progress.expect(episodes * len(names))
             for start in range(0, len(names), _AT_ONCE):
-                with self.opened(names[start : start + _AT_ONCE], progress) as opened:
-                    opened.extend(episodes)
-                    outcomes |= opened.outcomes(Look(episodes, 1 - self._panel.confidence))
-        return self.finished(outcomes)
+                with self.opened(names[start : start + _AT_ONCE], progress) as running:
+                    running.extend(episodes)
+                    outcomes |= running.outcomes(only_look)
+        self.finish(outcomes)
+        return outcomes
 
-    def finished(self, outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+    def finish(self, outcomes: Mapping[str, Outcome]) -> None:
         """End the study. An event's key is misspelt only if no cell had it."""
         first, *others = outcomes.values()
-        for signal, complaint in first.unsaid.items():
-            if all(signal in outcome.unsaid for outcome in others):
+        for signal, complaint in first.missing_keys.items():
+            if all(signal in outcome.missing_keys for outcome in others):
                 raise ValueError(complaint)
-        if self._ends_journals:
+        # A caller who gives journals, and not a folder, finishes them once the results are out.
+        if not isinstance(self._sampling.resume, Journals):
             for journal in self._journals.values():
                 journal.finish()
-        return outcomes
 
     @contextmanager
     def opened(self, names: Sequence[str], progress: Progress) -> Iterator[OpenCells]:
+        """These cells, with their envs and journals open and their checks made."""
         with ExitStack() as stack:
-            prepared = {name: self._prepared(name, stack) for name in names}
-            attempts = [
-                stack.enter_context(closing(Attempt(item.run, progress)))
-                for item in prepared.values()
-            ]
-            yield OpenCells(prepared, attempts)
+            runs = {name: self._prepared(name, stack) for name in names}
+            attempts = {
+                name: stack.enter_context(closing(Attempt(prepared.run, progress)))
+                for name, prepared in runs.items()
+            }
+            yield OpenCells(runs, attempts)
 
-    def _prepared(self, name: str, stack: ExitStack) -> Prepared:
-        cell, journal = self._cells[name], self._journals.get(name)
-        sitting = stack.enter_context(
-            cell.bench.set_up(cell.policy, self._deterministic, cell.env_kwargs)
-        )
-        seed = self.seed if self._same_seeds else derived(self.seed, list(self._cells).index(name))
-        prepared = sitting.prepared(self._panel, seed, journal, self._size)
+    def _prepared(self, name: str, stack: ExitStack) -> PreparedRun:
+        subject = stack.enter_context(self._cells[name].set_up(self._sampling.deterministic))
+        journal = self._journals.get(name)
+        prepared = subject.prepared(self._panel, self._seed_of(name), journal, self._size)
         if journal is not None:
             stack.enter_context(journal.opened(prepared.header | {STUDY_SEED: self.seed}))
         return prepared
 
+    def _seed_of(self, name: str) -> int:
+        if self._same_seeds:
+            return self.seed
+        return derived(self.seed, list(self._cells).index(name))
 
-def by_name(policies: Any, least: int) -> dict[str, Any]:
-    """Policies by name. Those in a list are named by position."""
+
+def by_name(policies: Mapping[str, _Policy] | Sequence[_Policy], least: int) -> dict[str, _Policy]:
+    """At least ``least`` policies, by name. Those in a list are named by position."""
     if isinstance(policies, Sequence) and not isinstance(policies, str):
         policies = {f"policy {index}": policy for index, policy in enumerate(policies)}
     if not isinstance(policies, Mapping) or len(policies) < least:

@@ -17,8 +17,11 @@ from mcp_gym.aliases import Array, Floats, Range
 from mcp_gym.remainders import EPSILON
 
 _UNDERFLOW = 1e-290  # more than all the mass that can vanish below the least float
-_MOST_STEPS, _SETTLED = 100_000, 1e-12
-_ANY_MEAN, _ANY_VARIANCE = (-math.inf, math.inf), (0.0, math.inf)
+# An event's law is carried forward this far, or until only this much of it is still open.
+_MOST_STEPS = 100_000
+_SETTLED = 1e-12
+_ANY_MEAN = (-math.inf, math.inf)
+_ANY_VARIANCE = (0.0, math.inf)
 
 
 class Bracket(NamedTuple):
@@ -34,7 +37,11 @@ class Bracket(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class BracketedLaw:
-    """``lower`` and ``upper`` lie on either side of the true law, at most ``gap`` apart."""
+    """``lower`` and ``upper`` lie on either side of the true law, at most ``gap`` apart.
+
+    ``middle`` lies between them. ``mean`` and ``variance`` are brackets from solving for those
+    directly, which are often tighter.
+    """
 
     lower: Law
     upper: Law
@@ -46,51 +53,67 @@ class BracketedLaw:
 
     def bracket(self, measure: Measure) -> Bracket:
         if isinstance(measure, Variance):
+            # Moving a variable by at most the gap moves its standard deviation by no more.
             sd = math.sqrt(Variance().of(self.middle))
             low = max(max(sd - self.gap, 0) ** 2, self.variance[0])
             high = min((sd + self.gap) ** 2, self.variance[1])
             return Bracket(measure.from_variance(low), measure.from_variance(high))
         if isinstance(measure, Lipschitz):
-            value, radius = measure.of(self.middle), measure.constant * self.gap
+            value = measure.of(self.middle)
+            radius = measure.constant * self.gap
             return Bracket(value - radius, value + radius)
         if not isinstance(measure, MonotoneMeasure):
             raise ValueError(f"{measure} is neither monotone nor Lipschitz, so it has no bracket")
-        low, high = measure.edge(self.lower, False), measure.edge(self.upper, True)
+        low = measure.edge(self.lower, False)
+        high = measure.edge(self.upper, True)
         if isinstance(measure, Mean):
-            low, high = max(low, self.mean[0]), min(high, self.mean[1])
+            low = max(low, self.mean[0])
+            high = min(high, self.mean[1])
         return Bracket(low, high)
 
 
 def of_sum(
     problem: Problem, track: Track, table: Floats, tolerance: float | None, memory: float
 ) -> BracketedLaw:
+    """The law of a return or a cost, from the solver's law on a grid.
+
+    Each true total lies from ``down`` to ``up`` beyond its value on the grid, and each
+    weight has a relative error of at most ``error``. Values come with the worst first.
+    """
     from mcp_gym import exact, moments  # both are slow to import
 
     chain, target = problem.chain(track, table)
     values, weights, (down, up), error = exact.solve(chain, target.remainder, tolerance, memory)
     cap = math.inf if target.cap is None else target.cap
     least, most = (min(end, cap) for end in target.remainder.total_range)
-    # Scale the chance of exceeding each value by its error, and keep the total mass at 1.
-    raised = np.minimum(np.cumsum(weights) * (1 + error), 1.0)
-    raised = np.where(raised < 1, weights * (1 + error), np.diff(raised, prepend=0.0))
-    upper = np.append(most, values + up), np.append(_UNDERFLOW, raised)
-    lower = np.append(values + down, least), np.append(weights * (1 - error), error)
-    below, above = (Law.of_ranked(np.clip(v, least, most), w) for v, w in (lower, upper))
+
+    def law(totals: Floats, masses: Floats) -> Law:
+        return Law.of_ranked(np.clip(totals, least, most), masses)
+
+    # Above: the worst totals get more mass, until it adds up to 1. What underflowed goes on top.
+    reached = np.minimum(np.cumsum(weights) * (1 + error), 1.0)
+    raised = np.where(reached < 1, weights * (1 + error), np.diff(reached, prepend=0.0))
+    upper = law(np.append(most, values + up), np.append(_UNDERFLOW, raised))
+    # Below: every total gets less mass, and what is left over goes to the least one possible.
+    lower = law(np.append(values + down, least), np.append(weights * (1 - error), error))
     middle = Law.of_ranked(np.minimum(values + (down + up) / 2, cap), weights)
     gap = up - down + 4 * error * (most - least)
-    if target.cap is not None:
-        return BracketedLaw(below, above, middle, gap, f"{target.words}, capped at {cap:g}")
-    solved = moments.mean_and_variance(chain, problem.settings.gamma, problem.steps_ahead)
-    return BracketedLaw(below, above, middle, gap, target.words, *solved)
+
+    if target.cap is not None:  # the solved moments would be those of the uncapped total
+        return BracketedLaw(lower, upper, middle, gap, f"{target.words}, capped at {cap:g}")
+    mean, variance = moments.mean_and_variance(chain, problem.settings.gamma, problem.steps_ahead)
+    return BracketedLaw(lower, upper, middle, gap, target.words, mean=mean, variance=variance)
 
 
 def of_event(problem: Problem, track: Track, table: Floats) -> BracketedLaw:
     """Carry the law of the state forward, and take out the episodes whose outcome is settled."""
     chain = problem.process_of(track.name).under(table)
-    moves, horizon = chain.outcomes, problem.steps_ahead
+    moves = chain.outcomes
+    horizon = problem.steps_ahead
     says_yes = moves.cost == YES
-    running: Array = chain.initial
-    happened, step = 0.0, 0
+    running: Array = chain.initial  # the chance of being in each state, with the event still open
+    happened = 0.0
+    step = 0
     while step < min(horizon, _MOST_STEPS) and running.sum() > _SETTLED:
         step += 1
         flow = running[moves.state] * moves.probability
@@ -102,6 +125,9 @@ def of_event(problem: Problem, track: Track, table: Floats) -> BracketedLaw:
     rounding = 4 * EPSILON * (step + 1) * len(moves.cost)
     low = max(happened - rounding, 0.0)
     high = min(happened + float(running.sum()) + rounding, 1.0)
-    laws = (Law.of_ranked(np.array([1.0, 0.0]), np.array([p, 1 - p])) for p in (low, high))
-    lower, upper = laws
-    return BracketedLaw(lower, upper, lower, high - low, track.target.words)
+    lower, upper = _bernoulli(low), _bernoulli(high)
+    return BracketedLaw(lower, upper, middle=lower, gap=high - low, words=track.target.words)
+
+
+def _bernoulli(chance: float) -> Law:
+    return Law.of_ranked(np.array([1.0, 0.0]), np.array([chance, 1 - chance]))

@@ -2,20 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evaluators.measures import Measure
 from evaluators.render.document import Document
 from evaluators.results import record
 from evaluators.results.files import StrPath, write_text
-from evaluators.studies.report import Report
+from evaluators.results.grid import Grid
+from evaluators.studies.report import Report, keeping_cached
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_Self = TypeVar("_Self", bound="Published")
 
-class Published(ABC):
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Published(Grid, ABC):
+    """What `Comparison`, `RunsComparison` and `Sweep` offer alike."""
+
+    reports: Mapping[str, Report]
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Published) and self._plain() == other._plain()
 
@@ -41,24 +49,37 @@ class Published(ABC):
         self._document().draw(figure)
         return figure
 
-    @abstractmethod
-    def _document(self) -> Document: ...
+    def recomputed(self: _Self, measures: Iterable[Measure] = ()) -> _Self:
+        """With everything computed afresh from the samples and the confidence.
+
+        ``measures`` is as for `Report.recomputed`.
+        """
+        given = list(measures)
+        # Each cell's confidence is derived again, so that a record cannot overstate it.
+        confidence = self._confidence_of_each()
+        reports = {
+            name: _at_confidence(report, confidence).recomputed(given)
+            for name, report in self.reports.items()
+        }
+        return replace(self, reports=reports)
 
     @abstractmethod
-    def _plain(self) -> dict[str, Any]: ...
+    def _confidence_of_each(self) -> float:
+        """That of each cell's report."""
+
+    @abstractmethod
+    def _document(self) -> Document:
+        """The text, page and plot."""
+
+    @abstractmethod
+    def _plain(self) -> dict[str, Any]:
+        """The record, as plain data."""
 
 
-def recomputed_at(
-    reports: Mapping[str, Report], confidence: float, measures: Iterable[Measure]
-) -> dict[str, Report]:
-    """Each cell's report computed afresh, at the confidence that the whole gives it."""
-    given, found = list(measures), {}
-    for name, report in reports.items():
-        signals = {}
-        for key, signal in report.signals.items():
-            signals[key] = replace(signal, request=replace(signal.request, confidence=confidence))
-            vars(signals[key]).update(widths=signal.widths)
-        changed = replace(report, signals=signals)
-        vars(changed).update(versions=report.versions)
-        found[name] = changed.recomputed(given)
-    return found
+def _at_confidence(report: Report, confidence: float) -> Report:
+    """The report with another confidence in its requests, and its certificates as they were."""
+    signals = {}
+    for name, signal in report.signals.items():
+        request = replace(signal.request, confidence=confidence)
+        signals[name] = keeping_cached(replace(signal, request=request), widths=signal.widths)
+    return keeping_cached(replace(report, signals=signals), versions=report.versions)

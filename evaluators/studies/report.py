@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+_Frozen = TypeVar("_Frozen")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(Findings):
@@ -62,13 +64,16 @@ class Report(Findings):
         """One row for each of `certificates`, with its method and the parts of its width."""
         import pandas as pd
 
+        has_several_signals = len(self.panel.asked) > 1
         rows = []
         for signal, found in self.asked():
             row = record.row(signal, found)
             if found.clipped is not None:
                 parts = ("estimate", "low", "high", "share")
                 row |= {f"clipped_{part}": getattr(found.clipped, part) for part in parts}
-            rows.append({"signal": found.signal, **row} if len(self.panel.asked) > 1 else row)
+            if has_several_signals:
+                row = {"signal": found.signal, **row}
+            rows.append(row)
         return pd.DataFrame(rows)
 
     def episode_frame(self) -> "pd.DataFrame":
@@ -82,9 +87,13 @@ class Report(Findings):
         columns: dict[str, Any] = {}
         for name, signal in self.signals.items():
             sample = signal.sample
-            columns[name] = 0.0 - sample.totals if signal.is_return else sample.totals
             if sample.is_event:
-                columns[name] = pd.arrays.BooleanArray(sample.totals > 0, sample.low < sample.high)
+                is_open = sample.low < sample.high
+                columns[name] = pd.arrays.BooleanArray(sample.totals > 0, mask=is_open)
+            elif signal.is_return:
+                columns[name] = 0.0 - sample.totals
+            else:
+                columns[name] = sample.totals
         if self.sample.weights is not None:
             columns["importance_weight"] = self.sample.weights
         return pd.DataFrame({"steps": self.sample.lengths, **columns}).rename_axis("episode")
@@ -110,9 +119,7 @@ class Report(Findings):
         """
         given = {measure.key: measure for measure in measures}
         signals = {name: _recomputed(signal, given) for name, signal in self.signals.items()}
-        result = replace(self, signals=signals)
-        vars(result).update(versions=self.versions)
-        return result
+        return keeping_cached(replace(self, signals=signals), versions=self.versions)
 
     def to_html(self, path: StrPath | None = None) -> str:
         """One self-contained page for a reviewer. With ``path``, also write it there."""
@@ -126,6 +133,8 @@ class Report(Findings):
 
 
 class _Judged(Protocol):
+    """A `Report` or a `Comparison`."""
+
     @property
     def verdict(self) -> Verdict | None: ...
 
@@ -135,11 +144,11 @@ class _Judged(Protocol):
     def _repr_html_(self) -> str: ...
 
 
-_Evidence = TypeVar("_Evidence", bound=_Judged)
+_Result = TypeVar("_Result", bound=_Judged)
 
 
 @dataclass(frozen=True, repr=False)
-class Audit(Generic[_Evidence]):
+class Audit(Generic[_Result]):
     """The outcome of `RiskEvaluator.audit` or `no_worse`. It is true only if it passed.
 
     Attributes
@@ -148,7 +157,7 @@ class Audit(Generic[_Evidence]):
         The evidence: an audit's `Report`, or a gate's `Comparison`.
     """
 
-    report: _Evidence
+    report: _Result
 
     @property
     def verdict(self) -> Verdict:
@@ -169,34 +178,22 @@ class Audit(Generic[_Evidence]):
         return self.report._repr_html_()
 
 
-def _recomputed(signal: SignalFindings, given: Mapping[str, Measure]) -> SignalFindings:
-    evidence, errors = evidence_of(signal.sample), signal.request.errors(signal.error)
-    limits = {given.get(m.key, m): limit for m, limit in signal.request.limits.items()}
-    request = replace(signal.request, limits=limits)
-    certificates = tuple(
-        request.again(old, given.get(old.measure.key, old.measure), evidence, errors[old.measure])
-        for old in signal.certificates
-    )
-    result = replace(signal, certificates=certificates)
-    vars(result).update(widths=signal.widths)
+def keeping_cached(result: _Frozen, **properties: object) -> _Frozen:
+    """Fill in cached properties of a frozen result, which `dataclasses.replace` drops.
+
+    Some are dear to compute again, and others were read from a record.
+    """
+    vars(result).update(properties)
     return result
 
 
-def _episodes_for_verdict(report: Report) -> int | None:
-    limited = [signal for signal in report.signals.values() if signal.request.limits]
-    if report.sample.course is None:
-        pilots = [(signal.request, evidence_of(signal.sample)) for signal in limited]
-        return episodes_for_verdict(pilots, report.first.error)
-    return off_policy.episodes_for_verdict(
-        (signal.find(measure), signal.request.limits[measure], signal.sample)
-        for signal in limited
-        for measure, verdict in signal.verdicts.items()
-        if verdict is Verdict.INCONCLUSIVE
-    )
-
-
 def reported(
-    panel: Panel, samples: Mapping[str, CostSample], transitions: int, **facts: Any
+    panel: Panel,
+    samples: Mapping[str, CostSample],
+    transitions: int,
+    *,
+    run: Mapping[str, Any] | None = None,
+    used_workers: bool = False,
 ) -> Report:
     """Certify each signal. An inconclusive report says how many more episodes it would need."""
     signals = {}
@@ -204,8 +201,38 @@ def reported(
         sample = samples[name]
         certificates = request.certificates(sample, at_its_look(request.confidence, sample))
         signals[name] = SignalFindings(name, certificates, sample, request)
-    report = Report(signals, panel.has_main, transitions, **facts)
+    report = Report(signals, panel.has_main, transitions, run=run or {}, used_workers=used_workers)
     if report.verdict is not Verdict.INCONCLUSIVE:
         return report
     needed = _episodes_for_verdict(report)
     return replace(report, more_episodes=more_episodes(needed, report.episodes))
+
+
+def _episodes_for_verdict(report: Report) -> int | None:
+    limited = [signal for signal in report.signals.values() if signal.request.limits]
+    if report.sample.course is not None:
+        return off_policy.episodes_for_verdict(
+            (signal.find(measure), signal.request.limits[measure], signal.sample)
+            for signal in limited
+            for measure, verdict in signal.verdicts.items()
+            if verdict is Verdict.INCONCLUSIVE
+        )
+    pilots = [(signal.request, evidence_of(signal.sample)) for signal in limited]
+    return episodes_for_verdict(pilots, report.first.error)
+
+
+def _recomputed(signal: SignalFindings, given: Mapping[str, Measure]) -> SignalFindings:
+    """``given`` has measures to use in place of the recorded ones with the same keys."""
+
+    def real(recorded: Measure) -> Measure:
+        return given.get(recorded.key, recorded)
+
+    evidence = evidence_of(signal.sample)
+    errors = signal.request.errors(signal.error)
+    limits = {real(measure): limit for measure, limit in signal.request.limits.items()}
+    request = replace(signal.request, limits=limits)
+    certificates = tuple(
+        request.again(old, real(old.measure), evidence, errors[old.measure])
+        for old in signal.certificates
+    )
+    return keeping_cached(replace(signal, certificates=certificates), widths=signal.widths)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,7 @@ from evaluators.data.signals import refuse_undirected
 from evaluators.inference import spending
 from evaluators.inference.differences import Topic
 from evaluators.inference.panel import Key, Panel
-from evaluators.measures import Measure
-from evaluators.policies.forms import is_agent, is_onnx_model
+from evaluators.policies.forms import PolicyLike, is_agent, is_onnx_model
 from evaluators.render import runs as rendering
 from evaluators.render.document import Document
 from evaluators.results import grid_record
@@ -21,7 +20,7 @@ from evaluators.results.runs import AcrossRuns, Contest, RunsFindings
 from evaluators.studies.bench import Bench
 from evaluators.studies.compare import cells_for
 from evaluators.studies.grid import Cells, Sampling
-from evaluators.studies.publishing import Published, recomputed_at
+from evaluators.studies.publishing import Published
 from evaluators.studies.report import Report
 
 if TYPE_CHECKING:
@@ -44,14 +43,15 @@ class Runs:
         A policy for each run, in a list, or in a dict by the run's name.
     """
 
-    def __init__(self, agents: Iterable[Any] | Mapping[Any, Any]) -> None:
+    def __init__(self, agents: Iterable[PolicyLike] | Mapping[Any, PolicyLike]) -> None:
         if isinstance(agents, str | PathLike) or not isinstance(agents, Iterable):
             raise TypeError(f"Runs takes a list of policies, one for each run, got {agents!r}")
         pairs = agents.items() if isinstance(agents, Mapping) else enumerate(agents)
-        self.agents = {str(name): agent for name, agent in pairs}
+        self.agents: dict[str, PolicyLike] = {str(name): agent for name, agent in pairs}
         if not self.agents:
             raise ValueError("Runs is empty; give a policy for each training run")
-        _refuse_dependent(self.agents)
+        _refuse_repeats(self.agents)
+        _refuse_checkpoints(self.agents.values())
 
     def __len__(self) -> int:
         return len(self.agents)
@@ -79,7 +79,8 @@ class RunsComparison(RunsFindings, Published):
 
     def across_runs(self, key: Key, algorithm: str) -> AcrossRuns:
         """The median and the worst run in a measure. ``key`` is as for a `Report`."""
-        return self._in_units(*self.topic(key), algorithm)
+        topic, in_own_units = self.topic(key)
+        return self._across(topic, algorithm, in_own_units=in_own_units)
 
     def contest(self, key: Key, first: str, second: str) -> Contest:
         """How often one algorithm's runs beat another's, and whether chance explains it."""
@@ -90,13 +91,13 @@ class RunsComparison(RunsFindings, Published):
         """One row for each algorithm and measure, with returns as returns."""
         import pandas as pd
 
-        rows = [
-            {"algorithm": name, "signal": topic.signal}
-            | self._in_units(topic, True, name)._asdict()
-            | {"measure": topic.measure.key}
-            for topic in self.topics
-            for name in self.algorithms
-        ]
+        rows = []
+        for topic in self.topics:
+            for algorithm in self.algorithms:
+                found = self._across(topic, algorithm, in_own_units=True)
+                row = {"algorithm": algorithm, "signal": topic.signal, **found._asdict()}
+                row["measure"] = topic.measure.key
+                rows.append(row)
         return pd.DataFrame(rows).rename(columns={"share": "clipped_share"})
 
     def contest_frame(self) -> "pd.DataFrame":
@@ -110,10 +111,8 @@ class RunsComparison(RunsFindings, Published):
         """Load a record that `to_json` wrote."""
         return grid_record.load_runs(path, RunsComparison, Report)
 
-    def recomputed(self, measures: Iterable[Measure] = ()) -> "RunsComparison":
-        """As `Comparison.recomputed`."""
-        each = _confidence_of_each(self.confidence, len(self.reports))
-        return replace(self, reports=recomputed_at(self.reports, each, measures))
+    def _confidence_of_each(self) -> float:
+        return _confidence_of_each(self.confidence, len(self.reports))
 
     def _document(self) -> Document:
         return rendering.document(self)
@@ -121,25 +120,34 @@ class RunsComparison(RunsFindings, Published):
     def _plain(self) -> dict[str, Any]:
         return grid_record.plain_runs(self)
 
-    def _in_units(self, topic: Topic, in_own_units: bool, algorithm: str) -> AcrossRuns:
+    def _across(self, topic: Topic, algorithm: str, *, in_own_units: bool) -> AcrossRuns:
         found = self.across(topic, algorithm)
-        return found.negated() if in_own_units and self.is_negated(topic) else found
+        if in_own_units and self.is_negated(topic):
+            return found.negated()
+        return found
 
 
 def compare_runs(
-    bench: Bench, panel: Panel, entrants: Mapping[str, Any], episodes: int, sampling: Sampling
+    bench: Bench,
+    panel: Panel,
+    entrants: Mapping[str, PolicyLike | Runs],
+    *,
+    episodes: int,
+    sampling: Sampling,
 ) -> RunsComparison:
-    """``entrants`` are `Runs`, or single policies."""
+    """Run every agent of every entrant. A single policy counts as an algorithm with one run."""
     if panel.first.method == "bootstrap":
         raise ValueError("method='bootstrap' is approximate, so it bounds no run; leave it out")
     refuse_undirected(bench.settings.signals)
-    policies: dict[str, Any] = {}
+    policies: dict[str, PolicyLike] = {}
     algorithms = {}
     for name, entrant in entrants.items():
-        members = {name: entrant}
         if isinstance(entrant, Runs):
             members = {f"{name}/{run}": agent for run, agent in entrant.agents.items()}
-        if shared := members.keys() & policies.keys():
+        else:
+            members = {name: entrant}
+        shared = members.keys() & policies.keys()
+        if shared:
             raise ValueError(f"two policies have the name {min(shared)!r}; rename one")
         policies |= members
         algorithms[name] = tuple(members)
@@ -153,29 +161,42 @@ def compare_runs(
 
 
 def _confidence_of_each(confidence: float, cells: int) -> float:
-    return spending.confidence_of_each(1 - spending.for_runs_certificates(1 - confidence), cells)
+    error = spending.for_runs_certificates(1 - confidence)
+    return spending.confidence_of_each(1 - error, cells)
 
 
-def _refuse_dependent(agents: Mapping[str, Any]) -> None:
-    """Refuse what is seen to be one run several times."""
+def _origin(agent: PolicyLike) -> Mapping[str, Any]:
+    """The ``path`` and ``sha256`` of an agent that was loaded from a file."""
+    return agent.origin if is_agent(agent) or is_onnx_model(agent) else {}
+
+
+def _refuse_repeats(agents: Mapping[str, PolicyLike]) -> None:
+    """Refuse the same object, path or file contents twice."""
     seen: dict[object, str] = {}
-    folders: dict[Path, list[Path]] = {}
     for name, agent in agents.items():
-        origin = agent.origin if is_agent(agent) or is_onnx_model(agent) else {}
-        identity = origin.get("sha256") or (agent if isinstance(agent, str) else id(agent))
+        identity = _origin(agent).get("sha256")
+        if identity is None:
+            identity = agent if isinstance(agent, str) else id(agent)
         if identity in seen:
             raise ValueError(
                 f"the runs {seen[identity]!r} and {name!r} are the same agent; give each run once"
             )
         seen[identity] = name
+
+
+def _refuse_checkpoints(agents: Iterable[PolicyLike]) -> None:
+    """Refuse files that are named as SB3 names the checkpoints of one run."""
+    folders: dict[Path, list[Path]] = {}
+    for origin in map(_origin, agents):
         if "path" in origin:
             path = Path(origin["path"]).resolve()
             folders.setdefault(path.parent, []).append(path)
     for folder, paths in folders.items():
         # Runs that share a folder may be named like checkpoints, but then not like each other's.
         prefixes = [_STEPS.sub("", path.stem) for path in paths]
-        has_best = len(paths) > 1 and "best_model" in prefixes
-        if has_best or len(set(prefixes)) < len(prefixes):
+        share_a_prefix = len(set(prefixes)) < len(prefixes)
+        has_best_among_others = len(paths) > 1 and "best_model" in prefixes
+        if share_a_prefix or has_best_among_others:
             raise ValueError(
                 f"{folder} holds checkpoints of one training run, which are not independent runs; "
                 "give one agent from each run, or compare these as separate policies"

@@ -1,16 +1,27 @@
 """Choosing a policy, or a blend of policies, on the episodes that certify it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from evaluators.data.sample import CostSample
 from evaluators.inference import spending
 from evaluators.inference.certificates import Certificate
+from evaluators.inference.limits import refuse_hopeless
+from evaluators.inference.panel import Panel
 from evaluators.inference.posterior import PosteriorCertificate, pac_bayes_cvar
+from evaluators.inference.request import Request
+from evaluators.measures import CVaR
+from evaluators.policies.forms import PolicyLike
 from evaluators.render import text, wording
+from evaluators.studies.bench import Bench
+from evaluators.studies.compare import cells_for
+from evaluators.studies.grid import Cells, Sampling
 from evaluators.studies.report import Report
+from mcp_gym.aliases import Range
 
 _BLEND = "The blend draws a policy by these weights at the start of each episode."
 _AVERAGE = "The average of CVaRs is no bound on the CVaR of running the blend."
@@ -37,48 +48,77 @@ class Selection:
     confidence: float
 
     def __repr__(self) -> str:
-        found = [(name, report.certificates[0]) for name, report in self.reports.items()]
-        is_mixture = self.blend.method == "pac-bayes-mixture"
-        blend_name = "the blend" if is_mixture else "their weighted average"
-        weights = [f"{weight:.3f}" for weight in self.blend.posterior]
+        if self.blend.method == "pac-bayes-mixture":
+            blend_name, remark = "the blend", _BLEND
+        else:
+            blend_name, remark = "their weighted average", _AVERAGE
         rows = [
-            [name, *wording.interval(c.estimate, c.low, c.high)[::2], weight]
-            for (name, c), weight in zip(
-                [*found, (blend_name, self.blend)], [*weights, ""], strict=True
+            [name, *_estimate_and_bound(report.certificates[0]), f"{weight:.3f}"]
+            for (name, report), weight in zip(
+                self.reports.items(), self.blend.posterior, strict=True
             )
         ]
+        rows.append([blend_name, *_estimate_and_bound(self.blend), ""])
         first = next(iter(self.reports.values()))
         return text.page(
             f"{self.best.measure} of {first.sample.target}. Higher is worse. "
             f"{wording.promise(first, self.confidence)}",
             text.table(["policy", "estimate", "at most", "weight"], rows),
-            f"The best single policy is {self.best_name}. " + (_BLEND if is_mixture else _AVERAGE),
+            f"The best single policy is {self.best_name}. {remark}",
         )
 
 
+def _estimate_and_bound(found: Certificate) -> tuple[str, str]:
+    estimate, _, high = wording.interval(found.estimate, found.low, found.high)
+    return estimate, high
+
+
 def select(
-    reports: dict[str, Report],
+    bench: Bench,
+    panel: Panel,
+    policies: Mapping[str, PolicyLike],
+    *,
+    episodes: int,
     level: float,
     prior: ArrayLike | None,
     mixture: bool,
-    confidence: float,
+    sampling: Sampling,
 ) -> Selection:
-    """Spend half the error on the blend; the reports have shared the other half."""
+    """Half of the error goes to the blend, and the policies' own reports share the other half."""
+    name, *others = panel.asked
+    if others or not panel.has_main or panel.first.clip:
+        raise ValueError("pac_bayes is for one cost with a range; leave out signals and clip")
+    each = spending.confidence_of_each(panel.confidence, 2 * len(policies))
+    request = Request.of(CVaR(level), each, "upper", panel.first.method, kind=panel.first.kind)
+    refuse_hopeless(request, bench.targets[name])
+    cells = Cells(
+        cells_for(bench, policies),
+        Panel({name: request}),
+        sampling,
+        same_seeds=False,
+        size={"episodes": episodes},
+    )
+    reports = {policy: outcome.report() for policy, outcome in cells.run(episodes).items()}
+
     samples = [report.sample for report in reports.values()]
-    highs = np.stack([sample.high for sample in samples])
-    a, b = min(s.total_range[0] for s in samples), max(s.total_range[1] for s in samples)
-    if math.isinf(b - a):
-        raise ValueError(f"PAC-Bayes needs a finite range, got {(a, b)}; declare total_range")
     blend = pac_bayes_cvar(
-        highs,
+        np.stack([sample.high for sample in samples]),
         level=level,
-        total_range=(a, max(b, math.nextafter(a, math.inf))),
+        total_range=_common_range(samples),
         prior=prior,
-        confidence=spending.confidence_of_each(confidence, 2),
+        confidence=spending.confidence_of_each(panel.confidence, 2),
         mixture=mixture,
     )
-    certificates = {name: report.certificates[0] for name, report in reports.items()}
-    best = min(
-        certificates, key=lambda name: (certificates[name].high, certificates[name].estimate)
-    )
-    return Selection(blend, best, certificates[best], reports, confidence)
+    own = {policy: report.certificates[0] for policy, report in reports.items()}
+    best = min(own, key=lambda policy: (own[policy].high, own[policy].estimate))
+    return Selection(blend, best, own[best], reports, panel.confidence)
+
+
+def _common_range(samples: list[CostSample]) -> Range:
+    least = min(sample.total_range[0] for sample in samples)
+    most = max(sample.total_range[1] for sample in samples)
+    if math.isinf(most - least):
+        raise ValueError(
+            f"PAC-Bayes needs a finite range, got {(least, most)}; declare total_range"
+        )
+    return least, max(most, math.nextafter(least, math.inf))  # the bound divides by the width

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evaluators.render import text, wording
 from evaluators.results.files import StrPath, atomic
-from mcp_gym.aliases import Array, Floats
+from mcp_gym.aliases import Action, Array, Floats, Observation
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _STEPS_SHOWN = 8
+_LONGEST_CELL = 60  # characters
+_MILLISECONDS_A_FRAME = 80
 
 
 @dataclass(repr=False)
@@ -37,8 +39,8 @@ class Trace:
     recorded: float
     gamma: float
     total: float = math.nan
-    observations: list[Any] = field(default_factory=list)
-    actions: list[Any] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
     frames: list[Array] = field(default_factory=list)
     is_return: bool = False
@@ -50,6 +52,7 @@ class Trace:
 
     @property
     def discounted(self) -> Floats:
+        """Each step's part of the total."""
         return np.asarray(self.costs * self.gamma ** np.arange(len(self.costs)))
 
     def to_frame(self) -> "pd.DataFrame":
@@ -68,30 +71,52 @@ class Trace:
             raise ValueError("there are no frames; replay with frames=True, on an env that draws")
         first, *rest = (Image.fromarray(frame) for frame in self.frames)
         with atomic(path) as draft:
-            first.save(draft, "GIF", save_all=True, append_images=rest, duration=80, loop=0)
+            first.save(
+                draft,
+                "GIF",
+                save_all=True,
+                append_images=rest,
+                duration=_MILLISECONDS_A_FRAME,
+                loop=0,
+            )
 
     def __repr__(self) -> str:
-        sign, total, step = (-1, "return", "reward") if self.is_return else (1, "total", "cost")
-        check_words = "matches the record"
-        if not self.matches:
-            check_words = f"DIFFERS from the record's {sign * self.recorded:.6g}"
-        paid, last = self.discounted, len(self.costs) - 1
-        costliest = np.argsort(-paid, kind="stable")[:_STEPS_SHOWN]
-        rows = []
-        for index in sorted({*costliest.tolist(), last} - {-1}):
-            values = self.costs[index], paid[index], paid[: index + 1].sum()
-            situation = _brief(self.observations[index]), _brief(self.actions[index])
-            rows.append([str(index), *situation, *(wording.number(sign * v) for v in values)])
+        total_name, step_name = ("return", "reward") if self.is_return else ("total", "cost")
+        if self.matches:
+            agreement = "matches the record"
+        else:
+            agreement = f"DIFFERS from the record's {self._shown(self.recorded):.6g}"
+        steps = "1 step" if len(self.costs) == 1 else f"{len(self.costs):,} steps"
+        header = ["step", "observation", "action", step_name, "discounted", "so far"]
         return text.page(
-            f"Episode {self.episode}: {total} {sign * self.total + 0.0:.6g} in {last + 1:,} steps, "
-            f"which {check_words}. Its worst steps, and its last:",
-            text.table(["step", "observation", "action", step, "discounted", "so far"], rows, 3),
+            f"Episode {self.episode}: {total_name} {self._shown(self.total):.6g} in {steps}, "
+            f"which {agreement}. Its worst steps, and its last:",
+            text.table(header, [self._row(step) for step in self._telling_steps()], labels=3),
         )
 
+    def _telling_steps(self) -> list[int]:
+        if not self.costs:
+            return []
+        costliest = np.argsort(-self.discounted, kind="stable")[:_STEPS_SHOWN]
+        return sorted({*costliest.tolist(), len(self.costs) - 1})
 
-def _brief(value: Any) -> str:
+    def _row(self, step: int) -> list[str]:
+        paid = self.discounted
+        costs = self.costs[step], paid[step], paid[: step + 1].sum()
+        numbers = [wording.number(self._shown(cost)) for cost in costs]
+        return [str(step), _brief(self.observations[step]), _brief(self.actions[step]), *numbers]
+
+    def _shown(self, cost: float) -> float:
+        """A cost in the units that are printed."""
+        return 0.0 - cost if self.is_return else cost + 0.0
+
+
+def _brief(value: object) -> str:
+    """A value on one short line."""
     with np.printoptions(precision=2, suppress=True, threshold=6, legacy="1.25"):
         if isinstance(value, dict):
             value = " ".join(f"{key}={item}" for key, item in value.items())
         line = " ".join(str(value).split())
-    return line if len(line) <= 60 else line[:57] + "..."
+    if len(line) <= _LONGEST_CELL:
+        return line
+    return line[: _LONGEST_CELL - len("...")] + "..."
