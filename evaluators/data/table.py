@@ -18,7 +18,6 @@ class Design(str, Enum):
 
     INDEPENDENT = "independent"
     WEIGHTED = "weighted"
-    GROUPED = "grouped"
 
 
 class Intervals(NamedTuple):
@@ -65,8 +64,6 @@ class EpisodeTable:
         Each signal's intervals, by name.
     weights
         Each episode's importance weight, if another policy ran the episodes.
-    groups
-        Each episode's group, if the groups are independent and the episodes are not.
     look_share
         How it was stopped: the share of the error that a look at just these episodes may spend. It
         is 1 if their number was fixed in advance, and less if the run could have stopped elsewhere.
@@ -78,14 +75,13 @@ class EpisodeTable:
     lengths: Ints
     signals: Mapping[str, Intervals]
     weights: Floats | None = None
-    groups: Ints | None = None
     look_share: float = 1.0
     anytime_share: float = 0.0
 
     def __post_init__(self) -> None:
-        columns = {"lengths": self.lengths, "weights": self.weights, "groups": self.groups}
         for intervals in self.signals.values():
-            for name, column in (*intervals._asdict().items(), *columns.items()):
+            columns = {**intervals._asdict(), "lengths": self.lengths, "weights": self.weights}
+            for name, column in columns.items():
                 if column is not None and column.shape != (len(self),):
                     raise ValueError(f"{name} must have shape ({len(self)},), got {column.shape}")
 
@@ -95,19 +91,13 @@ class EpisodeTable:
     @property
     def designs(self) -> frozenset[Design]:
         """Everything that a bound must allow for."""
-        found = set()
-        if self.weights is not None:
-            found.add(Design.WEIGHTED)
-        if self.groups is not None:
-            found.add(Design.GROUPED)
-        return frozenset(found or {Design.INDEPENDENT})
+        return frozenset([Design.INDEPENDENT if self.weights is None else Design.WEIGHTED])
 
     @classmethod
     def joined(cls, parts: Sequence["EpisodeTable"]) -> "EpisodeTable":
         """One table from consecutive parts of it."""
         first = parts[0]
         weights = [part.weights for part in parts if part.weights is not None]
-        groups = [part.groups for part in parts if part.groups is not None]
         return replace(
             first,
             ids=range(first.ids.start, parts[-1].ids.stop),
@@ -117,7 +107,6 @@ class EpisodeTable:
                 for name in first.signals
             },
             weights=np.concatenate(weights) if weights else None,
-            groups=np.concatenate(groups) if groups else None,
         )
 
     def without_first(self, count: int) -> "EpisodeTable":
@@ -127,5 +116,4 @@ class EpisodeTable:
             lengths=self.lengths[count:],
             signals={name: column.without_first(count) for name, column in self.signals.items()},
             weights=None if self.weights is None else self.weights[count:],
-            groups=None if self.groups is None else self.groups[count:],
         )

@@ -25,7 +25,9 @@ def period(horizon: int | str | None, limit: int | None = None) -> str:
     if horizon is None:
         return "an infinite horizon"
     if horizon != "episode":
-        return f"the first {horizon:,} steps"
+        return "the first step" if horizon == 1 else f"the first {horizon:,} steps"
+    if limit == 1:
+        return "one episode of one step"
     if limit:
         return f"one episode of at most {limit:,} steps"
     return "one episode"
