@@ -1,9 +1,9 @@
-"""Choosing an engine: the fastest that is sure, or seen, to give the plain run."""
+"""Choosing how to run: the fastest way that is sure, or seen, to give the plain run."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
-from evaluators.collect.checks.inquiry import Inquiry
+from evaluators.collect.checks.preflight import Preflight
 from evaluators.collect.checks.trials import Meter
 from evaluators.collect.checks.witness import Caution, Witness
 from evaluators.collect.engines import lanes_for
@@ -13,9 +13,14 @@ from evaluators.results.collection import Check, Collection, Engine, Reason, Sup
 from evaluators.seeding.generators import isolated
 from mcp_gym.resets import AgeResets
 
-# Multiples of the policies' round batch size.
-_ARRAY_LANES, _TWIN_LANES, _OTHER_LANES = 4000, 128, 24
+# How many episodes run at once unless the user says: more, the less each lane costs. All are
+# multiples of the batch size in which a network's rounding does not change.
+_ARRAY_LANES = 4000
 _VMAP_LANES = 512
+_TWIN_LANES = 128
+_ENV_LANES = 24
+
+_REASONS_NOT_TO_BATCH = (Reason.PLAIN_FUNCTION, Reason.POLICY_DRAWS, Reason.ROWS_INTERFERE)
 
 
 class Choice(NamedTuple):
@@ -31,6 +36,8 @@ class Choice(NamedTuple):
 
 
 class _Way(NamedTuple):
+    """The fields of a `Collection` that say how to run."""
+
     engine: Engine
     supply: Supply
     width: int = 1
@@ -38,16 +45,18 @@ class _Way(NamedTuple):
 
 
 def choose(problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None) -> Choice:
-    if task.chain is not None:
+    """Run the checks, and choose. ``caution`` rules out shortcuts that have failed before."""
+    if task.chain is not None:  # the env and the policy are both tables, so nothing needs checking
         return Choice(task, Collection(Engine.COMPILED), Witness(task))
     if problem.profile.is_jax:
-        return _for_jax(problem, task, seed, caution, budget)
-    return _by_trials(problem, task, seed, caution, budget)
+        return _choose_for_jax(problem, task, seed, caution, budget)
+    return _choose_by_trials(problem, task, seed, caution, budget)
 
 
-def _for_jax(
+def _choose_for_jax(
     problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None
 ) -> Choice:
+    """One compiled loop if there can be one, and otherwise as for any env."""
     from evaluators.collect.jax import choice as jax_choice  # JAX is optional
 
     meter = Meter()
@@ -55,136 +64,164 @@ def _for_jax(
         task, collection = jax_choice.compiled(problem, task, seed, budget, meter)
         return Choice(task, collection, Witness(task), meter.spent)
     except jax_choice.Slower as slower:
-        reason = slower.reason
+        not_compiled = slower.reason
     jax_choice.refuse_unseen_observation(problem.simulator, task)
-    left = None if budget is None else budget - meter.spent
-    slow = _by_trials(problem, task, seed, caution, left)
-    reasons = tuple(dict.fromkeys([reason, *slow.collection.reasons]))
-    return slow._replace(
-        collection=replace(slow.collection, reasons=reasons),
-        transitions=slow.transitions + meter.spent,
+    if budget is not None:
+        budget -= meter.spent
+    choice = _choose_by_trials(problem, task, seed, caution, budget)
+    others = [reason for reason in choice.collection.reasons if reason is not not_compiled]
+    return choice._replace(
+        collection=replace(choice.collection, reasons=(not_compiled, *others)),
+        transitions=choice.transitions + meter.spent,
     )
 
 
-def _by_trials(
+def _choose_by_trials(
     problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None
 ) -> Choice:
     simulator = problem.simulator
-    inquiry = Inquiry(task, simulator, seed, budget)
+    checks = Preflight(task, simulator, seed, budget)
     if caution >= Caution.ONE_AT_A_TIME:
-        inquiry.reasons.append(Reason.LATE_DISAGREEMENT)
+        checks.reasons.append(Reason.LATE_DISAGREEMENT)
+
     way = None
-    if not inquiry.is_affordable:
-        inquiry.reasons.append(Reason.NO_BUDGET_FOR_CHECKS)
+    if not checks.is_affordable:
+        checks.reasons.append(Reason.NO_BUDGET_FOR_CHECKS)
     elif caution < Caution.NOT_REPRODUCIBLE:
         with isolated([*task.generators, *simulator.generators]), task.policy.acting():
-            inquiry.examine(may_reuse=caution < Caution.NO_REUSE)
+            checks.run(may_reuse=caution < Caution.NO_REUSE)
             if caution < Caution.ONE_AT_A_TIME and problem.settings.n_envs != 1:
-                way = _many_at_once(problem, task, inquiry)
-    way = way or _Way(Engine.ALONE, _supply(inquiry))
+                way = _many_at_once(problem, task, checks)
+    if way is None:
+        way = _Way(Engine.ALONE, _supply(problem, checks))
+
     on_model = way.engine is Engine.MODEL
-    reproducible = inquiry.policy_repeats and (inquiry.env_repeats or on_model)
+    reproducible = checks.policy_repeats and (checks.env_repeats or on_model)
     if not reproducible or way.engine is Engine.LOCKSTEP:
-        inquiry.passed.append(Check.NO_DRIFT)  # or the run will end in an error
+        # This makes the runner test the totals, and a run that fails that test gives no report.
+        checks.passed.append(Check.NO_DRIFT)
     collection = Collection(
-        *way,
+        engine=way.engine,
+        supply=way.supply,
+        width=way.width,
+        batched=way.batched,
         given=simulator.given,
         reproducible=reproducible,
-        checks=tuple(inquiry.passed),
-        reasons=tuple(inquiry.reasons),
+        checks=tuple(checks.passed),
+        reasons=tuple(checks.reasons),
     )
-    witness = inquiry.witness.without_env() if on_model else inquiry.witness
-    task = task.adopting([track.name for track in inquiry.task.others])
-    return Choice(task, collection, witness, inquiry.meter.spent)
+    witness = checks.witness()
+    if on_model:
+        witness = witness.without_env()
+    # Only the signals are taken from the checks' task, whose policy may be a stand-in.
+    task = task.adopting([track.name for track in checks.task.others])
+    return Choice(task, collection, witness, checks.meter.spent)
 
 
-def _many_at_once(problem: Problem, task: Task, inquiry: Inquiry) -> _Way | None:
+def _many_at_once(problem: Problem, task: Task, checks: Preflight) -> _Way | None:
     """The fastest way to run several episodes at once that passes its checks, if any does."""
     simulator = problem.simulator
-    on_model = all(track.fits_model for track in task.tracks) and not task.policy.needs_masks
-    has_many = simulator.builds or simulator.is_bare or simulator.given > 1
-    if not (on_model or has_many or simulator.profile.is_jax):
+    fits_model = all(track.fits_model for track in task.tracks) and not task.policy.needs_masks
+    has_many_copies = simulator.builds or simulator.is_bare or simulator.given > 1
+    if not (fits_model or has_many_copies or simulator.profile.is_jax):
         return None
-    if task.holds(simulator.users_layers):  # so nothing may stand in for that very object
-        inquiry.reasons.append(Reason.HOLDS_ENV)
-        return None
-    if simulator.wrappers_draw:
-        inquiry.reasons.append(Reason.WRAPPERS_DRAW)
-        return None
-    if inquiry.cost_remembers():
-        inquiry.reasons.append(Reason.COST_REMEMBERS)
+
+    reason = _reason_for_one_at_a_time(problem, task, checks)
+    if reason is not None:
+        checks.reasons.append(reason)
         return None
     if simulator.lockstep:
-        # Its idle copies step too, so it pays to fill them even if the policy takes no batch.
-        if _policy_batches(task, inquiry):
-            return _Way(Engine.LOCKSTEP, Supply.GIVEN, _width(problem, simulator.given), True)
-        if inquiry.policy_interleaves():
-            inquiry.reasons = [item for item in inquiry.reasons if item not in _ABOUT_BATCHES]
-            return _Way(Engine.LOCKSTEP, Supply.GIVEN, _width(problem, simulator.given))
+        return _lockstep_way(problem, task, checks)
+    if not (fits_model or checks.env_repeats) or not _check_batching(task, checks):
         return None
-    if not (on_model or inquiry.env_repeats) or not _policy_batches(task, inquiry):
-        return None
-    if on_model:
-        return _Way(Engine.MODEL, Supply.NONE, _width(problem, _ARRAY_LANES), True)
-    for way in _stepped_ways(problem, inquiry):
+    if fits_model:
+        return _Way(Engine.MODEL, Supply.NONE, _width(problem, _ARRAY_LANES), batched=True)
+
+    for way in _side_by_side_ways(problem, checks):
         lanes = lanes_for(problem, way.engine, way.supply, way.width)
-        if lanes is not None and inquiry.copies_stay_apart(lanes):
-            inquiry.passed.append(Check.COPIES_APART)
+        if lanes is not None and checks.copies_stay_apart(lanes):
+            checks.passed.append(Check.COPIES_APART)
             return way
-    inquiry.reasons.append(Reason.COPIES_INTERFERE)
+    checks.reasons.append(Reason.COPIES_INTERFERE)
     return None
 
 
-_ABOUT_BATCHES = (Reason.PLAIN_FUNCTION, Reason.POLICY_DRAWS, Reason.ROWS_INTERFERE)
+def _reason_for_one_at_a_time(problem: Problem, task: Task, checks: Preflight) -> Reason | None:
+    """Something that episodes side by side would share, whatever the engine."""
+    if task.holds(problem.simulator.users_layers):  # so nothing may stand in for that very object
+        return Reason.HOLDS_ENV
+    if problem.simulator.wrappers_draw:
+        return Reason.WRAPPERS_DRAW
+    if checks.cost_remembers():
+        return Reason.COST_REMEMBERS
+    return None
 
 
-def _policy_batches(task: Task, inquiry: Inquiry) -> bool:
-    """Whether the policy may be given many episodes in one call. If not, note the reason."""
-    if not inquiry.policy_repeats:
+def _lockstep_way(problem: Problem, task: Task, checks: Preflight) -> _Way | None:
+    """A native env's idle copies step too, so filling them pays even without a batched policy."""
+    copies = problem.simulator.given
+    width = min(_width(problem, copies), copies)
+    if _check_batching(task, checks):
+        return _Way(Engine.LOCKSTEP, Supply.GIVEN, width, batched=True)
+    if not checks.policy_interleaves():
+        return None
+    # A report gives these as the reasons for running one at a time, which it will not.
+    checks.reasons = [reason for reason in checks.reasons if reason not in _REASONS_NOT_TO_BATCH]
+    return _Way(Engine.LOCKSTEP, Supply.GIVEN, width, batched=False)
+
+
+def _check_batching(task: Task, checks: Preflight) -> bool:
+    """Whether the policy may be given many episodes in one call. Notes the check or the reason."""
+    if not checks.policy_repeats:  # which has been noted already
         return False
-    if inquiry.policy_reads_env:
+    if checks.policy_reads_env:
         reason = Reason.POLICY_READS_ENV
     elif not task.policy.batches:
         reason = Reason.PLAIN_FUNCTION
-    elif inquiry.policy_draws:
+    elif checks.policy_draws:
         reason = Reason.POLICY_DRAWS
-    elif not (inquiry.policy_interleaves() and inquiry.policy_batches()):
+    elif not checks.policy_batches():
         reason = Reason.ROWS_INTERFERE
     else:
-        inquiry.passed.append(Check.ROWS_APART)
+        checks.passed.append(Check.ROWS_APART)
         return True
-    inquiry.reasons.append(reason)
+    checks.reasons.append(reason)
     return False
 
 
-def _stepped_ways(problem: Problem, inquiry: Inquiry) -> list[_Way]:
-    """The ways to step the env's own code side by side, fastest first."""
-    simulator, ways = problem.simulator, []
-    if simulator.is_bare and (inquiry.reusable or not simulator.builds):
-        ways.append(_Way(Engine.KERNEL, Supply.TWINS, _width(problem, _ARRAY_LANES), True))
-        ways.append(_Way(Engine.SIDE_BY_SIDE, Supply.TWINS, _width(problem, _TWIN_LANES), True))
-    if simulator.profile.is_jax and (inquiry.reusable or not simulator.builds):
-        ways.append(_Way(Engine.VMAP, Supply.NONE, _width(problem, _VMAP_LANES), True))
+def _side_by_side_ways(problem: Problem, checks: Preflight) -> list[_Way]:
+    """The ways that may step the env's own code side by side, fastest first."""
+    simulator = problem.simulator
+
+    def way(engine: Engine, supply: Supply, usual_width: int) -> _Way:
+        return _Way(engine, supply, _width(problem, usual_width), batched=True)
+
+    ways = []
+    needs_new_envs = simulator.builds and not checks.reusable
+    if simulator.is_bare and not needs_new_envs:
+        ways.append(way(Engine.KERNEL, Supply.TWINS, _ARRAY_LANES))
+        ways.append(way(Engine.SIDE_BY_SIDE, Supply.TWINS, _TWIN_LANES))
+    if simulator.profile.is_jax and not needs_new_envs:
+        ways.append(way(Engine.VMAP, Supply.NONE, _VMAP_LANES))
     if simulator.builds:
-        ways.append(
-            _Way(Engine.SIDE_BY_SIDE, _supply(inquiry), _width(problem, _OTHER_LANES), True)
-        )
+        ways.append(way(Engine.SIDE_BY_SIDE, _supply(problem, checks), _ENV_LANES))
     elif simulator.given > 1:
         width = min(_width(problem, simulator.given), simulator.given)
-        ways.append(_Way(Engine.SIDE_BY_SIDE, Supply.GIVEN, width, True))
+        ways.append(_Way(Engine.SIDE_BY_SIDE, Supply.GIVEN, width, batched=True))
     return ways
 
 
-def _supply(inquiry: Inquiry) -> Supply:
-    if not inquiry.simulator.builds:
+def _supply(problem: Problem, checks: Preflight) -> Supply:
+    if not problem.simulator.builds:
         return Supply.GIVEN
-    return Supply.REUSED if inquiry.reusable else Supply.NEW
+    return Supply.REUSED if checks.reusable else Supply.NEW
 
 
 def _width(problem: Problem, usual: int) -> int:
+    """How many episodes to run at once: the user's ``n_envs``, or else ``usual``."""
+    if problem.settings.n_envs:
+        return problem.settings.n_envs
     reset_policy = problem.reset_policy
     if reset_policy is not None and not isinstance(reset_policy, AgeResets):
-        usual = min(usual, _OTHER_LANES)  # so that each lane's history has earlier resets in it
-    if problem.simulator.lockstep:
-        return min(problem.settings.n_envs or usual, problem.simulator.given)
-    return problem.settings.n_envs or usual
+        return min(usual, _ENV_LANES)  # so that each lane's history has earlier resets in it
+    return usual

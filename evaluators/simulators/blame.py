@@ -1,5 +1,6 @@
 """Naming the episode in an exception, without changing the exception's type."""
 
+#: The attribute that marks an exception as naming its episode already.
 _MARK = "mcp_gym_episode"
 
 
@@ -15,8 +16,14 @@ def blame(error: BaseException, episode: object, step: int | None = None) -> Non
     elif shows_its_arguments and len(error.args) == 1 and isinstance(error.args[0], str):
         error.args = (f"{error.args[0]} ({place})",)
     else:  # its arguments are data, such as the key of a KeyError
-        vars(error).setdefault("__notes__", []).append(place)
+        add_note(error, place)
 
 
 def is_blamed(error: BaseException) -> bool:
+    """Whether the error names its episode."""
     return _MARK in vars(error)
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """As ``error.add_note``, which Python 3.10 lacks."""
+    vars(error).setdefault("__notes__", []).append(note)

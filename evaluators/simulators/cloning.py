@@ -3,9 +3,10 @@
 import io
 import pickle
 import types
-from typing import Any, TypeVar
+from typing import TypeVar
 
 _T = TypeVar("_T")
+#: What a clone shares with its original. Pickle could not find local classes and functions by name.
 _SHARED = (type, types.FunctionType, types.ModuleType)
 
 
@@ -14,10 +15,10 @@ def clone(original: _T) -> _T | None:
 
     Anything with a finaliser is refused, since its copy would close the original's pipe or handle.
     """
-    shared: list[Any] = []
+    shared: list[object] = []
 
     class Writer(pickle.Pickler):
-        def persistent_id(self, item: Any) -> int | None:
+        def persistent_id(self, item: object) -> int | None:
             if isinstance(item, _SHARED):
                 shared.append(item)
                 return len(shared) - 1
@@ -26,13 +27,14 @@ def clone(original: _T) -> _T | None:
             return None
 
     class Reader(pickle.Unpickler):
-        def persistent_load(self, index: Any) -> Any:
+        def persistent_load(self, index: int) -> object:
             return shared[index]
 
     buffer = io.BytesIO()
     try:
         Writer(buffer).dump(original)
-        copied: _T = Reader(io.BytesIO(buffer.getvalue())).load()
+        buffer.seek(0)
+        copied: _T = Reader(buffer).load()
     except Exception:  # an env's own pickling may raise anything
         return None
     return copied

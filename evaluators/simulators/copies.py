@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from evaluators.data.batches import singles, stacked
@@ -11,55 +10,64 @@ from evaluators.seeding.generators import seed_each, seed_globals
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import known
-from evaluators.simulators.base import Copies, Copy, Lanes, Step, Transition
+from evaluators.simulators.base import Actions, Copies, Copy, Lanes, Step, Transition
 from evaluators.simulators.blame import blame
 from evaluators.simulators.local import LocalCopy, Setup
 from evaluators.simulators.profile import Profile
-from mcp_gym.aliases import Array, Ints
+from mcp_gym.aliases import Array, Env, Floats, Ints, Space
 from mcp_gym.chain import layers
 
-Maker = Callable[[], gym.Env[Any, Any]]
+Factory = Callable[[], Env]
 
 
 class BuiltCopies:
-    """Copies from one of ``makers``: a new one for each episode, or with ``reuse`` for each lane.
+    """Builds a new copy for each episode, or with ``reuse`` one for each lane.
 
-    ``profile`` is what the certificates assume, and every new copy is held to its range.
+    Each episode draws one of the ``factories`` at random. ``profile`` is what the certificates
+    assume, and a copy that is built for one episode must have its range of rewards.
     """
 
     def __init__(
-        self, makers: Sequence[Maker], setup: Setup, profile: Profile, *, reuse: bool
+        self, factories: Sequence[Factory], setup: Setup, profile: Profile, *, reuse: bool
     ) -> None:
-        self._makers, self._setup, self._profile, self._reuse = makers, setup, profile, reuse
+        self._factories = factories
+        self._setup = setup
+        self._profile = profile
+        self._reuse = reuse
+        # By lane and factory, in the order of building.
         self._built: dict[tuple[int, int], LocalCopy] = {}
-        self._generators: list[Any] | None = None
-        self._named: list[Any] | None = None
+        # Searching for generators is slow, so these two are found at the first build and kept.
+        self._factory_generators: list[Any] | None = None
+        self._class_generators: list[Any] | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A worker builds its own copies, and finds the generators of its own modules."""
-        return {**vars(self), "_built": {}, "_generators": None, "_named": None}
+        return {**vars(self), "_built": {}, "_factory_generators": None, "_class_generators": None}
 
     def copy_for(self, seeds: Seeds, lane: int = 0) -> Copy:
-        maker = seeds.copy_among(len(self._makers))
-        if not self._reuse and (lane, maker) in self._built:
-            _close(self._built.pop((lane, maker)))
-        if (lane, maker) not in self._built:
-            self._built[lane, maker] = self._build(self._makers[maker], seeds)
-        return self._built[lane, maker]
+        index = seeds.copy_among(len(self._factories))
+        key = (lane, index)
+        if key in self._built and not self._reuse:
+            _close(self._built.pop(key))
+        if key not in self._built:
+            self._built[key] = self._build(self._factories[index], seeds)
+        return self._built[key]
 
     def close(self) -> None:
-        while self._built:  # newest first, since each puts back the generators as it found them
-            _close(self._built.popitem()[1])
+        # Newest first, since each puts back the generators as it found them.
+        while self._built:
+            _, newest = self._built.popitem()
+            _close(newest)
 
-    def _build(self, make: Maker, seeds: Seeds) -> LocalCopy:
-        if self._generators is None:
-            self._generators = held_generators(*self._makers)
+    def _build(self, make: Factory, seeds: Seeds) -> LocalCopy:
+        if self._factory_generators is None:
+            self._factory_generators = held_generators(*self._factories)
         seed_globals(seeds.build)
-        seed_each(self._generators, seeds.build, "build")
+        seed_each(self._factory_generators, seeds.build, "build")
         env = make()
-        if self._named is None:
-            self._named = held_generators(*map(type, layers(env)))
-        copy = LocalCopy(env, self._setup, self._named)
+        if self._class_generators is None:
+            self._class_generators = held_generators(*map(type, layers(env)))
+        copy = LocalCopy(env, self._setup, self._class_generators)
         assumed = self._profile.step_range
         if assumed is not None and not self._reuse and known.step_range(copy.dressed) != assumed:
             raise ValueError(
@@ -88,56 +96,58 @@ class GivenCopies:
 
 
 class CopyLanes(Lanes):
-    """Scalar envs, stepped one by one, so that infos and rewards arrive exactly as given."""
+    """Lanes that step one copy after another, so that infos and rewards arrive exactly as given."""
 
-    def __init__(
-        self, copies: Copies, space: gym.Space[Any], size: int, *, distinct: bool = False
-    ) -> None:
+    def __init__(self, copies: Copies, space: Space, size: int, *, distinct: bool = False) -> None:
         super().__init__(size, distinct=distinct)
-        self._copies, self._space = copies, space
+        self._copies = copies
+        self._space = space
         self._running: dict[int, Copy] = {}
+        # These serve only to name the episode and its step in an error.
         self._seeds: dict[int, Seeds] = {}
-        self._steps, self._began = 0, np.zeros(size, dtype=np.intp)
+        self._clock = 0
+        self._started_at = np.zeros(size, dtype=np.intp)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_running": {}}
 
     def _reset(self, lanes: Ints, episodes: Sequence[Seeds]) -> Array:
-        self._began[lanes] = self._steps
+        self._started_at[lanes] = self._clock
         observations = []
         for lane, seeds in zip(lanes.tolist(), episodes, strict=True):
+            self._seeds[lane] = seeds
             try:
-                copy = self._running[lane] = self._copies.copy_for(seeds, lane)
-                observations.append(copy.start(seeds))
+                self._running[lane] = self._copies.copy_for(seeds, lane)
+                observations.append(self._running[lane].start(seeds))
             except Exception as error:
                 blame(error, seeds)
                 raise
-            self._seeds[lane] = seeds
         return stacked(self._space, observations)
 
-    def step(self, lanes: Ints, actions: Any) -> Step:
+    def step(self, lanes: Ints, actions: Actions) -> Step:
         results: list[Transition] = []
         try:
-            self._step_each([self._running[lane] for lane in lanes.tolist()], actions, results)
+            self._step_each(lanes.tolist(), singles(actions), results)
         except Exception as error:
             lane = int(lanes[len(results)])
-            blame(error, self._seeds[lane], self._steps - int(self._began[lane]))
+            blame(error, self._seeds[lane], self._clock - int(self._started_at[lane]))
             raise
-        self._steps += 1
+        self._clock += 1
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         return Step(
-            stacked(self._space, observations),
-            _numbers(rewards),
-            np.array(terminated, dtype=bool).reshape(len(lanes)),
-            np.array(truncated, dtype=bool).reshape(len(lanes)),
-            infos,
-            len(lanes),
+            observations=stacked(self._space, observations),
+            rewards=_reward_array(rewards),
+            terminated=np.array(terminated, dtype=bool).reshape(len(lanes)),
+            truncated=np.array(truncated, dtype=bool).reshape(len(lanes)),
+            infos=infos,
+            taken=len(lanes),
         )
 
-    def _step_each(self, copies: list[Any], actions: Any, results: list[Transition]) -> None:
-        """Append each result, so that after an exception their number shows who raised it."""
-        for copy, action in zip(copies, singles(actions), strict=True):
-            results.append(copy.step(action))
+    def _step_each(self, lanes: list[int], actions: Actions, results: list[Transition]) -> None:
+        """Append each result in turn, so that after an exception their number shows the lane."""
+        running = self._running  # looked up once, since a step may take only a microsecond
+        for lane, action in zip(lanes, actions, strict=True):
+            results.append(running[lane].step(action))
 
     def masks(self, lanes: Ints) -> Array:
         return np.stack([self._running[lane].masks() for lane in lanes.tolist()])
@@ -153,7 +163,7 @@ class CopyLanes(Lanes):
         self._copies.close()
 
 
-def _numbers(rewards: Sequence[Any]) -> Array:
+def _reward_array(rewards: Sequence[float | Array]) -> Floats:
     try:
         return np.array(rewards, dtype=np.float64).reshape(len(rewards))
     except ValueError:  # some are numbers and others arrays of one

@@ -7,96 +7,118 @@ What SB3 reports, and what users mean, is the episode that the ``Monitor`` sees.
 import contextlib
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn, Protocol
 
 import gymnasium as gym
 
 from evaluators.data.batches import snapshot
 from evaluators.simulators import known
+from evaluators.simulators.classes import MONITOR
+from mcp_gym.aliases import Action, Env, Observation
 from mcp_gym.chain import layers
 
 #: Info key, present on a step after which the game goes on with a new life.
 NEW_LIFE = "new_life"
 _Info = dict[str, Any]
+_Step = tuple[Observation, float, bool, bool, _Info]
 
 
-def hidden_monitor(wrappers: Sequence[Any]) -> Any:
+class Monitor(Protocol):
+    """What we use of SB3's ``Monitor``."""
+
+    #: The rewards of the current game. Each game gets a new list.
+    rewards: list[float]
+    #: Whether that game is over.
+    needs_reset: bool
+
+    def step(self, action: Action) -> _Step: ...
+
+
+def hidden_monitor(wrappers: Sequence[Any]) -> Monitor | None:
     """The outermost ``Monitor``, if a wrapper outside it may change rewards or episodes."""
-    changed = False
-    for wrapper in wrappers:
-        if known.is_monitor(wrapper):
-            return wrapper if changed else None
-        changed = changed or not known.keeps_rewards(wrapper)
+    for depth, wrapper in enumerate(wrappers):
+        if MONITOR.has_instance(wrapper):
+            is_hidden = not all(map(known.keeps_rewards, wrappers[:depth]))
+            return wrapper if is_hidden else None
     return None
 
 
-def splits_lives(wrapper: Any) -> bool:
+def splits_lives(wrapper: Env) -> bool:
     """Whether this is SB3's ``EpisodicLifeEnv``, or one of its many copies."""
     return "was_real_done" in vars(wrapper)
 
 
 class _GameOver(Exception):
-    pass
+    """The wrappers asked the ``Monitor`` for a new game."""
 
 
-class WholeGames(gym.Wrapper[Any, Any, Any, Any]):
+class WholeGames(gym.Wrapper[Observation, Action, Observation, Action]):
     """Pays the rewards that ``monitor`` sees, and ends when its episode does."""
 
-    def __init__(self, env: gym.Env[Any, Any], monitor: Any) -> None:
+    def __init__(self, env: Env, monitor: Monitor) -> None:
         super().__init__(env)
         self._monitor = monitor
         self._rewards: list[float] = []
-        self._paid = 0
-        self._action = copy.deepcopy(env.action_space).sample()
+        self._rewards_paid = 0
+        # Sampled from a copy, so that the generator of the user's space does not move.
+        self._last_action = copy.deepcopy(env.action_space).sample()
 
     def abandon_game(self) -> None:
         """Make the next reset start a new game. This may step the env, so seed it afterwards."""
-        for wrapper in filter(splits_lives, layers(self.env)):
-            wrapper.was_real_done = True
+        for layer in layers(self.env):
+            if splits_lives(layer):
+                layer.was_real_done = True
         with contextlib.suppress(_GameOver):
             self._next_life()
             self._end_game()  # some other wrapper went on with the old one
 
-    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
+    def reset(
+        self, *, seed: int | None = None, options: _Info | None = None
+    ) -> tuple[Observation, _Info]:
         result = self.env.reset(seed=seed, options=options)
-        # The Monitor starts a new list for each game. What a reset scores, the first step pays.
-        self._rewards, self._paid = self._monitor.rewards, 0
+        self._rewards = self._monitor.rewards
+        self._rewards_paid = 0  # so the first step pays for what the reset scored
         return result
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, _Info]:
-        self._action = action
+    def step(self, action: Action) -> _Step:
+        self._last_action = action
         observation, _, terminated, truncated, info = self.env.step(action)
-        if terminated and not truncated and not self._monitor.needs_reset:
-            observation, info = snapshot(observation), dict(info)
+        lost_a_life = terminated and not truncated and not self._monitor.needs_reset
+        if lost_a_life:
+            # The wrappers' reset may write over these, and yet end in the game being over.
+            observation = snapshot(observation)
+            info = dict(info)
             with contextlib.suppress(_GameOver):
-                observation, terminated = self._next_life(), False
+                observation = self._next_life()
+                terminated = False
                 info[NEW_LIFE] = True
-        score = sum(self._rewards[self._paid :])
-        self._paid = len(self._rewards)
+        score = sum(self._rewards[self._rewards_paid :])
+        self._rewards_paid = len(self._rewards)
         return observation, score, terminated, truncated, info
 
-    def _next_life(self) -> Any:
-        """Let the wrappers go on with this game. If they ask for a new one, leave it as it is."""
+    def _next_life(self) -> Observation:
+        """Let the wrappers go on with this game. If they want a new one, raise `_GameOver`."""
 
-        def refuse(**options: Any) -> None:
+        def refuse(**options: object) -> NoReturn:
             raise _GameOver
 
-        self._monitor.reset = refuse
+        vars(self._monitor)["reset"] = refuse
         try:
-            return self.env.reset()[0]
+            observation, _ = self.env.reset()
         finally:
-            del self._monitor.reset
+            del vars(self._monitor)["reset"]
+        return observation
 
     def _end_game(self) -> None:
         """Take one more step, in which the wrappers are told that the game is over."""
         step = self._monitor.step
 
-        def last_step(action: Any) -> Any:
+        def last_step(action: Action) -> _Step:
             observation, reward, _, truncated, info = step(action)
             return observation, reward, True, truncated, info
 
-        self._monitor.step = last_step
+        vars(self._monitor)["step"] = last_step
         try:
-            self.env.step(self._action)
+            self.env.step(self._last_action)
         finally:
-            del self._monitor.step
+            del vars(self._monitor)["step"]

@@ -1,7 +1,8 @@
-"""Lanes over separate copies that must be stepped through the user's vector wrappers.
+"""A vector env of proxies, around which the user's vector wrappers can be put.
 
-The wrappers are put around a new vector env, whose copies are gates. A gate passes one seeded
-episode through to the real copy, and otherwise stands still, so an idle copy is never stepped.
+A vector env steps every copy, and restarts each with no seed. A proxy passes one seeded episode
+through to its real copy, and otherwise stands still. So the wrappers see an ordinary vector env,
+while each episode has its own seeds and an idle copy is never stepped.
 """
 
 import copy
@@ -15,53 +16,71 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv
 
 from evaluators.policies.base import Spaces
-from evaluators.seeding.generators import DrawWatch, isolated, seed_each, seed_globals
 from evaluators.seeding.seeds import Seeds
-from evaluators.simulators.base import Info, Lanes, Step
 from evaluators.simulators.blame import blame
-from evaluators.simulators.local import LocalCopy
-from evaluators.simulators.remote import RemoteCopy
-from evaluators.simulators.vectors import Vector, is_vec_env
-from mcp_gym.aliases import Array, Ints
+from evaluators.simulators.local import GymCopy, LocalCopy
+from evaluators.simulators.vectors import AnyVectorEnv, is_vec_env
+from mcp_gym.aliases import Action, Env, Info, Observation
 from mcp_gym.chain import autoreset_mode
 
 _Info = dict[str, Any]
+_Step = tuple[Observation, float, bool, bool, _Info]
 
 
-class Gate:
-    """Passes one episode at a time through to a copy."""
+class Proxy:
+    """Passes one episode at a time through to ``copy``.
 
-    def __init__(self, inner: LocalCopy | RemoteCopy, spaces: Spaces) -> None:
-        self.inner, self.spaces = inner, spaces
-        self.waiting: Seeds | None = None
+    Attributes
+    ----------
+    running
+        The seeds of its episode, or None while it is idle.
+    reward
+        The copy's latest reward, which no vector wrapper has changed.
+    """
+
+    def __init__(self, inner: GymCopy, spaces: Spaces) -> None:
+        self.copy = inner
+        self.spaces = spaces
         self.running: Seeds | None = None
-        self.seeded = True
-        self.reward, self._age = 0.0, 0
-        blank = copy.deepcopy(spaces.observation)
-        blank.seed(0)
-        self._observation = blank.sample()
+        self.reward = 0.0
+        self._waiting: Seeds | None = None
+        self._seeded = True
+        self._age = 0
+        # While idle it repeats its latest observation and info, so it needs some to begin with.
+        space = copy.deepcopy(spaces.observation)
+        space.seed(0)
+        self._observation = space.sample()
         self._info: Info = {}
 
-    def reset(self, options: _Info | None) -> tuple[Any, _Info]:
-        self.running, self.waiting, self._age = self.waiting, None, 0
+    def schedule(self, seeds: Seeds, *, seeded: bool) -> None:
+        """Begin this episode at the next reset."""
+        self._waiting = seeds
+        self._seeded = seeded
+
+    def reset(self, options: _Info | None) -> tuple[Observation, _Info]:
+        """Begin the scheduled episode, or else fall idle."""
+        self.running = self._waiting
+        self._waiting = None
+        self._age = 0
         if self.running is None:
             return self._observation, self._idle_info()
         try:
-            self._observation, info = self.inner.reset(self.running, self.seeded, options)
+            self._observation, info = self.copy.reset(self.running, self._seeded, options)
         except Exception as error:
             blame(error, self.running)
             raise
         return self._observation, dict(info)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, _Info]:
+    def step(self, action: Action) -> _Step:
         if self.running is None:
             return self._observation, 0.0, False, False, self._idle_info()
         try:
-            self._observation, reward, terminated, truncated, self._info = self.inner.step(action)
+            self._observation, reward, terminated, truncated, self._info = self.copy.step(action)
         except Exception as error:
             blame(error, self.running, self._age)
             raise
-        self.reward, self._age = np.asarray(reward, np.float64).item(), self._age + 1
+        self._age += 1
+        self.reward = np.asarray(reward, np.float64).item()
         return self._observation, self.reward, terminated, truncated, _with_floats(self._info)
 
     def _idle_info(self) -> _Info:
@@ -69,36 +88,52 @@ class Gate:
         return defaultdict(float, _with_floats(self._info))
 
 
-class _GateEnv(gym.Env[Any, Any]):
-    """A gate as an env. Its other attributes are the copy's, for wrappers to read and to set."""
+def vector_env_of(proxies: Sequence[Proxy], *, like: AnyVectorEnv) -> AnyVectorEnv:
+    """A vector env over the proxies: SB3's or Gymnasium's, whichever ``like`` is."""
+    factories: list[Any] = [partial(_ProxyEnv, proxy) for proxy in proxies]
+    if is_vec_env(like):
+        from stable_baselines3.common.vec_env import DummyVecEnv  # SB3 is optional
 
-    _gate: Gate
+        env: Any = DummyVecEnv(factories)
+        env.buf_rews = env.buf_rews.astype(np.float64)  # or it would round the rewards
+        vec_env: AnyVectorEnv = env
+        return vec_env
+    return SyncVectorEnv(factories, autoreset_mode=autoreset_mode(like))
 
-    def __init__(self, gate: Gate) -> None:
-        observations, actions = gate.spaces
-        # A vector env writes into its first copy's metadata.
-        vars(self).update(
-            _gate=gate, observation_space=observations, action_space=actions, metadata={}
+
+class _ProxyEnv(gym.Env[Observation, Action]):
+    """A proxy as an env. Its other attributes are the copy's, for wrappers to read and to set."""
+
+    _proxy: Proxy
+
+    def __init__(self, proxy: Proxy) -> None:
+        vars(self).update(  # past __setattr__, which would set them on the copy
+            _proxy=proxy,
+            observation_space=proxy.spaces.observation,
+            action_space=proxy.spaces.action,
+            metadata={},  # a vector env writes into its first copy's
         )
 
-    def reset(self, *, seed: int | None = None, options: _Info | None = None) -> tuple[Any, _Info]:
-        return self._gate.reset(options)
+    def reset(
+        self, *, seed: int | None = None, options: _Info | None = None
+    ) -> tuple[Observation, _Info]:
+        return self._proxy.reset(options)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, _Info]:
-        return self._gate.step(action)
+    def step(self, action: Action) -> _Step:
+        return self._proxy.step(action)
 
     @property
-    def unwrapped(self) -> Any:
-        inner = self._gate.inner
+    def unwrapped(self) -> Env:
+        inner = self._proxy.copy
         return inner.dressed.unwrapped if isinstance(inner, LocalCopy) else self
 
     def get_wrapper_attr(self, name: str) -> Any:
-        return self._gate.inner.attribute(name)
+        return self._proxy.copy.attribute(name)
 
     def has_wrapper_attr(self, name: str) -> bool:
         return bool(self.get_wrapper_attr("has_wrapper_attr")(name))
 
-    def set_wrapper_attr(self, name: str, value: Any, **options: Any) -> Any:
+    def set_wrapper_attr(self, name: str, value: object, **options: bool) -> Any:
         return self.get_wrapper_attr("set_wrapper_attr")(name, value, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -106,79 +141,11 @@ class _GateEnv(gym.Env[Any, Any]):
             raise AttributeError(name)
         return self.get_wrapper_attr(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self.get_wrapper_attr("__setattr__")(name, value)
 
 
-def _with_floats(info: Any) -> _Info:
+def _with_floats(info: Info) -> _Info:
     """A vector env gives a key the type of its first copy's value, so 0.9 could become 0."""
     whole = (int, np.integer, np.bool_)
     return {key: float(value) if isinstance(value, whole) else value for key, value in info.items()}
-
-
-def gated_core(gates: Sequence[Gate], like: Any) -> Any:
-    """A vector env over the gates, of the same family as ``like``."""
-    makers = [partial(_GateEnv, gate) for gate in gates]
-    if is_vec_env(like):
-        from stable_baselines3.common.vec_env import DummyVecEnv
-
-        core: Any = DummyVecEnv(makers)  # type: ignore[arg-type]
-        core.buf_rews = core.buf_rews.astype(np.float64)
-        return core
-    return SyncVectorEnv(makers, autoreset_mode=autoreset_mode(like))
-
-
-class GatedLanes(Lanes):
-    """Runs episodes in rounds, since the wrappers can only reset every copy at once.
-
-    If ``raw``, the rewards are the copies' own, as their ``Monitor`` reports them. ``generators``
-    are those that the wrappers keep.
-    """
-
-    in_rounds = True
-
-    def __init__(
-        self, vector: Vector, gates: Sequence[Gate], generators: Sequence[Any], *, raw: bool
-    ) -> None:
-        super().__init__(len(gates), distinct=True)
-        self._vector, self._gates, self._raw = vector, gates, raw
-        self.generators = list(generators)
-
-    def wrappers_draw(self) -> bool:
-        """Whether a reset draws random numbers when every gate is shut."""
-        with isolated(self.generators), DrawWatch(self.generators) as watch:
-            self._vector.reset(0)
-            return watch.drew()
-
-    def _reset(self, lanes: Ints, episodes: Sequence[Seeds]) -> Array:
-        for lane, seeds in zip(lanes.tolist(), episodes, strict=True):
-            self._gates[lane].waiting, self._gates[lane].seeded = seeds, self.seeded
-        seed_globals(episodes[0].build)
-        seed_each(self.generators, episodes[0].build, "wrappers")
-        self._vector.reset(episodes[0].env)
-        return self._vector.latest[lanes]
-
-    def step(self, lanes: Ints, actions: Any) -> Step:
-        rows = np.zeros(self.size, dtype=np.intp)
-        rows[lanes] = np.arange(len(lanes))
-        step = self._vector.step(actions, rows)
-        rewards = np.array([gate.reward for gate in self._gates]) if self._raw else step.rewards
-        return Step(
-            step.observations[lanes],
-            rewards[lanes],
-            step.terminated[lanes],
-            step.truncated[lanes],
-            [step.infos[lane] for lane in lanes.tolist()],
-            len(lanes),
-        )
-
-    def release(self, lanes: Ints) -> None:
-        super().release(lanes)
-        for lane in lanes.tolist():
-            self._gates[lane].running = None
-
-    def masks(self, lanes: Ints) -> Array:
-        return np.stack([self._gates[lane].inner.masks() for lane in lanes.tolist()])
-
-    def picture(self, lane: int) -> Array | None:
-        return self._gates[lane].inner.picture()

@@ -1,12 +1,15 @@
-"""A vector env's infos: each copy's view of them, and a key's values for all the copies at once."""
+"""A vector env's infos: each copy's view of them, and a key's values for all the copies at once.
+
+Gymnasium gives one dict for all the copies. Under ``key`` is an array with a row for each, and
+under ``_key`` a mask of the copies that gave one.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from evaluators.simulators.base import Info
-from mcp_gym.aliases import Array, Bools, Floats, Ints
+from mcp_gym.aliases import Array, Bools, Floats, Info, Ints
 
 
 class Column(NamedTuple):
@@ -19,53 +22,69 @@ class Column(NamedTuple):
 class VectorInfos(Sequence[Info]):
     """The infos of some ``copies``, each fetched only when it is read.
 
-    Those of ``moved`` copies are in ``final_info``. Every copy has the ``extra`` keys too.
+    ``restarted`` marks, among all the copies, those that this step ended and restarted: their infos
+    are under ``final_info``. Every copy has the ``extra`` keys too.
     """
 
     def __init__(
         self,
-        infos: Mapping[str, Any],
+        infos: Info,
         copies: Ints,
-        moved: Bools | None = None,
+        restarted: Bools | None = None,
         extra: Mapping[str, Array] | None = None,
     ) -> None:
-        self._infos, self._copies, self._moved, self._extra = infos, copies, moved, extra or {}
+        self._infos = infos
+        self._copies = copies
+        self._restarted = restarted
+        self._extra = extra or {}
 
     def __len__(self) -> int:
         return len(self._copies)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> Info:  # type: ignore[override]  # it takes no slices
         copy = int(self._copies[index])
-        is_moved = self._moved is not None and self._moved[copy]
-        infos = self._infos.get("final_info", {}) if is_moved else self._infos
-        return _Info({**infos, **self._extra}, copy)
+        if self._restarted is not None and self._restarted[copy]:
+            return _CopyInfo(self._final_infos, copy)
+        return _CopyInfo(self._running_infos, copy)
 
     def of_rows(self, rows: Ints) -> "VectorInfos":
-        return VectorInfos(self._infos, self._copies[rows], self._moved, self._extra)
+        return VectorInfos(self._infos, self._copies[rows], self._restarted, self._extra)
 
     def column(self, key: str) -> Column | None:
-        """None unless the key's values are an array of numbers."""
-        running = self._column_in({**self._infos, **self._extra}, key)
-        if self._moved is None:
+        """The key's values, or None unless they are an array of numbers."""
+        running = self._column_in(self._running_infos, key)
+        if self._restarted is None:
             return running
-        final = self._column_in({**self._infos.get("final_info", {}), **self._extra}, key)
+        final = self._column_in(self._final_infos, key)
         if running is None or final is None or running.values.shape != final.values.shape:
             return None
-        moved = self._moved[self._copies]
-        values = np.where(moved, final.values.T, running.values.T).T
-        return Column(values, np.where(moved, final.given, running.given))
+        restarted = self._restarted[self._copies]
+        # Transposed, so that the mask goes with the rows whatever their shape.
+        values = np.where(restarted, final.values.T, running.values.T).T
+        return Column(values, np.where(restarted, final.given, running.given))
 
-    def _column_in(self, infos: Mapping[str, Any], key: str) -> Column | None:
+    @property
+    def _running_infos(self) -> Info:
+        return {**self._infos, **self._extra}
+
+    @property
+    def _final_infos(self) -> Info:
+        return {**self._infos.get("final_info", {}), **self._extra}
+
+    def _column_in(self, infos: Info, key: str) -> Column | None:
         if key not in infos:
-            return Column(np.zeros(len(self), bool), np.zeros(len(self), bool))
-        values, mask = infos[key], infos.get(f"_{key}")
+            return Column(values=np.zeros(len(self), bool), given=np.zeros(len(self), bool))
+        values = infos[key]
         if not (isinstance(values, np.ndarray) and values.ndim and values.dtype.kind in "fiub"):
             return None
-        given = np.ones(len(self), bool) if mask is None else np.asarray(mask, bool)[self._copies]
-        return Column(values[self._copies], given)
+        mask = infos.get(f"_{key}")
+        if mask is None:
+            return Column(values[self._copies], np.ones(len(self), bool))
+        return Column(values[self._copies], np.asarray(mask, bool)[self._copies])
 
 
 def infos_of_rows(infos: Sequence[Info], rows: Ints) -> Sequence[Info]:
+    """Some of the infos, without fetching any that have not been fetched."""
     if isinstance(infos, VectorInfos):
         return infos.of_rows(rows)
     return [infos[row] for row in rows.tolist()]
@@ -73,10 +92,14 @@ def infos_of_rows(infos: Sequence[Info], rows: Ints) -> Sequence[Info]:
 
 def numbers_under(key: str, infos: Sequence[Info]) -> tuple[Floats, Bools] | None:
     """Each copy's number and whether it gave one, if they can be had without visiting each."""
-    column = infos.column(key) if isinstance(infos, VectorInfos) else None
+    column = _ready_column(infos, key)
     if column is None or column.values.size != len(infos):
         return None
     return column.values.reshape(len(infos)).astype(np.float64), column.given
+
+
+def _ready_column(infos: Sequence[Info], key: str) -> Column | None:
+    return infos.column(key) if isinstance(infos, VectorInfos) else None
 
 
 class UnevenInfos(Exception):
@@ -84,23 +107,21 @@ class UnevenInfos(Exception):
 
 
 class InfoColumns(Mapping[str, Any]):
-    """Many copies' infos as one, whose values have a row for each."""
+    """Many copies' infos as one, whose values have a row for each. A batched signal gets this."""
 
     def __init__(self, infos: Sequence[Info]) -> None:
         self._infos = infos
 
-    def __getitem__(self, key: str) -> Any:
-        infos = self._infos
-        column = infos.column(key) if isinstance(infos, VectorInfos) else None
-        given = np.array([key in info for info in infos]) if column is None else column.given
-        if not given.any():
-            raise KeyError(key)
-        if not given.all():
-            raise UnevenInfos(key)
+    def __getitem__(self, key: str) -> "Array | InfoColumns":
+        column = _ready_column(self._infos, key)
         if column is not None:
+            _require_of_all(key, column.given)
             return column.values
-        values = [info[key] for info in infos]
-        return InfoColumns(values) if isinstance(values[0], Mapping) else np.array(values)
+        _require_of_all(key, np.array([key in info for info in self._infos]))
+        values = [info[key] for info in self._infos]
+        if isinstance(values[0], Mapping):
+            return InfoColumns(values)
+        return np.array(values)
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys(key for info in self._infos for key in info))
@@ -109,15 +130,23 @@ class InfoColumns(Mapping[str, Any]):
         return sum(1 for _ in self)
 
 
-class _Info(Mapping[str, Any]):
+def _require_of_all(key: str, given: Bools) -> None:
+    if not given.any():
+        raise KeyError(key)
+    if not given.all():
+        raise UnevenInfos(key)
+
+
+class _CopyInfo(Mapping[str, Any]):
     """One copy's info. A key that the copy did not give is absent, never zero."""
 
-    def __init__(self, infos: dict[str, Any], index: int) -> None:
-        self._infos, self._index = infos, index
+    def __init__(self, infos: Info, copy: int) -> None:
+        self._infos = infos
+        self._copy = copy
 
     def __contains__(self, key: object) -> bool:
         mask = self._infos.get(f"_{key}")
-        return key in self._infos and (mask is None or bool(mask[self._index]))
+        return key in self._infos and (mask is None or bool(mask[self._copy]))
 
     def __iter__(self) -> Iterator[str]:
         return (key for key in self._infos if not key.startswith("_") and key in self)
@@ -129,4 +158,6 @@ class _Info(Mapping[str, Any]):
         if key not in self:
             raise KeyError(key)
         values = self._infos[key]
-        return _Info(values, self._index) if isinstance(values, dict) else values[self._index]
+        if isinstance(values, dict):
+            return _CopyInfo(values, self._copy)
+        return values[self._copy]

@@ -1,4 +1,8 @@
-"""What the source of Gymnasium's own environments proves about their costs."""
+"""The envs and wrappers whose source we have read, and what that source proves.
+
+An env is *known* if it is one of ours or one of Gymnasium's below, of that very class and with no
+method replaced. It is *bare* if, besides, its wrappers only watch or limit episodes.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,54 +10,81 @@ from typing import Any
 
 import gymnasium as gym
 
+from evaluators.simulators.classes import MONITOR
+from mcp_gym.aliases import Env
 from mcp_gym.chain import ResettedChain, layers
 from mcp_gym.envs.base import ProcessEnv
 from mcp_gym.processes import DecisionProcess
 from mcp_gym.remainders import StepRange
+from mcp_gym.resets import ResetPolicy
 
+_ZERO = (0.0, 0.0)
 _ONE = (1.0, 1.0)
+_MINUS_ONE = (-1.0, -1.0)
+#: Room for the env's own rounding, part of which is in single precision.
+_ROUNDING_MARGIN = 1 + 1e-6
+
+
+def _acrobot(env: Env) -> StepRange:
+    return StepRange(going=_ONE, ending=_ZERO)
+
+
+def _blackjack(env: Any) -> StepRange:
+    best_win = 1.5 if env.natural else 1.0
+    return StepRange(going=_ZERO, ending=(-best_win, 1.0))
+
+
+def _cartpole(env: Any) -> StepRange:
+    if env._sutton_barto_reward:
+        return StepRange(going=_ZERO, ending=_ONE)
+    return StepRange(going=_MINUS_ONE, ending=_MINUS_ONE)
+
+
+def _mountain_car(env: Env) -> StepRange:
+    return StepRange(going=_ONE, ending=_ONE)
+
+
+def _continuous_mountain_car(env: Env) -> StepRange:
+    # The penalty is on the action as given, before it is clipped, so it has no upper bound.
+    return StepRange(going=(0.0, math.inf), ending=(-100.0, math.inf))
 
 
 def _pendulum(env: Any) -> StepRange:
     # Angle² + 0.1·speed² + 0.001·torque², each clipped; an episode starts at a speed of at most 1.
     worst = math.pi**2 + 0.1 * max(env.max_speed, 1) ** 2 + 0.001 * env.max_torque**2
-    return StepRange((0.0, worst * (1 + 1e-6)), None)
+    return StepRange(going=(0.0, worst * _ROUNDING_MARGIN), ending=None)
 
 
-def _cartpole(env: Any) -> StepRange:
-    if env._sutton_barto_reward:
-        return StepRange((0.0, 0.0), _ONE)
-    return StepRange((-1.0, -1.0), (-1.0, -1.0))
+def _tabular(env: Any) -> StepRange:
+    costs: set[float] = set()
+    for by_action in env.P.values():
+        for outcomes in by_action.values():
+            # Subtracted, since negating a reward of zero would give -0.0.
+            costs.update(0.0 - reward for _, _, reward, _ in outcomes)
+    return StepRange.declared((min(costs), max(costs)))
 
 
-def _from_table(env: Any) -> StepRange:
-    moves = (move for actions in env.P.values() for row in actions.values() for move in row)
-    rewards = {reward for _, _, reward, _ in moves}
-    return StepRange.declared((0.0 - max(rewards), 0.0 - min(rewards)))
-
-
-#: The range of the negated reward, by class.
-_STEP_RANGES: dict[str, Callable[[Any], StepRange]] = {
-    "AcrobotEnv": lambda env: StepRange(_ONE, (0.0, 0.0)),
-    "BlackjackEnv": lambda env: StepRange((0.0, 0.0), (-1.5 if env.natural else -1.0, 1.0)),
+#: The range of the negated reward in each of Gymnasium's known envs, by the name of its class.
+_STEP_RANGES: dict[str, Callable[[Env], StepRange]] = {
+    "AcrobotEnv": _acrobot,
+    "BlackjackEnv": _blackjack,
     "CartPoleEnv": _cartpole,
-    "CliffWalkingEnv": _from_table,
-    # The penalty is on the action as given, before it is clipped, so it has no upper bound.
-    "Continuous_MountainCarEnv": lambda env: StepRange((0.0, math.inf), (-100.0, math.inf)),
-    "FrozenLakeEnv": _from_table,
-    "MountainCarEnv": lambda env: StepRange(_ONE, _ONE),
+    "CliffWalkingEnv": _tabular,
+    "Continuous_MountainCarEnv": _continuous_mountain_car,
+    "FrozenLakeEnv": _tabular,
+    "MountainCarEnv": _mountain_car,
     "PendulumEnv": _pendulum,
-    "TaxiEnv": _from_table,
+    "TaxiEnv": _tabular,
 }
-_MONITOR = "stable_baselines3.common.monitor.Monitor"
-_JAX_ENV = "evaluators.simulators.jax.env.JaxEnv"
-_WATCHERS = {
-    "gymnasium.wrappers.common.OrderEnforcing",
-    "gymnasium.wrappers.common.PassiveEnvChecker",
-    "gymnasium.wrappers.common.RecordEpisodeStatistics",
-    "gymnasium.wrappers.common.TimeLimit",
-    _MONITOR,
-}
+#: Wrappers that only watch or limit episodes. SB3's ``Monitor`` is one too.
+_WATCHERS = (
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.RecordEpisodeStatistics,
+    gym.wrappers.TimeLimit,
+    ResettedChain,
+)
+#: The ``step`` methods of wrappers that take one step of their env, and pass on its reward.
 _REWARD_KEEPING_STEPS = (
     gym.Wrapper.step,
     gym.ObservationWrapper.step,
@@ -61,72 +92,70 @@ _REWARD_KEEPING_STEPS = (
     gym.wrappers.FrameStackObservation.step,
     gym.wrappers.TimeAwareObservation.step,
 )
+#: Where the known envs keep their pygame objects.
+_DISPLAY_ATTRIBUTES = {"screen", "window", "window_surface", "clock"}
 
 
-def is_unpatched(layer: Any) -> bool:
-    """Whether no method has been replaced, on the object or on its class."""
-    kind = type(layer)
-    if any(callable(getattr(kind, name, None)) for name in vars(layer)):
+def is_unpatched(layer: object) -> bool:
+    """Whether no method is replaced on this object, nor ``step`` or ``reset`` on its classes."""
+    cls = type(layer)
+    if any(callable(getattr(cls, name, None)) for name in vars(layer)):
         return False
-    # A function keeps the globals of the module that wrote it, whatever it is renamed to.
-    return all(
-        getattr(vars(base)[name], "__globals__", {}).get("__name__") == base.__module__
-        for base in kind.__mro__
-        for name in vars(base).keys() & {"step", "reset"}
-    )
+    for base in cls.__mro__:
+        for name in vars(base).keys() & {"step", "reset"}:
+            # A function keeps the globals of the module that wrote it, whatever it is renamed to.
+            written_in = getattr(vars(base)[name], "__globals__", {}).get("__name__")
+            if written_in != base.__module__:
+                return False
+    return True
 
 
-def only_watches(wrapper: Any) -> bool:
+def only_watches(wrapper: Env) -> bool:
     """Whether a wrapper does no more than watch or limit an episode."""
-    kind = type(wrapper)
-    named = kind is ResettedChain or _name(kind) in _WATCHERS
-    return named and is_unpatched(wrapper) and not vars(wrapper).get("reset_keywords")
+    if MONITOR.is_type_of(wrapper):
+        return is_unpatched(wrapper) and not vars(wrapper)["reset_keywords"]
+    return type(wrapper) in _WATCHERS and is_unpatched(wrapper)
 
 
-def keeps_rewards(wrapper: Any) -> bool:
+def keeps_rewards(wrapper: Env) -> bool:
     """Whether a wrapper passes on each reward, one for each step."""
     inherits_step = type(wrapper).step in _REWARD_KEEPING_STEPS and is_unpatched(wrapper)
     return inherits_step or only_watches(wrapper)
 
 
-def is_monitor(wrapper: Any) -> bool:
-    return any(_name(kind) == _MONITOR for kind in type(wrapper).__mro__)
+def is_known(core: Env) -> bool:
+    """Whether an unwrapped env is known."""
+    cls = type(core)
+    is_gymnasiums = cls.__module__.startswith("gymnasium.envs.") and cls.__name__ in _STEP_RANGES
+    return (is_gymnasiums or cls is ProcessEnv) and is_unpatched(core)
 
 
-def is_jax(core: Any) -> bool:
-    """Whether an unwrapped env is a `JaxEnv`, found without loading JAX."""
-    return any(_name(kind) == _JAX_ENV for kind in type(core).__mro__)
-
-
-def is_known(core: Any) -> bool:
-    """Whether an unwrapped env is ours or one of Gymnasium's above, and not a subclass."""
-    kind = type(core)
-    theirs = kind.__module__.startswith("gymnasium.envs.") and kind.__name__ in _STEP_RANGES
-    return (theirs or kind is ProcessEnv) and is_unpatched(core)
-
-
-def is_bare(env: Any) -> bool:
+def is_bare(env: Env) -> bool:
     """Whether an env is a known one, under no wrapper that changes it."""
     return is_known(env.unwrapped) and not changing_wrappers(env)
 
 
-def changing_wrappers(env: Any) -> list[str]:
-    return [type(layer).__name__ for layer in layers(env)[:-1] if not only_watches(layer)]
+def changing_wrappers(env: Env) -> list[str]:
+    """The names of the wrappers that may do more than watch or limit an episode."""
+    *wrappers, _ = layers(env)
+    return [type(wrapper).__name__ for wrapper in wrappers if not only_watches(wrapper)]
 
 
-def step_range(env: Any) -> StepRange | None:
-    """The proved range of the negated reward, unless a wrapper may change the reward."""
+def step_range(env: Env) -> StepRange | None:
+    """The proved range of the negated reward, if the env is known and no wrapper may change it."""
     *wrappers, core = layers(env)
     if not is_known(core) or not all(map(keeps_rewards, wrappers)):
         return None
-    if isinstance(core, ProcessEnv):
-        return StepRange.of(core.process) if isinstance(core.process, DecisionProcess) else None
-    return _STEP_RANGES[type(core).__name__](core)
+    if not isinstance(core, ProcessEnv):
+        return _STEP_RANGES[type(core).__name__](core)
+    if isinstance(core.process, DecisionProcess):
+        return StepRange.of(core.process)
+    return None
 
 
-def endings(env: Any) -> tuple[Any, ...]:
+def endings(env: Env) -> tuple[int | ResetPolicy, ...]:
     """An env's time limits and reset policies, from the outside in."""
-    found: list[Any] = []
+    found: list[int | ResetPolicy] = []
     for layer in layers(env):
         if isinstance(layer, gym.wrappers.TimeLimit):
             found.append(layer._max_episode_steps)
@@ -135,21 +164,20 @@ def endings(env: Any) -> tuple[Any, ...]:
     return tuple(found)
 
 
-def twin(env: Any) -> gym.Env[Any, Any]:
-    """A light copy of a bare env, which ends episodes as it does.
+def twin(env: Env) -> Env:
+    """A shallow copy of a bare env, which ends episodes as it does.
 
-    These envs rebind their state at each step and change nothing in place, so the rest is shared.
+    A known env makes its state anew at each reset, and never changes its tables or constants. So
+    those can be shared, and a twin costs far less than building the env.
     """
-    copy: Any = object.__new__(type(env.unwrapped))
-    vars(copy).update(vars(env.unwrapped), render_mode=None, _np_random=None)
-    for surface in vars(copy).keys() & {"screen", "window", "window_surface", "clock"}:
-        setattr(copy, surface, None)
+    core = env.unwrapped
+    copy: Env = object.__new__(type(core))
+    vars(copy).update(vars(core), render_mode=None, _np_random=None)
+    for name in vars(copy).keys() & _DISPLAY_ATTRIBUTES:
+        setattr(copy, name, None)
     for ending in reversed(endings(env)):
-        wrap = ResettedChain if callable(ending) else gym.wrappers.TimeLimit
-        copy = wrap(copy, ending)
-    result: gym.Env[Any, Any] = copy
-    return result
-
-
-def _name(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__name__}"
+        if callable(ending):
+            copy = ResettedChain(copy, ending)
+        else:
+            copy = gym.wrappers.TimeLimit(copy, ending)
+    return copy

@@ -1,10 +1,10 @@
 """`LocalCopy`: a Gymnasium env in this process, ready to run seeded episodes."""
 
 import inspect
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from evaluators.policies.wrappers import Wrapper, wrapped
@@ -12,10 +12,10 @@ from evaluators.seeding.generators import DrawWatch, Saved, seed_each, seed_glob
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import games, known
-from evaluators.simulators.base import NO_MASKS, Info, Transition
-from evaluators.simulators.cloning import clone
+from evaluators.simulators.base import NO_MASKS, Copy, Transition
+from evaluators.simulators.classes import MONITOR
 from evaluators.simulators.profile import OBSERVATION_NORMALISERS, Profile, chain_to_take_over
-from mcp_gym.aliases import Array
+from mcp_gym.aliases import Action, Array, Env, Info, Observation
 from mcp_gym.chain import ResettedChain, chains_in, layers
 from mcp_gym.resets import DefaultHorizon, ResetPolicy
 
@@ -37,7 +37,7 @@ class Setup(NamedTuple):
     chain
         The reset policy of a vector env, which each of its copies is given.
     wrappers
-        Those that the agent brings.
+        The env wrappers that a saved agent brings with it.
     """
 
     episodic: bool = True
@@ -45,7 +45,8 @@ class Setup(NamedTuple):
     chain: ResetPolicy | None = None
     wrappers: tuple[Wrapper, ...] = ()
 
-    def dressed(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    def wrap(self, env: Env) -> Env:
+        """The env under the chain and the agent's wrappers."""
         if self.chain is not None:
             env = ResettedChain(env, self.chain)
         return wrapped(env, self.wrappers)
@@ -58,19 +59,19 @@ class Setup(NamedTuple):
 
 
 class Overrides:
-    """Attributes of other people's objects that are changed for a while."""
+    """Changes to the attributes of an env's wrappers, which can be undone."""
 
     def __init__(self) -> None:
-        self._earlier: list[tuple[object, str, Any]] = []
+        self._earlier: list[tuple[object, str, object]] = []
 
-    def set(self, holder: object, name: str, value: Any) -> None:
+    def set(self, holder: object, name: str, value: object) -> None:
         self._earlier.append((holder, name, getattr(holder, name)))
         setattr(holder, name, value)
 
-    def prepare(self, env: Any, setup: Setup) -> None:
-        """Freeze running statistics, allow early resets, and suspend those that are set aside."""
+    def prepare(self, env: object, setup: Setup) -> None:
+        """Allow early resets, freeze running statistics, and suspend the lifted reset policies."""
         for layer in layers(env):
-            if known.is_monitor(layer):
+            if MONITOR.has_instance(layer):
                 self.set(layer, "allow_early_resets", True)
             if isinstance(layer, OBSERVATION_NORMALISERS):
                 self.set(layer, "update_running_mean", False)
@@ -80,48 +81,92 @@ class Overrides:
 
     def undo(self) -> None:
         while self._earlier:
-            setattr(*self._earlier.pop())
+            holder, name, value = self._earlier.pop()
+            setattr(holder, name, value)
 
 
-class LocalCopy:
-    """An env until `release`. ``shared`` are the generators that its code names, if known."""
+class GymCopy(Copy):
+    """A copy that is a Gymnasium env, in this process or another. Call `release` afterwards."""
+
+    @abstractmethod
+    def profile(self) -> Profile: ...
+
+    @abstractmethod
+    def reset(
+        self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None
+    ) -> tuple[Observation, Info]:
+        """As `start`, with the ``options`` and the info of Gymnasium's ``reset``."""
+
+    @abstractmethod
+    def attribute(self, name: str) -> Any:
+        """An attribute of the outermost layer that has it."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Leave the env as it was given, but for the episodes that it has run."""
+
+    def start(self, seeds: Seeds, *, seeded: bool = True) -> Observation:
+        observation, _ = self.reset(seeds, seeded, None)
+        return observation
+
+
+class LocalCopy(GymCopy):
+    """A Gymnasium env in this process.
+
+    ``class_generators`` are those that the code of its classes names. They are searched for if they
+    are not given.
+
+    Attributes
+    ----------
+    dressed
+        The env under the wrappers that ``setup`` adds.
+    """
 
     def __init__(
-        self, env: gym.Env[Any, Any], setup: Setup, shared: Sequence[Any] | None = None
+        self, env: Env, setup: Setup, class_generators: Sequence[Any] | None = None
     ) -> None:
-        self.dressed = setup.dressed(env)
+        self.dressed = setup.wrap(env)
         *wrappers, self._core = layers(self.dressed)
+
+        self._env = self.dressed
         monitor = games.hidden_monitor(wrappers)
-        self._env = self.dressed if monitor is None else games.WholeGames(self.dressed, monitor)
+        if monitor is not None:
+            self._env = games.WholeGames(self.dressed, monitor)
+
         self._overrides = Overrides()
         self._overrides.prepare(self.dressed, setup)
-        if (chain := chain_to_take_over(self.dressed)) is not None:
+        chain = chain_to_take_over(self.dressed)
+        if chain is not None:
             self._overrides.set(chain, "resets_suspended", True)
-        self._own_generator = np.random.default_rng(0)
+
+        # Becomes the env's np_random before each reset, in case reset() ignores its seed.
+        self._fallback_generator = np.random.default_rng(0)
         self._generators: list[Any] = []
-        if not known.is_bare(self.dressed):  # those draw from nothing but their seed
-            held = held_generators(*wrappers, self._core, in_code=shared is None)
-            self._generators = [self._own_generator, *(shared or ()), *held]
-        self._saved = Saved(self._generators)
+        if not known.is_bare(self.dressed):  # a bare env draws from nothing but its seed
+            held = held_generators(*wrappers, self._core, in_code=class_generators is None)
+            self._generators = [self._fallback_generator, *(class_generators or ()), *held]
+        self._states_as_given = Saved(self._generators)
 
     def profile(self) -> Profile:
         return Profile.of(self.dressed)
 
-    def start(self, seeds: Seeds, *, seeded: bool = True) -> Any:
-        return self.reset(seeds, seeded, None)[0]
-
-    def reset(self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None) -> tuple[Any, Info]:
+    def reset(
+        self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None
+    ) -> tuple[Observation, Info]:
         if isinstance(self._env, games.WholeGames):
             self._env.abandon_game()
         seed_globals(seeds.shared)
-        if not seeded:  # a seeded reset may have made new generators
+        if not seeded:  # an earlier, seeded reset may have made new generators
             seed_each(held_generators(*layers(self.dressed)), seeds.shared, "unseeded")
         if self._generators:
             seed_each(self._generators, seeds.shared, "env")
-            self._core._np_random = self._own_generator  # in case reset() ignores its seed
-        extra = {} if options is None else {"options": options}
+            self._core._np_random = self._fallback_generator
+        seed = seeds.env if seeded else None
         try:
-            result = self._env.reset(seed=seeds.env if seeded else None, **extra)
+            if options is None:  # some envs have no such parameter
+                result = self._env.reset(seed=seed)
+            else:
+                result = self._env.reset(seed=seed, options=options)
         except TypeError:
             if not _takes_a_seed(self._core):
                 raise TypeError(f"the env's reset() must take a seed; {OLD_API}") from None
@@ -130,26 +175,12 @@ class LocalCopy:
             raise TypeError(f"the env's reset() must return (observation, info); {OLD_API}")
         return result
 
-    def draws_at_first_reset(self, seeds: Seeds) -> bool:
-        """Whether this new env's first reset draws numbers that its second does not."""
-
-        def after_a_reset() -> tuple[Saved, bool]:
-            with DrawWatch() as watch:
-                self.start(seeds)
-            held = [vars(self._core).get("_np_random"), *held_generators(*layers(self.dressed))]
-            generators = [*self._generators, *filter(None, held)]
-            return Saved.with_globals(generators), watch.used_entropy(generators)
-
-        (first, first_is_unseeded), (second, second_is_unseeded) = after_a_reset(), after_a_reset()
-        return not first.same_as(second) or (first_is_unseeded and not second_is_unseeded)
+    def step(self, action: Action) -> Transition:
+        result: Any = self._env.step(action)
+        return result if len(result) == 5 else _from_safety_gymnasium(result)
 
     def attribute(self, name: str) -> Any:
-        """An attribute of the outermost layer that has it."""
         return self.dressed.get_wrapper_attr(name)
-
-    def step(self, action: Any) -> Transition:
-        result: Any = self._env.step(action)
-        return result if len(result) == 5 else _as_five(result)
 
     def masks(self) -> Array:
         if not self._env.has_wrapper_attr("action_masks"):
@@ -160,31 +191,48 @@ class LocalCopy:
         core = self._core
         if "rgb_array" not in core.metadata.get("render_modes", ()):
             return None
-        mode, core.render_mode = core.render_mode, "rgb_array"
+        users_mode = core.render_mode
+        core.render_mode = "rgb_array"
         try:
             return np.array(core.render())
         finally:
-            core.render_mode = mode
-
-    def double(self) -> "LocalCopy | None":
-        return clone(self)
+            core.render_mode = users_mode
 
     def release(self) -> None:
-        """Leave the env as it was given, but for the episodes that it has run."""
         self._overrides.undo()
-        self._saved.restore()
+        self._states_as_given.restore()
+
+    def draws_at_first_reset(self, seeds: Seeds) -> bool:
+        """Whether this new env's first reset draws numbers that its second does not."""
+        after_first, first_took_entropy = self._reset_watching_draws(seeds)
+        after_second, second_took_entropy = self._reset_watching_draws(seeds)
+        if first_took_entropy and not second_took_entropy:
+            return True
+        return not after_first.same_as(after_second)
+
+    def _reset_watching_draws(self, seeds: Seeds) -> tuple[Saved, bool]:
+        """The states of all generators after a reset, and whether it took the system's entropy."""
+        with DrawWatch() as watch:
+            self.start(seeds)
+        generators = list(self._generators)
+        np_random = vars(self._core).get("_np_random")
+        if np_random is not None:
+            generators.append(np_random)
+        generators += held_generators(*layers(self.dressed))  # the reset may have made new ones
+        return Saved.with_globals(generators), watch.used_entropy(generators)
 
 
-def _takes_a_seed(core: gym.Env[Any, Any]) -> bool:
+def _takes_a_seed(core: Env) -> bool:
     parameters = inspect.signature(core.reset).parameters.values()
     return any(item.name == "seed" or item.kind is item.VAR_KEYWORD for item in parameters)
 
 
-def _as_five(result: Sequence[Any]) -> Transition:
+def _from_safety_gymnasium(result: Sequence[Any]) -> Transition:
+    """A step of six values as one of five, with the cost in its info."""
     if len(result) != 6:
         raise TypeError(
             "the env's step() must return (observation, reward, terminated, truncated, info), but "
             f"it returned {len(result)} values; {OLD_API}"
         )
-    observation, reward, cost, terminated, truncated, info = result  # as in Safety-Gymnasium
+    observation, reward, cost, terminated, truncated, info = result
     return observation, reward, terminated, truncated, {**info, "cost": cost}

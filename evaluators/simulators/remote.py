@@ -1,191 +1,220 @@
 """The copies inside an ``AsyncVectorEnv`` or a ``SubprocVecEnv``, each run by itself.
 
 Those classes step all their copies together, and an exception or an unpicklable attribute kills
-their processes. So each env is given a `_Resident` for the length of an evaluation, which runs a
-`LocalCopy` there and sends back results or exceptions.
+their processes. So for the length of an evaluation each env is given a `_Server` as an attribute,
+which the vector env's own protocol can call. It runs a `LocalCopy` in that process, and sends back
+results or exceptions. A `RemoteCopy` is its client.
 """
 
 import contextlib
 import gc
 import pickle
 import traceback
-from typing import Any
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv
 
-from evaluators.data.batches import singles
 from evaluators.seeding.generators import seed_globals
 from evaluators.seeding.seeds import Seeds
-from evaluators.simulators.base import Info, Transition
-from evaluators.simulators.copies import CopyLanes
-from evaluators.simulators.local import LocalCopy, Setup
+from evaluators.simulators.base import Actions, Copy, Transition
+from evaluators.simulators.blame import add_note
+from evaluators.simulators.copies import CopyLanes, GivenCopies
+from evaluators.simulators.local import GymCopy, LocalCopy, Setup
 from evaluators.simulators.profile import Profile
-from mcp_gym.aliases import Array
+from mcp_gym.aliases import Action, Array, Info, Observation, Space
 
-_ATTRIBUTE = "mcp_gym_resident"
+#: The attribute of the env that holds its server.
+_SERVER = "mcp_gym_server"
 
 
-class _Resident:
-    """Lives in the env's process, as an attribute that the vector env's own protocol can call."""
+class _Reply(NamedTuple):
+    """A method's result, or else the exception that it raised."""
+
+    result: Any
+    error: Exception | None
+
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
+class _Server:
+    """Lives in the env's process. Its copy in slot 0 is the env, and any others are duplicates."""
 
     def __init__(self) -> None:
         self._copies: list[LocalCopy] = []
 
-    def __call__(self, slot: int, method: str, arguments: tuple[Any, ...]) -> bytes:
+    def __call__(self, slot: int, method: str, arguments: tuple[object, ...]) -> bytes:
+        """Call one of the methods below, and return its pickled result and error."""
         try:
-            return _pickled((getattr(self, method)(slot, *arguments), None))
+            result = getattr(self, method)(slot, *arguments)
+            return _pickled((result, None))
         except Exception as error:
             return _pickled((None, _sendable(error)))
 
-    def move_in(self, slot: int, setup: bytes) -> None:
+    def attach(self, slot: int, setup: bytes) -> None:
         # The protocol calls an attribute without saying whose it is.
         envs = (item for item in gc.get_objects() if issubclass(type(item), gym.Env))
-        self._env = next(env for env in envs if vars(env).get(_ATTRIBUTE) is self)
+        self._env = next(env for env in envs if vars(env).get(_SERVER) is self)
         self._copies.append(LocalCopy(self._env, pickle.loads(setup)))
 
-    def move_out(self, slot: int) -> None:
-        for copy in self._copies[:1]:
-            copy.release()
-        delattr(self._env, _ATTRIBUTE)
+    def detach(self, slot: int) -> None:
+        if self._copies:  # or else attaching failed
+            self._copies[0].release()
+        delattr(self._env, _SERVER)
 
-    def call(self, slot: int, method: str, *arguments: Any) -> Any:
+    def call_copy(self, slot: int, method: str, *arguments: object) -> object:
         return getattr(self._copies[slot], method)(*arguments)
 
-    def attribute(self, slot: int, name: str) -> tuple[bool, Any]:
+    def read_attribute(self, slot: int, name: str) -> tuple[bool, object]:
         """Whether it is a method, which must be called here, and otherwise its value."""
         value = self._copies[slot].attribute(name)
-        return (True, None) if callable(value) else (False, value)
+        if callable(value):
+            return True, None
+        return False, value
 
-    def invoke(self, slot: int, name: str, arguments: Any, options: Any) -> Any:
+    def call_attribute(
+        self, slot: int, name: str, arguments: tuple[object, ...], options: dict[str, object]
+    ) -> object:
         return self._copies[slot].attribute(name)(*arguments, **options)
 
-    def double(self, slot: int) -> int | None:
-        delattr(self._env, _ATTRIBUTE)  # so that it is not copied too
+    def duplicate(self, slot: int) -> int | None:
+        """The slot of a new duplicate, if one can be made."""
+        delattr(self._env, _SERVER)  # so that it is not copied too
         try:
-            double = self._copies[slot].double()
+            duplicate = self._copies[slot].duplicate()
         finally:
-            setattr(self._env, _ATTRIBUTE, self)
-        if double is None:
+            setattr(self._env, _SERVER, self)
+        if not isinstance(duplicate, LocalCopy):
             return None
-        self._copies.append(double)
+        self._copies.append(duplicate)
         return len(self._copies) - 1
 
 
-def _pickled(value: Any) -> bytes:
+def _pickled(value: object) -> bytes:
     return bytes(cloudpickle.dumps(value))
 
 
 def _sendable(error: Exception) -> Exception:
-    """The error, with its traceback as a note, in a form that survives the journey."""
+    """The error, with its traceback as a note, in a form that survives pickling."""
     trace = "".join(traceback.format_exception(error))
     try:
         sendable: Exception = pickle.loads(_pickled(error))
     except Exception:
         sendable = RuntimeError(f"{type(error).__name__}: {error}")
-    vars(sendable).setdefault("__notes__", []).append(f"In the env's process:\n{trace}")
+    add_note(sendable, f"In the env's process:\n{trace}")
     return sendable
 
 
 class _Pipe:
-    """The connection to one env's process."""
+    """The connection to one env's server, in Gymnasium's protocol or in SB3's."""
 
-    def __init__(self, connection: Any, is_gymnasium: bool) -> None:
-        self._connection, self._is_gymnasium = connection, is_gymnasium
-        self.waiting = False
+    def __init__(self, connection: Connection, *, is_gymnasium: bool) -> None:
+        self._connection = connection
+        self._is_gymnasium = is_gymnasium
+        self.awaits_reply = False
 
-    def send(self, name: str, *arguments: Any) -> None:
-        """Call an attribute of the env."""
+    def send(self, slot: int, method: str, arguments: tuple[object, ...]) -> None:
         command = "_call" if self._is_gymnasium else "env_method"
-        self._connection.send((command, (name, arguments, {})))
-        self.waiting = True
+        self._connection.send((command, (_SERVER, (slot, method, arguments), {})))
+        self.awaits_reply = True
 
-    def receive(self) -> Any:
+    def receive(self) -> _Reply:
         try:
-            reply = self._connection.recv()
+            message = self._connection.recv()
         except EOFError:
             raise RuntimeError("a process of the vector env has died; build it again") from None
-        self.waiting = False
-        return reply[0] if self._is_gymnasium else reply
+        self.awaits_reply = False
+        if self._is_gymnasium:
+            message, _ = message  # the other is its flag of success
+        return _Reply(*pickle.loads(message))
 
 
-class RemoteCopy:
-    """A `Copy` in another process."""
+class RemoteCopy(GymCopy):
+    """A Gymnasium env in another process."""
 
     def __init__(self, pipe: _Pipe, slot: int = 0) -> None:
-        self._pipe, self._slot = pipe, slot
+        self._pipe = pipe
+        self._slot = slot
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> NoReturn:
         raise TypeError("its copies live in processes of their own")
 
     def profile(self) -> Profile:
-        profile: Profile = self._ask("call", "profile")
+        profile: Profile = self._ask("call_copy", "profile")
         return profile
 
-    def start(self, seeds: Seeds, *, seeded: bool = True) -> Any:
-        return self.reset(seeds, seeded, None)[0]
-
-    def reset(self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None) -> tuple[Any, Info]:
+    def reset(
+        self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None
+    ) -> tuple[Observation, Info]:
         seed_globals(seeds.policy)  # this process's, which only the policy draws from
-        result: tuple[Any, Info] = self._ask("call", "reset", seeds, seeded, options)
-        return result
+        observation, info = self._ask("call_copy", "reset", seeds, seeded, options)
+        return observation, info
 
-    def attribute(self, name: str) -> Any:
-        is_method, value = self._ask("attribute", name)
-        if is_method:
-            return lambda *arguments, **options: self._ask("invoke", name, arguments, options)
-        return value
-
-    def step(self, action: Any) -> Transition:
-        transition: Transition = self._ask("call", "step", action)
+    def step(self, action: Action) -> Transition:
+        transition: Transition = self._ask("call_copy", "step", action)
         return transition
 
+    def attribute(self, name: str) -> Any:
+        is_method, value = self._ask("read_attribute", name)
+        if not is_method:
+            return value
+
+        def call_there(*arguments: object, **options: object) -> object:
+            return self._ask("call_attribute", name, arguments, options)
+
+        return call_there
+
     def masks(self) -> Array:
-        masks: Array = self._ask("call", "masks")
+        masks: Array = self._ask("call_copy", "masks")
         return masks
 
     def picture(self) -> Array | None:
-        picture: Array | None = self._ask("call", "picture")
+        picture: Array | None = self._ask("call_copy", "picture")
         return picture
 
-    def double(self) -> "RemoteCopy | None":
-        slot = self._ask("double")
+    def duplicate(self) -> Copy | None:
+        slot = self._ask("duplicate")
         return None if slot is None else RemoteCopy(self._pipe, slot)
 
     def release(self) -> None:
         # After an interrupt the process may be stuck or gone, and must not hold us up.
-        if not self._pipe.waiting:
+        if not self._pipe.awaits_reply:
             with contextlib.suppress(OSError, RuntimeError):
-                self._ask("move_out")
+                self._ask("detach")
 
-    def send(self, method: str, *arguments: Any) -> None:
-        self._pipe.send(_ATTRIBUTE, self._slot, method, arguments)
+    def send(self, method: str, *arguments: object) -> None:
+        """Call a method of the server without waiting. `receive` must follow."""
+        self._pipe.send(self._slot, method, arguments)
 
-    def receive(self) -> tuple[Any, Exception | None]:
-        outcome: tuple[Any, Exception | None] = pickle.loads(self._pipe.receive())
-        return outcome
+    def receive(self) -> _Reply:
+        return self._pipe.receive()
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
+    def _ask(self, method: str, *arguments: object) -> Any:
         self.send(method, *arguments)
-        result, error = self.receive()
-        if error is not None:
-            raise error
-        return result
+        return self.receive().unwrap()
 
 
 def remote_copies(vector: Any, setup: Setup) -> list[RemoteCopy]:
-    """A copy for each of a vector env's processes. Release them afterwards."""
-    is_gymnasium = isinstance(vector, AsyncVectorEnv)
+    """A copy for each process of an ``AsyncVectorEnv`` or a ``SubprocVecEnv``."""
     if vector.closed:
         raise ValueError("env has been closed; build it again")
-    call = vector.call if is_gymnasium else vector.env_method
-    call("__setattr__", _ATTRIBUTE, _Resident())
-    connections = vector.parent_pipes if is_gymnasium else vector.remotes
-    copies = [RemoteCopy(_Pipe(connection, is_gymnasium)) for connection in connections]
+    if isinstance(vector, AsyncVectorEnv):
+        vector.call("__setattr__", _SERVER, _Server())
+        pipes = [_Pipe(connection, is_gymnasium=True) for connection in vector.parent_pipes]
+    else:
+        vector.env_method("__setattr__", _SERVER, _Server())
+        pipes = [_Pipe(connection, is_gymnasium=False) for connection in vector.remotes]
+    copies = [RemoteCopy(pipe) for pipe in pipes]
     for copy in copies:
-        copy.send("move_in", _pickled(setup))
-    errors = [error for _, error in [copy.receive() for copy in copies] if error is not None]
+        copy.send("attach", _pickled(setup))
+    replies = [copy.receive() for copy in copies]
+    errors = [reply.error for reply in replies if reply.error is not None]
     if errors:
         for copy in copies:
             copy.release()
@@ -194,13 +223,17 @@ def remote_copies(vector: Any, setup: Setup) -> list[RemoteCopy]:
 
 
 class RemoteLanes(CopyLanes):
-    """Steps the copies in parallel."""
+    """A lane for each of the copies, which step in parallel."""
 
-    def _step_each(self, copies: list[Any], actions: Any, results: list[Transition]) -> None:
-        for copy, action in zip(copies, singles(actions), strict=True):
-            copy.send("call", "step", action)
+    def __init__(self, copies: Sequence[RemoteCopy], space: Space) -> None:
+        super().__init__(GivenCopies(copies), space, len(copies), distinct=True)
+        self._copy_in_lane = copies
+
+    def _step_each(self, lanes: list[int], actions: Actions, results: list[Transition]) -> None:
+        copies = [self._copy_in_lane[lane] for lane in lanes]
+        for copy, action in zip(copies, actions, strict=True):
+            copy.send("call_copy", "step", action)
         # Every reply is read before any error is raised, or the pipes would be left out of step.
-        for result, error in [copy.receive() for copy in copies]:
-            if error is not None:
-                raise error
-            results.append(result)
+        replies = [copy.receive() for copy in copies]
+        for reply in replies:
+            results.append(reply.unwrap())

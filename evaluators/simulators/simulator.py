@@ -1,12 +1,10 @@
-"""`Simulator`: an env as it is during one evaluation, and the ways in which it can be run."""
+"""`Simulator`: the base class of the forms of env."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
-
-import gymnasium as gym
 
 from evaluators.policies.stages import Stage
 from evaluators.simulators import known
@@ -15,24 +13,33 @@ from evaluators.simulators.copies import BuiltCopies, CopyLanes
 from evaluators.simulators.kernels import CartPoleLanes, cartpole_constants
 from evaluators.simulators.local import Setup
 from evaluators.simulators.profile import Profile
+from mcp_gym.aliases import Env
 from mcp_gym.chain import layers
 
 
 class Simulator(ABC):
-    """The base of the forms of env.
+    """An env as it is during one evaluation, and the ways in which it can be run.
+
+    A subclass must pass a `Profile` and the `Setup` to ``__init__``, and implement `copies`. Of the
+    profile, only the name and the spaces are required. The defaults describe one env that the user
+    built, which follows its seed; the checks then test that. Beyond these, a subclass should
+
+    - set the class attributes below wherever the default is not true of it,
+    - override `close` if it changes the user's objects,
+    - override `lanes` if it can step many episodes faster than one copy after another.
 
     Attributes
     ----------
     originals
-        Envs to read a model or constants from: every copy, or a few builds. Empty if they are out
-        of reach, or if building one draws at random.
+        Gymnasium envs to read a model or constants from: every copy, or a few builds. Empty if
+        they are out of reach, or if building one draws at random.
     stages
-        What the env's vector wrappers do to observations.
+        What the env's vector wrappers do to observations. The policy applies these itself.
     generators
-        Those that its builder, or a native vector env, keeps.
+        Random generators that no single copy owns: its factory's, or its vector env's.
     """
 
-    #: Whether it can build a new env.
+    #: Whether it builds new envs. If so, each of its copies must be a `LocalCopy`.
     builds = False
     #: Whether building one draws random numbers.
     draws_when_built = False
@@ -42,38 +49,51 @@ class Simulator(ABC):
     lockstep = False
     #: Whether it is known to take no seed.
     ignores_seeds = False
-    #: The time limit of an id, if that was lifted.
-    lifted_limit: int | None = None
-    #: Opens another like it, if it is a vector env that came from a factory.
-    built_again: Callable[[], AbstractContextManager["Simulator"]] | None = None
     #: Whether wrappers around all the copies draw random numbers, which the copies would share.
     wrappers_draw = False
+    #: The time limit that its id is registered with, if that was lifted.
+    lifted_limit: int | None = None
+    #: Calls the factory again and opens the result, if it is a vector env that came from one.
+    open_another: Callable[[], AbstractContextManager["Simulator"]] | None = None
 
     def __init__(
         self,
         profile: Profile,
         setup: Setup,
-        originals: Sequence[gym.Env[Any, Any]] = (),
+        originals: Sequence[Env] = (),
         stages: tuple[Stage, ...] = (),
     ) -> None:
-        self.profile, self.setup, self.originals, self.stages = profile, setup, originals, stages
+        self.profile = profile
+        self.setup = setup
+        self.originals = originals
+        self.stages = stages
         self.generators: Sequence[Any] = ()
 
     @abstractmethod
     def copies(self, *, reuse: bool) -> Copies:
-        """Copies to run one episode at a time. Without ``reuse``, new ones if it `builds`."""
+        """Copies that run one episode at a time.
 
-    @abstractmethod
+        If it `builds`, then without ``reuse`` each episode must get a new env. Otherwise an episode
+        must get the copy that its seed draws, as `GivenCopies` arranges.
+        """
+
     def lanes(self, size: int, *, reuse: bool) -> Lanes:
-        """The same side by side: ``size`` of them, or as many as the user gave."""
+        """Its copies side by side: ``size`` of them if it `builds`, or else those it was given."""
+        copies = self.copies(reuse=reuse)
+        space = self.profile.spaces.observation
+        if self.builds:
+            return CopyLanes(copies, space, size)
+        return CopyLanes(copies, space, self.given, distinct=True)
 
     def close(self) -> None:  # noqa: B027
         """Leave the user's objects as they were."""
 
     @property
-    def users_layers(self) -> list[Any]:
+    def users_layers(self) -> list[Env]:
         """The envs and wrappers that the user built, which their other code may read."""
-        return [] if self.builds else [layer for env in self.originals for layer in layers(env)]
+        if self.builds:
+            return []
+        return [layer for env in self.originals for layer in layers(env)]
 
     @property
     def is_bare(self) -> bool:
@@ -82,20 +102,22 @@ class Simulator(ABC):
 
     @property
     def ends_alike(self) -> bool:
-        """Whether every copy has the same limits and reset policy."""
+        """Whether every copy has the same time limits and reset policies."""
         first, *others = map(known.endings, self.originals)
         return all(other == first for other in others)
 
     def twins(self, size: int) -> Lanes:
-        """Any number of lanes, over light copies of a bare env."""
+        """Any number of lanes over shallow copies of the originals, which must be bare."""
+        # Our own builds are all alike, but each of the user's copies has its share of episodes.
         originals = self.originals[:1] if self.builds else self.originals
+        # The inner twin keeps the env as it is now, and holds no window that could not be pickled.
         makers = [partial(known.twin, known.twin(env)) for env in originals]
         setup = self.setup._replace(chain=None)  # the originals have it already
         copies = BuiltCopies(makers, setup, self.profile, reuse=True)
         return CopyLanes(copies, self.profile.spaces.observation, size)
 
     def kernel(self, size: int, time_limit: int | None) -> Lanes | None:
-        """Gymnasium's vectorised CartPole, if it can stand for every copy."""
+        """Lanes over Gymnasium's vectorised CartPole, if that can stand for every copy."""
         if not (self.is_bare and self.ends_alike):
             return None
         first, *others = (cartpole_constants(env.unwrapped) for env in self.originals)

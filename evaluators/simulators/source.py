@@ -4,7 +4,7 @@ import copy
 import importlib
 import importlib.util
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -16,12 +16,20 @@ from gymnasium.envs.registration import load_env_creator
 from evaluators.seeding.generators import isolated
 from evaluators.seeding.held import held_generators
 from evaluators.simulators.built import BuiltSimulator
-from evaluators.simulators.given import given_simulator, is_scalar
-from evaluators.simulators.known import is_jax
+from evaluators.simulators.forms import opener_for
 from evaluators.simulators.local import OLD_API, Setup
 from evaluators.simulators.profile import Profile
 from evaluators.simulators.simulator import Simulator
-from evaluators.simulators.vectors import is_vec_env
+from evaluators.simulators.vectors import AnyVectorEnv
+from mcp_gym.aliases import Env
+
+#: The ``max_episode_steps`` that makes ``gymnasium.make`` leave out its ``TimeLimit``.
+_NO_TIME_LIMIT = -1
+
+#: An env, such as a `JaxEnv`, or a vector env of Gymnasium's or SB3's.
+BuiltEnv = Env | AnyVectorEnv
+#: What a user may pass as an env: an id, a built env, or a function that builds one.
+EnvLike = str | BuiltEnv | Callable[..., BuiltEnv]
 
 
 class Source:
@@ -29,20 +37,24 @@ class Source:
 
     Attributes
     ----------
+    env_id, kwargs
+        The id, if it is one, and the arguments of the id or the factory.
     built
-        The env that episodes run on, unless we build new ones.
+        The env that episodes run on, or None if we build new ones.
     reference
         The ``MODULE:NAME`` by which a command line can find it again, if it came from one.
     """
 
-    def __init__(self, env: Any, kwargs: dict[str, Any] | None = None) -> None:
-        self.env_id = env if isinstance(env, str) else None
+    def __init__(self, env: EnvLike, kwargs: dict[str, Any] | None = None) -> None:
+        self.env_id: str | None = None
         self.kwargs = dict(kwargs or {})
         self.built: Any = None
         self.reference: str | None = None
-        self._factory, self._owns_built = env, False
-        if self.env_id is not None:
-            self._registered_id = _registered_id(self.env_id, self.kwargs)
+        self._passed: Any = env
+        self._owns_built = False
+        if isinstance(env, str):
+            self.env_id = env
+            self._registered_id = _registered_id(env, self.kwargs)
         elif _is_built(env):
             if kwargs:
                 raise ValueError("env_kwargs applies to an id or a factory, but env is built")
@@ -54,7 +66,17 @@ class Source:
 
     @contextmanager
     def opened(self, setup: Setup) -> Iterator[Simulator]:
-        with closing(self._simulator(setup)) as simulator:
+        """The simulator for one evaluation."""
+        if self.built is not None:
+            simulator = _open_built(self.built, setup)
+            if self._owns_built:
+                simulator.open_another = partial(self._open_another, setup)
+        elif self.env_id is not None:
+            simulator = self._open_id(setup)
+        else:
+            make = partial(self._passed, **self.kwargs)
+            simulator = BuiltSimulator(make, setup, name=None, runs_user_code=True)
+        with closing(simulator):
             yield simulator
 
     def is_ours(self) -> bool:
@@ -67,8 +89,9 @@ class Source:
         if self.built is not None or not defaults:
             return self
         if self.env_id is None:
-            parameters = inspect.signature(self._factory).parameters
-            if all(item.kind is not item.VAR_KEYWORD for item in parameters.values()):
+            parameters = inspect.signature(self._passed).parameters
+            takes_any = any(item.kind is item.VAR_KEYWORD for item in parameters.values())
+            if not takes_any:
                 defaults = {name: value for name, value in defaults.items() if name in parameters}
         source = copy.copy(self)
         source.kwargs = {**defaults, **self.kwargs}
@@ -76,19 +99,20 @@ class Source:
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> "Source":
         """A new source, with these arguments in place of the user's."""
-        if _is_built(self._factory):
+        if _is_built(self._passed):
             raise ValueError(
                 "a sweep builds the env for each scenario, but env is built; pass an id, or a "
                 "function that takes the arguments"
             )
-        return Source(self._factory, {**self.kwargs, **arguments})
+        return Source(self._passed, {**self.kwargs, **arguments})
 
     def refuse_lacking(self, trained: Mapping[str, Any], profile: Profile) -> None:
         """Refuse an env that is seen to lack an argument that an agent was trained with."""
         if profile.arguments is None:
             return
-        if lacking := sorted(trained.keys() - self.kwargs.keys() - profile.arguments):
-            name = lacking[0]
+        lacking = trained.keys() - self.kwargs.keys() - profile.arguments
+        if lacking:
+            name = min(lacking)
             raise ValueError(
                 f"the agent was trained with {name}={trained[name]!r}, but the env was built "
                 f"without {name}; pass the env's id, or build it with the value that you mean"
@@ -100,14 +124,15 @@ class Source:
             self.built.close()
 
     def _try_factory(self) -> None:
-        """A factory that gives a vector env, or one object each time, stands for what it gave."""
-        make = partial(self._factory, **self.kwargs)
+        """Keep what the factory returns, if that is a vector env or the same env each time."""
+        make = partial(self._passed, **self.kwargs)
         with isolated(held_generators(make)):
             first = make()
             if not _is_built(first):
                 raise TypeError(_not_an_env("env returned", first))
-            if not is_scalar(first):
-                self.built, self._owns_built = first, True
+            if not _is_single_env(first):
+                self.built = first
+                self._owns_built = True
                 return
             second = make()
         if second.unwrapped is first.unwrapped:
@@ -117,41 +142,35 @@ class Source:
             second.close()
 
     @contextmanager
-    def _built_again(self, setup: Setup) -> Iterator[Simulator]:
+    def _open_another(self, setup: Setup) -> Iterator[Simulator]:
         with (
-            closing(self._factory(**self.kwargs)) as env,
-            closing(given_simulator(env, setup)) as simulator,
+            closing(self._passed(**self.kwargs)) as env,
+            closing(_open_built(env, setup)) as simulator,
         ):
             yield simulator
 
-    def _simulator(self, setup: Setup) -> Simulator:
-        if self.built is not None:
-            if is_scalar(self.built) and is_jax(self.built.unwrapped):
-                self.built.unwrapped.refresh()
-            simulator = given_simulator(self.built, setup)
-            if self._owns_built:
-                simulator.built_again = partial(self._built_again, setup)
-            return simulator
-        if self.env_id is None:
-            return BuiltSimulator(
-                partial(self._factory, **self.kwargs), setup, None, is_factory=True
-            )
+    def _open_id(self, setup: Setup) -> Simulator:
         # A spec travels to workers, where an id that the user registered would be unknown.
-        spec, options = gym.spec(self._registered_id), {"disable_env_checker": True, **self.kwargs}
-        limit = options.get("max_episode_steps") or spec.max_episode_steps
-        # An agent's wrappers may read the time limit, as TimeFeatureWrapper does.
-        lifts = not setup.episodic and not setup.wrappers
-        if lifts:
-            options["max_episode_steps"] = -1
-        is_factory = not str(spec.entry_point).startswith(("mcp_gym.", "gymnasium."))
-        if isinstance(spec.entry_point, str):  # so that the generators that it names are found
+        spec = gym.spec(self._registered_id)
+        runs_user_code = not str(spec.entry_point).startswith(("mcp_gym.", "gymnasium."))
+        if isinstance(spec.entry_point, str):
+            # Loaded now, so that the generators that its code names are found.
             creator: Any = load_env_creator(spec.entry_point)
             spec = replace(spec, entry_point=creator)
-        # Every episode here begins with a reset, and that wrapper would slow each step.
-        make = partial(gym.make, replace(spec, order_enforce=False), **options)
-        simulator = BuiltSimulator(make, setup, self.env_id, is_factory=is_factory)
-        if lifts and limit != -1:
-            simulator.lifted_limit = limit
+        # Every episode here begins with a reset, and the wrapper that enforces it slows each step.
+        spec = replace(spec, order_enforce=False)
+
+        options = {"disable_env_checker": True, **self.kwargs}
+        time_limit = options.get("max_episode_steps") or spec.max_episode_steps
+        # An agent's wrappers may read the time limit, as TimeFeatureWrapper does.
+        lifts_limit = not setup.episodic and not setup.wrappers
+        if lifts_limit:
+            options["max_episode_steps"] = _NO_TIME_LIMIT
+
+        make = partial(gym.make, spec, **options)
+        simulator = BuiltSimulator(make, setup, name=self.env_id, runs_user_code=runs_user_code)
+        if lifts_limit and time_limit != _NO_TIME_LIMIT:
+            simulator.lifted_limit = time_limit
         return simulator
 
 
@@ -170,12 +189,25 @@ def _registered_id(env_id: str, kwargs: dict[str, Any]) -> str:
     return env.spec.id
 
 
+def _open_built(env: object, setup: Setup) -> Simulator:
+    opener = opener_for(env)
+    assert opener is not None
+    return opener(setup)
+
+
 def _is_built(env: object) -> bool:
-    return isinstance(env, gym.Env | gym.vector.VectorEnv) or is_vec_env(env)
+    return opener_for(env) is not None
+
+
+def _is_single_env(env: object) -> bool:
+    return isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv)  # EnvPool is both
 
 
 def _not_an_env(opening: str, value: object) -> str:
-    if hasattr(value, "step_env") or (hasattr(value, "initial") and hasattr(value, "transition")):
+    """The message for a value that is no form of env, with the remedy if it looks like one."""
+    is_gymnax = hasattr(value, "step_env")
+    is_func_env = hasattr(value, "initial") and hasattr(value, "transition")
+    if is_gymnax or is_func_env:
         return (
             f"{opening} a {type(value).__name__}, which is a functional env; pass "
             "evaluators.jax.JaxEnv(env, params)"

@@ -1,30 +1,33 @@
-"""The wrappers around a vector env: taking them off, and putting them on other copies."""
+"""The wrappers around a vector env: taking them off, and putting them around another."""
 
-import copy
-import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as vector_wrappers
 
 from evaluators.policies.stages import Stage
-from evaluators.simulators.vectors import is_vec_env
+from evaluators.simulators.classes import VEC_MONITOR
+from evaluators.simulators.local import Overrides, Setup
+from evaluators.simulators.profile import Profile
+from evaluators.simulators.vectors import AnyVectorEnv, RewardRecorder, Vector, is_vec_env
 from mcp_gym.chain import VectorResettedChain
 from mcp_gym.resets import ResetPolicy
 
+#: Wrappers that change nothing in an episode.
 _WATCHERS = (vector_wrappers.RecordEpisodeStatistics, vector_wrappers.DictInfoToList)
 
 
 class Stack(NamedTuple):
-    """A vector env, taken apart.
+    """A vector env, taken apart. Anything else is its own ``core``.
 
     Attributes
     ----------
     stages
         What its outer wrappers do to observations. The policy applies these itself.
     wrappers
-        The rest, from the outside in, which must be stepped.
+        The other wrappers, from the outside in.
     core
         What they wrap.
     """
@@ -34,79 +37,82 @@ class Stack(NamedTuple):
     core: Any
 
     @classmethod
-    def of(cls, env: Any) -> "Stack":
+    def of(cls, env: object) -> "Stack":
+        layer: Any = env
         stages: tuple[Stage, ...] = ()
-        if is_vec_env(env):
-            from evaluators.policies.sb3.vec_wrappers import peel
+        if is_vec_env(layer):
+            from evaluators.policies.sb3.vec_wrappers import peel  # SB3 is optional
 
-            env, stages = peel(env)
-        while type(env) in _WATCHERS:
-            env = env.env
+            layer, stages = peel(layer)
+        while type(layer) in _WATCHERS:
+            layer = layer.env
         wrappers = []
-        while link := _link(env):
-            wrappers.append(env)
-            env = getattr(env, link)
-        return cls(stages, wrappers, env)
+        while _is_wrapper(layer):
+            wrappers.append(layer)
+            layer = getattr(layer, _inner_attribute(layer))
+        return cls(stages, wrappers, core=layer)
 
     @property
-    def only_chains(self) -> bool:
+    def is_separable(self) -> bool:
         """Whether the wrappers do nothing that each copy could not do for itself."""
         return all(type(wrapper) in (VectorResettedChain, *_WATCHERS) for wrapper in self.wrappers)
 
     @property
     def reset_policy(self) -> ResetPolicy | None:
-        chains = (w for w in self.wrappers if isinstance(w, VectorResettedChain))
-        return next((chain.reset_policy for chain in chains), None)
+        """That of the outermost `ResettedChain`, if there is one."""
+        for wrapper in self.wrappers:
+            if isinstance(wrapper, VectorResettedChain):
+                return wrapper.reset_policy
+        return None
+
+    def detached_wrappers(self) -> list[object]:
+        """Shallow copies of the wrappers around nothing, to be searched apart from the env."""
+        return [_rewrapped([wrapper], None) for wrapper in self.wrappers]
+
+    def around(self, core: AnyVectorEnv, inner: Profile, setup: Setup) -> tuple[Vector, Profile]:
+        """Put copies of the wrappers around ``core``, whose profile is ``inner``.
+
+        Returns the wrapped env and its profile. If there is a ``VecMonitor`` among the wrappers,
+        the rewards are those that it would have seen.
+        """
+        recorder = None
+        depth = self._monitor_depth()
+        if depth is None:
+            env = _rewrapped(self.wrappers, core)
+        else:
+            recorder = RewardRecorder(_rewrapped(self.wrappers[depth + 1 :], core))
+            env = _rewrapped(self.wrappers[:depth], recorder)
+        Overrides().prepare(env, setup)  # on our own copies of the wrappers, so never undone
+        vector = Vector.of(env, recorder)
+        outer = replace(
+            inner, spaces=vector.spaces, step_range=None, whole_games=recorder is not None
+        )
+        return vector, outer.with_wrappers_of(env, copies=vector.size)
+
+    def _monitor_depth(self) -> int | None:
+        """The index of the outermost ``VecMonitor``, if there is one."""
+        for depth, wrapper in enumerate(self.wrappers):
+            if VEC_MONITOR.has_instance(wrapper):
+                return depth
+        return None
 
 
-def rewrapped(wrappers: Sequence[Any], core: Any) -> Any:
+def _rewrapped(wrappers: Sequence[object], core: object) -> Any:
     """Shallow copies of the wrappers around another core, which leaves the user's as they are."""
     env = core
     for wrapper in reversed(wrappers):
-        twin = object.__new__(type(wrapper))
-        vars(twin).update(vars(wrapper))
-        setattr(twin, _link(wrapper), env)
-        env = twin
+        # Not copy.copy, which would go through any pickling hooks that the wrapper has.
+        duplicate = object.__new__(type(wrapper))
+        vars(duplicate).update(vars(wrapper))
+        setattr(duplicate, _inner_attribute(wrapper), env)
+        env = duplicate
     return env
 
 
-def detached(wrapper: Any) -> Any:
-    """A shallow copy of a wrapper, around nothing."""
-    return rewrapped([wrapper], None)
+def _is_wrapper(layer: object) -> bool:
+    return isinstance(layer, VectorWrapper) or (is_vec_env(layer) and "venv" in vars(layer))
 
 
-def split_at_monitor(wrappers: Sequence[Any]) -> tuple[list[Any], list[Any]] | None:
-    """The wrappers outside the outermost ``VecMonitor`` and those inside it, if there is one."""
-    module = sys.modules.get("stable_baselines3.common.vec_env")
-    for index, wrapper in enumerate(wrappers):
-        if module is not None and isinstance(wrapper, module.VecMonitor):
-            return list(wrappers[:index]), list(wrappers[index + 1 :])
-    return None
-
-
-class Tap:
-    """Stands where a ``Monitor`` did, and keeps the rewards that it would have seen."""
-
-    def __init__(self, env: Any) -> None:
-        self.venv, self.rewards = env, None
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "venv":  # while being unpickled
-            raise AttributeError(name)
-        return getattr(self.venv, name)
-
-    def step(self, actions: Any) -> Any:
-        self.venv.step_async(actions)
-        return self.step_wait()
-
-    def step_wait(self) -> Any:
-        result = self.venv.step_wait()
-        self.rewards = copy.copy(result[1])
-        return result
-
-
-def _link(env: Any) -> str:
-    """The attribute that holds what this wrapper wraps; empty if it is no wrapper."""
-    if isinstance(env, VectorWrapper):
-        return "env"
-    return "venv" if is_vec_env(env) and "venv" in vars(env) else ""
+def _inner_attribute(wrapper: object) -> str:
+    """The name under which a wrapper holds what it wraps, in Gymnasium or in SB3."""
+    return "env" if isinstance(wrapper, VectorWrapper) else "venv"

@@ -1,28 +1,95 @@
 """Gymnasium's vector envs and SB3's, behind one interface."""
 
-import sys
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from evaluators.data.batches import is_array, snapshot, stacked
 from evaluators.policies.base import Spaces
 from evaluators.simulators.arrays import Arrays
-from evaluators.simulators.base import Info
+from evaluators.simulators.base import Actions
+from evaluators.simulators.classes import JAX_VECTOR_ENV, VEC_ENV
 from evaluators.simulators.infos import VectorInfos
-from mcp_gym.aliases import Array, Bools, Floats, Ints
+from mcp_gym.aliases import Action, Array, Bools, Floats, Info, Ints, Observation, Space
 from mcp_gym.chain import autoreset_mode
+
+#: Observations, rewards, whether each episode is done, and infos.
+_VecEnvStep = tuple[Observation, Array, Array, Sequence[Info]]
+
+
+class VecEnv(Protocol):
+    """What we use of SB3's ``VecEnv``."""
+
+    observation_space: Space
+    action_space: Space
+
+    def seed(self, seed: int) -> object: ...
+
+    def reset(self) -> Observation: ...
+
+    def step(self, actions: Action) -> _VecEnvStep: ...
+
+    def step_async(self, actions: Action) -> None: ...
+
+    def step_wait(self) -> _VecEnvStep: ...
+
+    def env_method(self, method_name: str) -> list[Any]: ...
+
+
+AnyVectorEnv = VectorEnv | VecEnv
+
+
+def is_vec_env(env: object) -> TypeGuard[VecEnv]:
+    """Whether this is one of SB3's vector envs."""
+    return VEC_ENV.has_instance(env)
+
+
+def envpool_config(env: object) -> dict[str, Any]:
+    """The settings of an EnvPool env, under any wrappers. Empty for any other env."""
+    core = getattr(env, "unwrapped", None)
+    if any(cls.__module__.startswith("envpool.") for cls in type(core).__mro__):
+        return dict(getattr(core, "config", {}))
+    return {}
+
+
+class RewardRecorder:
+    """Stands where a ``VecMonitor`` did, and keeps the rewards that it would have seen."""
+
+    def __init__(self, venv: VecEnv) -> None:
+        self.venv = venv
+        self.rewards: Array = np.empty(0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "venv":  # while being unpickled
+            raise AttributeError(name)
+        return getattr(self.venv, name)
+
+    def step(self, actions: Actions) -> _VecEnvStep:
+        self.venv.step_async(actions)
+        return self.step_wait()
+
+    def step_wait(self) -> _VecEnvStep:
+        observations, rewards, done, infos = self.venv.step_wait()
+        self.rewards = copy.copy(rewards)  # an outer wrapper may change them in place
+        return observations, rewards, done, infos
 
 
 class VectorStep(NamedTuple):
     """One step of every copy.
 
-    ``observations`` end each episode that is over. ``fresh`` marks the copies that have just been
-    restarted, whose first observations are in `Vector.latest`.
+    Attributes
+    ----------
+    observations, infos
+        For an episode that has ended, its last, and not the first of the next.
+    restarted
+        The copies that are now at the start of an episode. See `Vector.observations`.
+    taken
+        The number of copies that stepped, and did not just restart.
     """
 
     observations: Array
@@ -30,107 +97,126 @@ class VectorStep(NamedTuple):
     terminated: Bools
     truncated: Bools
     infos: Sequence[Info]
-    fresh: Bools
+    restarted: Bools
     taken: int
 
 
 class Vector(ABC):
-    """An env that steps all its copies together, and restarts them by itself."""
+    """A vector env, which steps all its copies together and restarts those that end.
+
+    Attributes
+    ----------
+    spaces
+        Those of one copy.
+    observations
+        What each copy shows now.
+    """
 
     def __init__(self, env: Any, spaces: Spaces) -> None:
-        self.env, self.spaces = env, spaces
-        self.size: int = getattr(env, "num_envs", None) or len(env)
-        self.latest: Array = np.empty(0)
+        self.env = env
+        self.spaces = spaces
+        self.size: int = getattr(env, "num_envs", None) or len(env)  # EnvPool may have only a len
+        self.observations: Array = np.empty(0)
         self._batch_space = batch_space(spaces.observation, self.size)
 
     @staticmethod
-    def of(env: Any, tap: Any = None) -> "Vector":
-        """If there is a ``tap`` among its wrappers, the rewards are those that pass it."""
-        return _Sb3Vector(env, tap) if is_vec_env(env) else _GymnasiumVector(env)
+    def of(env: Any, recorder: RewardRecorder | None = None) -> "Vector":
+        """If a ``recorder`` is among its wrappers, the rewards are those that it sees."""
+        if VEC_ENV.has_instance(env) or isinstance(env, RewardRecorder):
+            return _Sb3Vector(env, recorder)
+        return _GymnasiumVector(env)
 
     @abstractmethod
-    def reset(self, seed: int) -> None: ...
+    def reset(self, seed: int) -> None:
+        """Reset every copy."""
 
     @abstractmethod
-    def step(self, actions: Any, rows: Ints) -> VectorStep:
-        """Give each copy its row of ``actions``."""
+    def step(self, actions: Actions, rows: Ints) -> VectorStep:
+        """Step every copy, giving copy ``i`` the action ``actions[rows[i]]``."""
 
     @abstractmethod
     def masks(self) -> Array | None:
         """Every copy's legal actions, if the env tells."""
 
-    def _split(self, batch: Any) -> Array:
+    def _as_rows(self, batch: Observation) -> Array:
+        """A snapshot of the env's batch of observations, with a row for each copy."""
         if is_array(self.spaces.observation):
             return np.array(batch)
         return stacked(self.spaces.observation, list(iterate(self._batch_space, batch)))
 
-    def _with_finals(self, done: Bools, finals: Sequence[Any] | Mapping[Any, Any]) -> Array:
-        observations = self.latest.copy()
-        if isinstance(finals, np.ndarray) and finals.dtype != object:
-            observations[done] = finals[done]
-            return observations
-        for index in np.flatnonzero(done).tolist():
-            observations[index] = finals[index]
+    def _with_last_observations(
+        self, done: Bools, last: Array | Sequence[Observation] | Mapping[int, Observation]
+    ) -> Array:
+        """`observations`, with the ``last`` of each episode that is ``done`` put back."""
+        observations = self.observations.copy()
+        if isinstance(last, np.ndarray) and last.dtype != object:
+            observations[done] = last[done]
+        else:
+            for index in np.flatnonzero(done).tolist():
+                observations[index] = last[index]
         return observations
 
 
 class _GymnasiumVector(Vector):
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: VectorEnv) -> None:
         # EnvPool's plain spaces are those of one copy.
-        observations = getattr(env, "single_observation_space", None) or env.observation_space
-        actions = getattr(env, "single_action_space", None) or env.action_space
-        super().__init__(env, Spaces(observations, actions))
-        pool = pool_config(env)
-        if pool.get("batch_size", self.size) != self.size:
-            raise ValueError(
-                "env is an asynchronous EnvPool, which returns its fastest copies first; build it "
-                "with batch_size equal to num_envs"
-            )
-        if is_functional_vector(env.unwrapped):
-            raise ValueError(
-                "Gymnasium's vector env for JAX stalls every copy whenever one of them restarts; "
-                "pass it without wrappers, or pass evaluators.jax.JaxEnv(id)"
-            )
-        declared = "autoreset_mode" in env.metadata or hasattr(env.unwrapped, "autoreset_mode")
-        if not declared and not pool:
-            raise ValueError(
-                "env does not say how it restarts a finished copy, and a wrong guess would lose or "
-                "add a step; set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode"
-            )
+        observation_space = getattr(env, "single_observation_space", None) or env.observation_space
+        action_space = getattr(env, "single_action_space", None) or env.action_space
+        super().__init__(env, Spaces(observation_space, action_space))
+        _refuse_unusable(env, self.size)
         self._mode = autoreset_mode(env)
-        self._restarting = np.zeros(self.size, dtype=bool)
-        self._infos: Any = {}
         self._arrays = Arrays()
+        # As the env last gave them: a dict of arrays, or a list under DictInfoToList.
+        self._infos: Info | list[Info] = {}
+        # The copies that will spend the next step restarting, in the mode that does so.
+        self._restarting = np.zeros(self.size, dtype=bool)
 
     def reset(self, seed: int) -> None:
-        seeding = {} if pool_config(self.env) else {"seed": seed}  # EnvPool's is fixed when built
-        result = self.env.reset(**seeding)
+        # EnvPool takes no seed, since its own is fixed when it is built.
+        result = self.env.reset() if envpool_config(self.env) else self.env.reset(seed=seed)
         self._arrays = Arrays(result[0])
-        batch, self._infos = self._arrays.from_env(result)
-        self.latest, self._restarting = self._split(batch), np.zeros(self.size, dtype=bool)
+        self._keep(*self._arrays.from_env(result))
+        self._restarting = np.zeros(self.size, dtype=bool)
 
-    def step(self, actions: Any, rows: Ints) -> VectorStep:
-        result = self.env.step(self._arrays.to_env(self._batched(actions, rows)))
-        batch, rewards, *cost, terminated, truncated, infos = self._arrays.from_env(result)
-        self._infos, self.latest = infos, self._split(batch)
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        paid = np.array(rewards, dtype=np.float64)  # copies, since a reset may write over these
-        observations, done = self.latest, terminated | truncated
-        taken = self.size - int(self._restarting.sum())
-        fresh, moved = done, None
+    def step(self, actions: Actions, rows: Ints) -> VectorStep:
+        result = self.env.step(self._arrays.to_env(self._action_batch(actions, rows)))
+        # Safety-Gymnasium gives costs between the rewards and the terminations.
+        batch, rewards, *costs, terminated, truncated, infos = self._arrays.from_env(result)
+        self._keep(batch, infos)
+        # These are copied, since a reset may write over the env's own arrays.
+        rewards = np.array(rewards, dtype=np.float64)
+        terminated = np.array(terminated, dtype=bool)
+        truncated = np.array(truncated, dtype=bool)
+        done = terminated | truncated
+        taken = self.size - np.count_nonzero(self._restarting)
+
+        observations = self.observations
+        restarted = done
+        in_final_info = None
         if self._mode is AutoresetMode.NEXT_STEP:
-            fresh, self._restarting = self._restarting, done
+            restarted = self._restarting
+            self._restarting = done
         elif self._mode is AutoresetMode.SAME_STEP and done.any():
-            observations, moved = self._with_finals(done, self._finals(infos)), done
-        elif done.any():
+            observations = self._with_last_observations(done, self._final_observations(infos))
+            in_final_info = done
+        elif self._mode is AutoresetMode.DISABLED and done.any():
             infos = snapshot(infos)
-            options = self._arrays.to_env({"reset_mask": done.copy()})
-            batch, self._infos = self._arrays.from_env(self.env.reset(options=options))
-            self.latest = self._split(batch)
-        extra = {"cost": np.asarray(cost[0], dtype=np.float64)} if cost else {}
+            self._restart(done)
+
+        extra = {}
+        if costs:
+            extra["cost"] = np.asarray(costs[0], dtype=np.float64)
         if not isinstance(infos, list):
-            infos = VectorInfos(infos, np.arange(self.size), moved, extra)
-        return VectorStep(observations, paid, terminated, truncated, infos, fresh, taken)
+            infos = VectorInfos(infos, np.arange(self.size), in_final_info, extra)
+        return VectorStep(
+            observations=observations,
+            rewards=rewards,
+            terminated=terminated,
+            truncated=truncated,
+            infos=infos,
+            restarted=restarted,
+            taken=int(taken),
+        )
 
     def masks(self) -> Array | None:
         core = self.env.unwrapped
@@ -140,84 +226,108 @@ class _GymnasiumVector(Vector):
             return np.asarray(self._infos["action_mask"])
         return None
 
-    def _finals(self, infos: Any) -> Any:
-        """An env with dicts of arrays may give them as one batch, like any other observations."""
-        finals = _final_observations(infos)
-        return self._split(finals) if isinstance(finals, dict | tuple) else finals
+    def _keep(self, batch: Observation, infos: Info | list[Info]) -> None:
+        self.observations = self._as_rows(batch)
+        self._infos = infos
 
-    def _batched(self, actions: Any, rows: Ints) -> Any:
+    def _restart(self, copies: Bools) -> None:
+        options = self._arrays.to_env({"reset_mask": copies.copy()})
+        self._keep(*self._arrays.from_env(self.env.reset(options=options)))
+
+    def _final_observations(self, infos: Info | list[Info]) -> Array | Sequence[Observation]:
+        """Each copy's last observation, where this step both ended and restarted it."""
+        if isinstance(infos, list):
+            return [info.get("final_obs") for info in infos]
+        if "final_obs" not in infos:
+            raise ValueError(
+                "env restarts its copies in the same step, so it must give each episode's last "
+                "observation as info['final_obs']"
+            )
+        final: Array | Sequence[Observation] = infos["final_obs"]
+        # An env with dicts or tuples of arrays may give them as one batch, like any others.
+        return self._as_rows(final) if isinstance(final, dict | tuple) else final
+
+    def _action_batch(self, actions: Actions, rows: Ints) -> Action:
+        """The actions as the env takes them, but in numpy's arrays."""
         space: Any = self.spaces.action
-        if is_array(space):
-            batch = np.asarray(actions)[rows].reshape(self.size, *space.shape)
+        if not is_array(space):
+            empty: Any = create_empty_array(space, self.size)
+            return concatenate(space, [actions[row] for row in rows], empty)
+        batch = np.asarray(actions)[rows].reshape(self.size, *space.shape)
+        if self._arrays.are_foreign and batch.dtype.kind == space.dtype.kind == "f":
             # torch would not mix a double-precision action with its own single-precision state.
-            is_real = batch.dtype.kind == space.dtype.kind == "f"
-            return batch.astype(space.dtype) if is_real and self._arrays.are_foreign else batch
-        blank: Any = create_empty_array(space, self.size)
-        return concatenate(space, [actions[row] for row in rows], blank)
+            return batch.astype(space.dtype)
+        return batch
 
 
-def _final_observations(infos: Any) -> Any:
-    if isinstance(infos, list):
-        return [info.get("final_obs") for info in infos]
-    if "final_obs" not in infos:
+def _refuse_unusable(env: VectorEnv, size: int) -> None:
+    """Refuse a vector env whose steps cannot be put together into episodes."""
+    envpool = envpool_config(env)
+    if envpool.get("batch_size", size) != size:
         raise ValueError(
-            "env restarts its copies in the same step, so it must give each episode's last "
-            "observation as info['final_obs']"
+            "env is an asynchronous EnvPool, which returns its fastest copies first; build it "
+            "with batch_size equal to num_envs"
         )
-    return infos["final_obs"]
+    if JAX_VECTOR_ENV.has_instance(env.unwrapped):
+        raise ValueError(
+            "Gymnasium's vector env for JAX stalls every copy whenever one of them restarts; "
+            "pass it without wrappers, or pass evaluators.jax.JaxEnv(id)"
+        )
+    declares_mode = "autoreset_mode" in env.metadata or hasattr(env.unwrapped, "autoreset_mode")
+    if not declares_mode and not envpool:
+        raise ValueError(
+            "env does not say how it restarts a finished copy, and a wrong guess would lose or "
+            "add a step; set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode"
+        )
 
 
 class _Sb3Vector(Vector):
-    def __init__(self, env: Any, tap: Any) -> None:
+    """SB3's vector envs restart a copy in the step that ends its episode."""
+
+    def __init__(self, env: VecEnv, recorder: RewardRecorder | None) -> None:
         super().__init__(env, Spaces(env.observation_space, env.action_space))
-        self._tap, self._may_have_masks = tap, True
+        self._recorder = recorder
+        self._may_have_masks = True
 
     def reset(self, seed: int) -> None:
         self.env.seed(seed)
-        self.latest = self._split(self.env.reset())
+        self.observations = self._as_rows(self.env.reset())
 
-    def step(self, actions: Any, rows: Ints) -> VectorStep:
-        space: Any = self.spaces.action
-        filled: Any = [actions[row] for row in rows]
-        if is_array(space):
-            filled = np.reshape(filled, (self.size, *space.shape))
-        batch, rewards, done, infos = self.env.step(filled)
-        self.latest, done = self._split(batch), np.array(done, dtype=bool)
+    def step(self, actions: Actions, rows: Ints) -> VectorStep:
+        batch, rewards, done, infos = self.env.step(self._action_batch(actions, rows))
+        self.observations = self._as_rows(batch)
+        if self._recorder is not None:
+            rewards = self._recorder.rewards
+        done = np.array(done, dtype=bool)
+        truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], dtype=bool)
         # Some envs restart without handing over the last observation.
-        finals = {
-            index: infos[index].get("terminal_observation", self.latest[index])
+        last = {
+            index: infos[index].get("terminal_observation", self.observations[index])
             for index in np.flatnonzero(done).tolist()
         }
-        truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], dtype=bool)
-        paid = np.asarray(rewards if self._tap is None else self._tap.rewards, dtype=np.float64)
-        observations = self._with_finals(done, finals)
-        return VectorStep(observations, paid, done & ~truncated, truncated, infos, done, self.size)
+        return VectorStep(
+            observations=self._with_last_observations(done, last),
+            rewards=np.asarray(rewards, dtype=np.float64),
+            terminated=done & ~truncated,
+            truncated=truncated,
+            infos=infos,
+            restarted=done,
+            taken=self.size,
+        )
 
     def masks(self) -> Array | None:
         if not self._may_have_masks:
             return None
         try:
-            masks = np.stack(self.env.env_method("action_masks"))
+            return np.stack(self.env.env_method("action_masks"))
         except (AttributeError, NotImplementedError, TypeError, ValueError):
+            # A VecEnv has no other way to say that it lacks the method.
             self._may_have_masks = False
             return None
-        return masks
 
-
-def is_vec_env(env: object) -> bool:
-    """Whether this is one of SB3's vector envs, found without loading torch."""
-    module = sys.modules.get("stable_baselines3.common.vec_env")
-    return module is not None and isinstance(env, module.VecEnv)
-
-
-def is_functional_vector(env: object) -> bool:
-    """Whether this is one of Gymnasium's vector envs for JAX, found without loading JAX."""
-    module = sys.modules.get("gymnasium.envs.functional_jax_env")
-    return module is not None and isinstance(env, module.FunctionalJaxVectorEnv)
-
-
-def pool_config(env: Any) -> dict[str, Any]:
-    """The settings of an EnvPool env; empty for any other."""
-    core = getattr(env, "unwrapped", None)
-    pooled = any(kind.__module__.startswith("envpool.") for kind in type(core).__mro__)
-    return dict(getattr(core, "config", {})) if pooled else {}
+    def _action_batch(self, actions: Actions, rows: Ints) -> Actions:
+        space = self.spaces.action
+        for_each_copy = [actions[row] for row in rows]
+        if is_array(space):
+            return np.reshape(for_each_copy, (self.size, *(space.shape or ())))
+        return for_each_copy

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from evaluators import Cost, Event, Return, RiskEvaluator, batched
 from evaluators.results.collection import Engine
-from evaluators.simulators.infos import _Info
+from evaluators.simulators.infos import _CopyInfo
 
 COPIES = 32
 
@@ -122,13 +122,13 @@ def test_a_batched_signal_is_called_twice_a_step_and_a_key_is_read_once(monkeypa
     report, _ = run(Climb(), {"gain": Cost(batched(counted))}, 4000)
     assert max(sizes) == COPIES
     assert len(sizes) < report.sample.lengths.sum() / 3
-    monkeypatch.setattr(_Info, "__getitem__", _noting(views))
+    monkeypatch.setattr(_CopyInfo, "__getitem__", _noting(views))
     run(Climb(), {"rise": Cost(), "slip": Event()}, 4000)
     assert 0 < len(views) < report.sample.lengths.sum() / 3
 
 
 def _noting(views):
-    read = _Info.__getitem__
+    read = _CopyInfo.__getitem__
 
     def noted(info, key):
         views.append(key)

@@ -261,7 +261,7 @@ def test_the_users_vector_env_survives_a_look_and_an_error(form):
     assert len(env.step(np.zeros((2, 1)))[1]) == 2
     core = env.unwrapped
     call = core.call if hasattr(core, "call") else core.env_method
-    assert not any(call("has_wrapper_attr", "mcp_gym_resident"))
+    assert not any(call("has_wrapper_attr", "mcp_gym_server"))
     env.close()
 
 

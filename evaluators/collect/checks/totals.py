@@ -1,23 +1,32 @@
-"""Tests on the totals themselves, for episodes that cannot be replayed one by one."""
+"""Tests on the totals themselves, for episodes that cannot be replayed one by one.
+
+These catch an env or a policy that changes as it runs, and copies of a native vector env that share
+their luck or should be alike and are not. No slower way would help, so each refuses the run.
+"""
 
 from collections import deque
+from collections.abc import Hashable
 
 import numpy as np
 
-from evaluators.collect.checks import chance
+from evaluators.collect.checks import independence
 from mcp_gym.aliases import Floats, Ints
 
-_OPENINGS = (8, 24)  # the first totals of each copy that are compared with other copies'
-_REMEMBERED_ROWS = 2000
-_LATEST = 2000  # totals that are searched for a cycle
+#: How many of each copy's first totals in a block are compared with other copies'. The shorter
+#: serves small blocks, and the longer serves totals that take few values.
+_OPENING_LENGTHS = (8, 24)
+_MOST_OPENINGS_KEPT = 2000
+#: The search for a cycle is quadratic, so it reads only this many of the latest totals.
+_MOST_TOTALS_FOR_CYCLES = 2000
 
 
 def refuse_drift(totals: Floats) -> None:
-    """``totals`` are of consecutive episodes that were all stopped by one rule."""
+    """Refuse totals that drift or cycle. They must be consecutive, and stopped by one rule."""
     if len(totals) < 2:
         return
     totals = _rounded(totals)
-    if chance.drifts(totals) or chance.is_periodic(totals[-_LATEST:].tolist()):
+    latest = totals[-_MOST_TOTALS_FOR_CYCLES:].tolist()
+    if independence.drifts(totals) or independence.is_periodic(latest):
         raise ValueError(
             "the episodes' totals drift, cycle or come in runs, so they are not independent "
             "draws from one law. Something in the env or the policy changes as it runs, or copies "
@@ -26,27 +35,34 @@ def refuse_drift(totals: Floats) -> None:
 
 
 class CopyTests:
-    """Compares the copies of a vector env that cannot be taken apart, a block at a time."""
+    """Compares the copies of a native vector env, a block at a time.
+
+    In each method, ``copies`` says which copy gave each of the ``totals``.
+    """
 
     def __init__(self) -> None:
-        self._rows: deque[Floats] = deque(maxlen=_REMEMBERED_ROWS)
-        self._seen: set[object] = set()
+        self._openings: deque[Floats] = deque(maxlen=_MOST_OPENINGS_KEPT)
+        self._blocks_seen: set[Hashable] = set()
 
-    def refuse_repeats(self, block: object, totals: Floats, copies: Ints) -> None:
-        if block in self._seen:  # it is being run again, to verify it
+    def refuse_repeats(self, block: Hashable, totals: Floats, copies: Ints) -> None:
+        """Refuse copies that give the same totals in the same order, in this block or before."""
+        if block in self._blocks_seen:  # it is being run again, to verify it
             return
-        self._seen.add(block)
-        self._rows.extend(totals[copies == copy][: max(_OPENINGS)] for copy in np.unique(copies))
-        for length in _OPENINGS:
-            if count := chance.repeated_rows(self._rows, length):
+        self._blocks_seen.add(block)
+        for copy in np.unique(copies):
+            self._openings.append(totals[copies == copy][: max(_OPENING_LENGTHS)])
+        for length in _OPENING_LENGTHS:
+            repeats = independence.repeated_rows(self._openings, length)
+            if repeats:
                 raise ValueError(
-                    f"copies of the env repeated the same episodes {count} times, so they share a "
-                    "random stream that the seed does not reach; give each its own"
+                    f"copies of the env repeated the same episodes {repeats} times, so they share "
+                    "a random stream that the seed does not reach; give each its own"
                 )
 
     @staticmethod
     def refuse_odd_copy(totals: Floats, copies: Ints) -> None:
-        odd = chance.odd_group(_rounded(totals), copies)
+        """Refuse a copy whose totals are unlike the rest, where any copy may take any episode."""
+        odd = independence.odd_group(_rounded(totals), copies)
         if odd is not None:
             raise ValueError(
                 f"copy {odd} of the env gives other totals than the rest, though all should be "

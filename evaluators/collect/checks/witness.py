@@ -1,16 +1,20 @@
-"""`Witness`: the trials, kept to check a run as it goes and wherever it goes."""
+"""Checks during a run: the trials are replayed after each block, and in each worker.
 
-from collections.abc import Iterator, Sequence
+This catches memory that sets in late, and a worker that sees another env or policy. Memory is
+refused. Any other difference leads to a `Disagreement`, and the run starts again with more caution.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from evaluators.collect.checks.env import EnvChecks
-from evaluators.collect.checks.policy import PolicyChecks
+from evaluators.collect.checks.env_replay import EnvReplay, duplicates_of
+from evaluators.collect.checks.policy_replay import PolicyReplay
 from evaluators.collect.checks.trials import Meter, Trial, record
 from evaluators.collect.task import Task
 from evaluators.seeding.seeds import Seeds
-from evaluators.simulators.base import Copies, Copy
+from evaluators.simulators.base import Copies
 
 
 class Caution(IntEnum):
@@ -19,21 +23,25 @@ class Caution(IntEnum):
     NONE = 0
     NO_WORKERS = 1
     ONE_AT_A_TIME = 2
+    #: Each episode gets a new env, if we can build one.
     NO_REUSE = 3
+    #: Nothing is replayed, and the totals are tested for drift.
     NOT_REPRODUCIBLE = 4
 
 
 class Disagreement(Exception):
     """A shortcut was seen to fail. The run must start again with at least this ``caution``.
 
-    Of several runners that were extended together, ``place`` says which it was.
+    ``transitions`` were taken and not yet counted. Of several runners that were extended together,
+    ``place`` says which it was.
     """
 
     place = 0
 
     def __init__(self, caution: Caution, transitions: int = 0) -> None:
         super().__init__(caution, transitions)
-        self.caution, self.transitions = caution, transitions
+        self.caution = caution
+        self.transitions = transitions
 
 
 class Timing(NamedTuple):
@@ -45,19 +53,20 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True)
 class Witness:
-    """Trials that were seen to replay.
+    """Trials that were seen to replay before the run, and that must go on doing so.
 
     Attributes
     ----------
     task
         As the trials ran it.
     of_env, of_policy
-        Which of the two replayed them.
-    together
-        Whether the policy shares something with the env or the cost, so that they replay only
-        together.
+        Which of the two repeated them. One that did not is not asked again.
+    policy_reads_env
+        Whether the policy shares state with the env or the cost, so that they replay only together.
     rebuilds
         Whether each episode gets a new env, which can have nothing to remember.
+    has_solver
+        Whether the env keeps a physics world, whose rounding outlasts a reset.
     step_cost
         The transitions that one step of one copy takes.
     """
@@ -66,55 +75,62 @@ class Witness:
     trials: Sequence[Trial] = ()
     of_env: bool = False
     of_policy: bool = False
-    together: bool = False
+    policy_reads_env: bool = False
     rebuilds: bool = False
     has_solver: bool = False
     step_cost: int = 1
     timing: Timing = field(default_factory=Timing)
 
-    def trial_for(self, number: int) -> Trial:
-        return self.trials[number % len(self.trials)]
+    def steps_to_confirm(self, turn: int) -> int:
+        """The transitions that `confirm` takes, if it finds no difference."""
+        if not (self.trials and self.of_env):
+            return 0
+        return len(self._trial_for(turn)) * self.step_cost
 
-    def steps_to_confirm(self, number: int) -> int:
-        return len(self.trial_for(number)) * self.step_cost if self.of_env and self.trials else 0
-
-    def confirm(self, copies: Copies, number: int, meter: Meter) -> bool:
-        """Replay one trial on the used env and policy. Memory in either is an error."""
+    def confirm(self, copies: Copies, turn: int, meter: Meter) -> bool:
+        """Whether this turn's trial repeats on the used env and policy. Refuses any memory."""
         if not self.trials:
             return True
-        trial = self.trial_for(number)
-        env, policy = self._checks(meter)
-        if self.of_policy and not self.together and policy.difference(trial):
-            policy.refuse_memory(self.trials)
+        trial = self._trial_for(turn)
+        if self._policy_differs(trial):
+            PolicyReplay(self.task.policy).refuse_memory(self.trials)
             return False
         if not self.of_env:
             return True
+        replay = self._env_replay(meter)
         copy = copies.copy_for(trial.seeds)
-        found = env.difference(trial, copy)
-        if found and not found.slight and not self.rebuilds:
-            env.refuse_memory([trial], copy, lambda: doubles(copy))
-        return found is None
+        difference = replay.difference(trial, copy)
+        if difference is None:
+            return True
+        if not difference.slight and not self.rebuilds:
+            replay.refuse_memory([trial], copy, duplicates_of(copy))
+        return False
 
     def agrees(self, copies: Copies, trial: Trial) -> bool:
         """Whether a trial, perhaps from another process, comes out the same in this one."""
-        env, policy = self._checks(Meter())
-        if self.of_policy and not self.together and policy.difference(trial):
+        if self._policy_differs(trial):
             return False
-        return not (self.of_env and env.difference(trial, copies.copy_for(trial.seeds)))
+        if not self.of_env:
+            return True
+        return self._env_replay(Meter()).difference(trial, copies.copy_for(trial.seeds)) is None
 
     def recorded(self, copies: Copies, seeds: Seeds, steps: int) -> Trial:
+        """Any episode as a trial, for another process to replay."""
         return record(self.task, copies, seeds, steps)
 
     def without_env(self) -> "Witness":
+        """For a run on the env's model, which has no env to replay on."""
         return replace(self, of_env=False)
 
-    def _checks(self, meter: Meter) -> tuple[EnvChecks, PolicyChecks]:
-        env = EnvChecks(self.task, meter, has_solver=self.has_solver, with_policy=self.together)
-        return env, PolicyChecks(self.task.policy)
+    def _trial_for(self, turn: int) -> Trial:
+        return self.trials[turn % len(self.trials)]
 
+    def _policy_differs(self, trial: Trial) -> bool:
+        if not self.of_policy or self.policy_reads_env:  # the latter is replayed with the env
+            return False
+        return PolicyReplay(self.task.policy).difference(trial) is not None
 
-def doubles(copy: Copy) -> Iterator[Sequence[Copy]]:
-    """A pair of envs in the state of this one, if it can be copied."""
-    one, other = copy.double(), copy.double()
-    if one is not None and other is not None:
-        yield one, other
+    def _env_replay(self, meter: Meter) -> EnvReplay:
+        return EnvReplay(
+            self.task, meter, has_solver=self.has_solver, with_policy=self.policy_reads_env
+        )

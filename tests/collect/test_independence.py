@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evaluators.collect.checks import chance
+from evaluators.collect.checks import independence
 from evaluators.seeding.noise import Noise
 from evaluators.seeding.seeds import Stream, seeds_of
 
@@ -24,28 +24,30 @@ LAWS = {
 def test_independent_draws_raise_no_alarm(law):
     for size in (2, 9, 64, 600) * 15:
         values = LAWS[law](size)
-        assert not chance.drifts(values) and not chance.is_periodic(values.tolist())
-        assert chance.odd_group(values, RNG.integers(7, size=size)) is None
-        assert not chance.repeated_rows([LAWS[law](24) for _ in range(40)], 8)
+        assert not independence.drifts(values) and not independence.is_periodic(values.tolist())
+        assert independence.odd_group(values, RNG.integers(7, size=size)) is None
+        assert not independence.repeated_rows([LAWS[law](24) for _ in range(40)], 8)
 
 
 @pytest.mark.parametrize("level", [0.01, 0.1])
 def test_the_chance_of_a_false_alarm_is_as_stated(level, monkeypatch):
-    monkeypatch.setattr(chance, "_NEVER", math.log(level))
+    monkeypatch.setattr(independence, "_LOG_FALSE_ALARM", math.log(level))
     orders = [np.isin(range(14), highs) * 1.0 for highs in itertools.combinations(range(14), 6)]
     # Two statistics, each with two sides, at the one split that a coin has.
-    assert 0 < np.mean([chance.drifts(order) for order in orders]) <= 4 * level
-    assert np.mean([chance.is_periodic(order.tolist()) for order in orders]) <= level
+    assert 0 < np.mean([independence.drifts(order) for order in orders]) <= 4 * level
+    assert np.mean([independence.is_periodic(order.tolist()) for order in orders]) <= level
 
 
 def test_dependence_raises_it():
     noise = RNG.random(1000)
-    assert chance.drifts(noise + np.linspace(0, 1, 1000))
-    assert chance.drifts(noise[1:] + noise[:-1]) and chance.drifts(np.arange(100) % 2)
-    assert chance.is_periodic([*noise[:40]] * 3) and chance.is_periodic([0] * 180 + [1] * 20)
+    assert independence.drifts(noise + np.linspace(0, 1, 1000))
+    assert independence.drifts(noise[1:] + noise[:-1]) and independence.drifts(np.arange(100) % 2)
+    assert independence.is_periodic([*noise[:40]] * 3) and independence.is_periodic(
+        [0] * 180 + [1] * 20
+    )
     groups = np.arange(1000) % 5
-    assert chance.odd_group(noise + (groups == 3), groups) is not None
-    assert chance.repeated_rows([noise[:30], noise[30:60], noise[:30]], 24) == 2
+    assert independence.odd_group(noise + (groups == 3), groups) is not None
+    assert independence.repeated_rows([noise[:30], noise[30:60], noise[:30]], 24) == 2
 
 
 def test_no_two_episodes_of_a_run_share_an_env_seed():

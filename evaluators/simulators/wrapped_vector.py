@@ -1,0 +1,114 @@
+"""The simulator of a vector env of separate envs, under wrappers that may change what they give.
+
+The wrappers cannot be taken off, so episodes are stepped through copies of them. Those are put
+around proxies of the user's envs, which let each episode keep its own seeds.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evaluators.seeding.generators import DrawWatch, isolated, seed_each, seed_globals
+from evaluators.seeding.held import held_generators
+from evaluators.seeding.seeds import Seeds
+from evaluators.simulators.base import Actions, Copies, Lanes, Step
+from evaluators.simulators.gated import Proxy, vector_env_of
+from evaluators.simulators.instances import InstanceSimulator
+from evaluators.simulators.local import GymCopy, Setup
+from evaluators.simulators.stacks import Stack
+from evaluators.simulators.vectors import Vector
+from mcp_gym.aliases import Array, Ints
+
+
+class WrappedVectorSimulator(InstanceSimulator):
+    """Steps the user's envs through the wrappers of ``stack``."""
+
+    def __init__(self, copies: Sequence[GymCopy], setup: Setup, stack: Stack) -> None:
+        super().__init__(copies, setup, stack.stages)
+        inner = self.profile
+        proxies = [Proxy(copy, inner.spaces) for copy in copies]
+        try:
+            vector, outer = stack.around(vector_env_of(proxies, like=stack.core), inner, setup)
+        except BaseException:
+            self.close()
+            raise
+        # SB3 reports what its outermost monitor sees: a VecMonitor, or else each copy's Monitor.
+        raw_rewards = inner.monitored and not outer.whole_games
+        self.profile = replace(outer, whole_games=outer.whole_games or inner.monitored)
+        self.originals = ()  # they say nothing of what comes out of the wrappers
+        self.generators = held_generators(*stack.detached_wrappers())
+        self._lanes = _WrappedLanes(vector, proxies, self.generators, raw_rewards=raw_rewards)
+        self.wrappers_draw = self._lanes.wrappers_draw()
+
+    def copies(self, *, reuse: bool) -> Copies:
+        return self._lanes
+
+    def lanes(self, size: int, *, reuse: bool) -> Lanes:
+        return self._lanes
+
+
+class _WrappedLanes(Lanes):
+    """Runs episodes in rounds, since the wrappers can only reset every copy at once.
+
+    With ``raw_rewards``, the rewards are the copies' own and not the wrappers'. ``generators`` are
+    those that the wrappers keep.
+    """
+
+    in_rounds = True
+
+    def __init__(
+        self,
+        vector: Vector,
+        proxies: Sequence[Proxy],
+        generators: Sequence[Any],
+        *,
+        raw_rewards: bool,
+    ) -> None:
+        super().__init__(len(proxies), distinct=True)
+        self.generators = list(generators)
+        self._vector = vector
+        self._proxies = proxies
+        self._raw_rewards = raw_rewards
+
+    def wrappers_draw(self) -> bool:
+        """Whether a reset draws random numbers even when every proxy is idle."""
+        with isolated(self.generators), DrawWatch(self.generators) as watch:
+            self._vector.reset(seed=0)
+            return watch.drew()
+
+    def _reset(self, lanes: Ints, episodes: Sequence[Seeds]) -> Array:
+        for lane, seeds in zip(lanes.tolist(), episodes, strict=True):
+            self._proxies[lane].schedule(seeds, seeded=self.seeded)
+        # Wrappers that draw are given one episode at a time, so these seeds are then its own.
+        first = episodes[0]
+        seed_globals(first.build)
+        seed_each(self.generators, first.build, "wrappers")
+        self._vector.reset(seed=first.env)
+        return self._vector.observations[lanes]
+
+    def step(self, lanes: Ints, actions: Actions) -> Step:
+        step = self._vector.step(actions, self._row_of_each_lane(lanes))
+        rewards = step.rewards
+        if self._raw_rewards:
+            rewards = np.array([proxy.reward for proxy in self._proxies])
+        return Step(
+            observations=step.observations[lanes],
+            rewards=rewards[lanes],
+            terminated=step.terminated[lanes],
+            truncated=step.truncated[lanes],
+            infos=[step.infos[lane] for lane in lanes.tolist()],
+            taken=len(lanes),
+        )
+
+    def release(self, lanes: Ints) -> None:
+        super().release(lanes)
+        for lane in lanes.tolist():
+            self._proxies[lane].running = None
+
+    def masks(self, lanes: Ints) -> Array:
+        return np.stack([self._proxies[lane].copy.masks() for lane in lanes.tolist()])
+
+    def picture(self, lane: int) -> Array | None:
+        return self._proxies[lane].copy.picture()
