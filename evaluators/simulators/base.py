@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from evaluators.data.batches import singles
+from evaluators.seeding.generators import RandomGenerator
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.cloning import clone
 from mcp_gym.aliases import Action, Array, Bools, Floats, Ints, Observation
@@ -122,7 +123,7 @@ class Lanes(ABC):
         self.distinct = distinct
         self.pinned = False
         self.seeded = True
-        self.generators: list[Any] = []
+        self.generators: list[RandomGenerator] = []
         self._width = size
         self._episodes: Sequence[Seeds] = ()
         self._idle = np.ones(size, dtype=bool)

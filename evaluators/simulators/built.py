@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
-from evaluators.seeding.generators import DrawWatch, isolated, seed_globals
+from evaluators.seeding.generators import DrawWatch, RandomGenerator, isolated, seed_globals
 from evaluators.seeding.held import held_generators
 from evaluators.simulators import known
 from evaluators.simulators.base import Copies
@@ -59,7 +58,7 @@ class BuiltSimulator(Simulator):
         return BuiltCopies([self._make], self.setup, self.profile, reuse=reuse)
 
 
-def _build_watching_draws(make: Factory, generators: Sequence[Any]) -> tuple[Env, bool]:
+def _build_watching_draws(make: Factory, generators: Sequence[RandomGenerator]) -> tuple[Env, bool]:
     """A new env, and whether building it drew any random number."""
     with DrawWatch(generators) as watch:
         env = make()

@@ -1,12 +1,11 @@
 """Supplies of copies, built by us or given by the user, and lanes over them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from evaluators.data.batches import singles, stacked
-from evaluators.seeding.generators import seed_each, seed_globals
+from evaluators.seeding.generators import RandomGenerator, seed_each, seed_globals
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import known
@@ -37,8 +36,8 @@ class BuiltCopies:
         # By lane and factory, in the order of building.
         self._built: dict[tuple[int, int], LocalCopy] = {}
         # Searching for generators is slow, so these two are found at the first build and kept.
-        self._factory_generators: list[Any] | None = None
-        self._class_generators: list[Any] | None = None
+        self._factory_generators: list[RandomGenerator] | None = None
+        self._class_generators: list[RandomGenerator] | None = None
 
     def __getstate__(self) -> dict[str, object]:
         """A worker builds its own copies, and finds the generators of its own modules."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evaluators.policies.wrappers import Wrapper, wrapped
-from evaluators.seeding.generators import DrawWatch, Saved, seed_each, seed_globals
+from evaluators.seeding.generators import DrawWatch, RandomGenerator, Saved, seed_each, seed_globals
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import games, known
@@ -123,7 +123,7 @@ class LocalCopy(GymCopy):
     """
 
     def __init__(
-        self, env: Env, setup: Setup, class_generators: Sequence[Any] | None = None
+        self, env: Env, setup: Setup, class_generators: Sequence[RandomGenerator] | None = None
     ) -> None:
         self.dressed = setup.wrap(env)
         *wrappers, self._core = layers(self.dressed)
@@ -141,7 +141,7 @@ class LocalCopy(GymCopy):
 
         # Becomes the env's np_random before each reset, in case reset() ignores its seed.
         self._fallback_generator = np.random.default_rng(0)
-        self._generators: list[Any] = []
+        self._generators: list[RandomGenerator] = []
         if not known.is_bare(self.dressed):  # a bare env draws from nothing but its seed
             held = held_generators(*wrappers, self._core, in_code=class_generators is None)
             self._generators = [self._fallback_generator, *(class_generators or ()), *held]

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 from evaluators.policies.stages import Stage
+from evaluators.seeding.generators import RandomGenerator
 from evaluators.simulators import known
 from evaluators.simulators.base import Copies, Lanes
 from evaluators.simulators.copies import BuiltCopies, CopyLanes
@@ -67,7 +67,7 @@ class Simulator(ABC):
         self.setup = setup
         self.originals = originals
         self.stages = stages
-        self.generators: Sequence[Any] = ()
+        self.generators: Sequence[RandomGenerator] = ()
 
     @abstractmethod
     def copies(self, *, reuse: bool) -> Copies:

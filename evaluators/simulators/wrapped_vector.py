@@ -6,11 +6,16 @@ around proxies of the user's envs, which let each episode keep its own seeds.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from evaluators.seeding.generators import DrawWatch, isolated, seed_each, seed_globals
+from evaluators.seeding.generators import (
+    DrawWatch,
+    RandomGenerator,
+    isolated,
+    seed_each,
+    seed_globals,
+)
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Actions, Copies, Lanes, Step
@@ -62,7 +67,7 @@ class _WrappedLanes(Lanes):
         self,
         vector: Vector,
         proxies: Sequence[Proxy],
-        generators: Sequence[Any],
+        generators: Sequence[RandomGenerator],
         *,
         raw_rewards: bool,
     ) -> None:
