@@ -205,10 +205,16 @@ def _with_default_clip(signal: Signal, clip: float | None) -> Signal:
     return Signal(**fields)
 
 
-def wanted_events(signals: Mapping[str, Signal]) -> frozenset[str]:
-    """The names of the events of which more is better, default ones included."""
+def directions(signals: Mapping[str, Signal]) -> dict[str, bool]:
+    """Whether more is better, for each event of which that is known, default ones included."""
     every_signal = {**DEFAULT_SIGNALS, **signals}
-    return frozenset(name for name, signal in every_signal.items() if _is_wanted(name, signal))
+    found = {name: _is_wanted(name, signal) for name, signal in every_signal.items()}
+    return {name: is_wanted for name, is_wanted in found.items() if is_wanted is not None}
+
+
+def wanted_events(signals: Mapping[str, Signal]) -> frozenset[str]:
+    """The names of the events of which more is better."""
+    return frozenset(name for name, is_wanted in directions(signals).items() if is_wanted)
 
 
 def refuse_undirected(signals: Mapping[str, Signal], exempt: Collection[str] = ()) -> None:

@@ -4,11 +4,11 @@ It also reads the keys by which users name a measure of a signal, in limits and 
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from evaluators.data.sample import Kind
-from evaluators.data.signals import DEFAULT_SIGNALS, Signal
+from evaluators.data.signals import DEFAULT_SIGNALS, Signal, directions
 from evaluators.inference import spending
 from evaluators.inference.limits import refuse_low_level
 from evaluators.inference.request import Request, as_measure
@@ -37,11 +37,13 @@ class Panel:
     """Build one with `Panel.of`.
 
     If ``has_main``, the first signal is that of the arguments ``measures`` and ``cost``. A key that
-    names no signal is then one of its measures, as a cost.
+    names no signal is then one of its measures, as a cost. ``more_is_better`` has each event whose
+    direction is known.
     """
 
     requests: Mapping[str, Request]
     has_main: bool = True
+    more_is_better: Mapping[str, bool] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -60,7 +62,7 @@ class Panel:
             requests[name] = Request.of(
                 signal.measures, confidence, side, method, kind=signal.kind, clip=signal.clip
             )
-        panel = cls(requests, has_main)
+        panel = cls(requests, has_main, directions(signals))
         for name, request in requests.items():
             if not panel.is_main(name):
                 for measure in request.measures:
@@ -150,6 +152,7 @@ class Panel:
         refuse_low_level(measure)
         if measure in request.limits:
             raise ValueError(f"there are two limits on {measure} of {name!r}; keep one")
+        self._refuse_wrong_way(name, at_least=at_least)
 
         is_return = request.kind is Kind.RETURN and measure.in_cost_units
         if not at_least:
@@ -172,6 +175,20 @@ class Panel:
 
         request = replace(request, limits={**request.limits, measure: limit})
         return replace(panel, requests={**panel.requests, name: request})
+
+    def _refuse_wrong_way(self, name: str, *, at_least: bool) -> None:
+        """A limit on the good side of an event would pass the worst policies."""
+        more_is_better = self.more_is_better.get(name)
+        if more_is_better is True and not at_least:
+            raise ValueError(
+                f"limits gives the most that a probability may be, but {name!r} is a success, of "
+                "which more is better; use at_least (--at-least)"
+            )
+        if more_is_better is False and at_least:
+            raise ValueError(
+                f"at_least gives the least that a probability may be, but {name!r} is a failure, "
+                "of which less is better; use limits (--limit)"
+            )
 
     def _split(self, key: Key) -> tuple[str | None, Measure | str]:
         """The signal that a key names, if it names one, and the rest of the key."""

@@ -20,6 +20,7 @@ from evaluators.data.signals import (
 from evaluators.data.tails import SubExponential
 from evaluators.inference.limits import refuse_unfailing
 from evaluators.inference.panel import Limits, Panel
+from evaluators.logs.tables import names
 from evaluators.studies.report import Report, reported
 from mcp_gym.aliases import Range
 from mcp_gym.checks import floats
@@ -72,6 +73,7 @@ def certify(
     if has_main:
         if isinstance(totals, Mapping):
             raise TypeError("totals is a dict, so say what each column is, with signals=")
+        _refuse_named_returns(totals)
         sample = declared.apply(_as_sample("totals", totals, Kind.COST))
         name = sample.kind.value
         named = {name: Signal(sample.kind, source=None, measures=measures)}
@@ -115,6 +117,16 @@ def _are_weighted_alike(one: CostSample, other: CostSample) -> bool:
         return one.course is other.course
     mine, theirs = one.course.decisions, other.course.decisions
     return mine is theirs or mine.same_as(theirs)
+
+
+def _refuse_named_returns(totals: object) -> None:
+    """A column of returns, read as costs, would certify the best episodes in place of the worst."""
+    name = getattr(totals, "name", None)  # a pandas Series has one
+    if isinstance(name, str) and names.sign(name) == "reward":
+        raise ValueError(
+            f"totals are costs, but this column is named {name!r}. For returns, pass "
+            "read_log(column); if it has been negated, pass column.rename('cost')"
+        )
 
 
 def _column(table: Any, name: str, signal: Signal) -> CostSample:

@@ -136,9 +136,9 @@ def sweep(
 
     each = confidence_of_each(panel.confidence, len(scenarios))
     reports = {name: outcome.report(each) for name, outcome in outcomes.items()}
-    # A limit on an event says which way is worse, whatever was declared.
+    # A limit on an event says which way is worse, if nothing else did.
     limited_from_below = {name for name, request in panel.limited.items() if request.at_least}
-    wanted = (bench.wanted - panel.limited.keys()) | limited_from_below
+    wanted = bench.wanted | limited_from_below
     recorded = {name: provenance.plain(arguments) for name, arguments in scenarios.items()}
     result = Sweep(reports, panel.confidence, cells.seed, wanted, recorded)
     _refuse_empty_pass(result)

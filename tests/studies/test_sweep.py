@@ -47,7 +47,9 @@ def test_the_verdict_is_for_all_the_scenarios():
 def test_a_limit_says_which_way_an_event_is_worse():
     over = {"scale": [0.5, 2]}
     assert swept(over).worst("landing").scenario == "scale=0.5"
-    assert swept(over, at_least={"landing": 0.1}).worst("landing").scenario == "scale=2"
+    undeclared = RiskEvaluator(Bet, signals={"landing": Event("info:landed")})
+    found = undeclared.sweep(pays(0), over, 400, at_least={"landing": 0.1}, seed=0)
+    assert found.worst("landing").scenario == "scale=2"
 
 
 def test_a_parameter_that_does_nothing_cannot_pass():
