@@ -9,9 +9,10 @@ import torch
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.policies import ActorCriticPolicy
 
-from evaluators import RiskEvaluator, episode_seeds
+from evaluators import Mean, RiskEvaluator, episode_seeds
 from evaluators.policies.sb3.direct import DirectNetwork
 
+STEPS = 20
 SMALL = {"buffer_size": 10, "policy_kwargs": {"net_arch": [16]}}
 MODELS = {
     "classifier": (PPO, "CartPole-v1", {}),
@@ -31,7 +32,7 @@ def model_of(name):
 
 
 def by_predict(model, env_id, episodes):
-    env, totals = gym.make(env_id, max_episode_steps=20), []
+    env, totals = gym.make(env_id, max_episode_steps=STEPS), []
     for episode in range(episodes):
         observation, _ = env.reset(seed=episode_seeds(0, episode).env)
         total, over = 0.0, False
@@ -43,9 +44,13 @@ def by_predict(model, env_id, episodes):
     return totals
 
 
+def evaluate(model, env_id, **options):
+    evaluator = RiskEvaluator(env_id, Mean(), env_kwargs={"max_episode_steps": STEPS}, **options)
+    return evaluator.evaluate(model, 5, seed=0)
+
+
 def totals(model, env_id, **options):
-    evaluator = RiskEvaluator(env_id, env_kwargs={"max_episode_steps": 20}, **options)
-    return list(evaluator.evaluate(model, 5, seed=0).sample.totals)
+    return list(evaluate(model, env_id, **options).sample.totals)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -56,6 +61,34 @@ def test_it_acts_as_predict_does(name):
     expected = by_predict(model, env_id, 5)
     assert totals(model, env_id, n_envs=1) == expected
     assert totals(model, env_id) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["squashed", "SAC", "TD3"])
+def test_an_action_is_at_its_limit_in_a_batch_whenever_it_is_in_predict(name):
+    model, env_id = model_of(name)
+    actor = model.policy.action_net if name == "squashed" else model.actor.mu
+    *_, last = (layer for layer in actor.modules() if isinstance(layer, torch.nn.Linear))
+    last.weight.data[:] = 0
+    last.bias.data[:] = 9.5  # whose tanh is 1 in torch, and the float below 1 in numpy
+    assert model.predict(np.zeros(3), deterministic=True)[0] == 2
+
+    report = evaluate(model, env_id, cost=lambda seen, action, *rest: float(action[0] == 2))
+    assert report.collection.batched
+    assert set(report.sample.totals) == {STEPS}
+
+
+def test_logits_that_round_to_one_probability_are_a_tie_as_in_predict():
+    model, _ = model_of("classifier")
+    model.policy.action_net.weight.data[:] = 0
+    model.policy.action_net.bias.data[:] = torch.tensor([0, 1e-3])
+    with torch.no_grad():
+        direct = DirectNetwork.of(model.policy)
+    observation = np.zeros((1, 4))
+    assert direct(observation, exact=True) == 1
+
+    model.policy.action_net.bias.data[1] = 1e-9
+    assert model.predict(observation, deterministic=True)[0] == 0
+    assert direct(observation, exact=True) is None
 
 
 def test_a_patched_library_is_followed(monkeypatch):

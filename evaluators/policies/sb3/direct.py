@@ -2,7 +2,11 @@
 
 ``predict`` spends most of its time on modes, conversions and a distribution. This does its
 arithmetic alone, by the same operations, and is used only once it is seen to give the same bits.
-For many episodes at once, whose rounding differs from one's anyway, it takes numpy's quicker tanh.
+
+For many episodes at once, the hidden layers take numpy's tanh, which is ten times as quick. It may
+differ in the last bit, and then goes into a sum, whose order and rounding differ in a batch anyway.
+A last tanh is always torch's: numpy's reaches 1 at 10 and torch's at 9.01, so it would change how
+often an action is exactly at its limit.
 """
 
 import math
@@ -22,6 +26,8 @@ from mcp_gym.aliases import Array
 
 #: The sizes of made-up observations, so that some actions saturate and some do not.
 _PROBE_SCALES = np.geomspace(0.01, 100, 32)
+#: Logits that are further apart than this never round to the same probability.
+_LOGIT_TIE = 1e-5
 
 _Layer = Callable[[Tensor], Tensor]
 
@@ -34,8 +40,10 @@ class DirectNetwork:
     ) -> None:
         self._network = network
         self._space = space
+        self._is_discrete = isinstance(space, Discrete)
         self._exact = [layer for module in modules for layer in _layers(module)]
-        self._quick = [_numpy_tanh if layer is torch.tanh_ else layer for layer in self._exact]
+        *hidden, last = self._exact
+        self._quick = [_numpy_tanh if layer is torch.tanh_ else layer for layer in hidden] + [last]
 
     @classmethod
     def of(cls, network: BasePolicy) -> "DirectNetwork | None":
@@ -55,13 +63,18 @@ class DirectNetwork:
         return direct if direct._agrees_with_predict(extractor.features_dim) else None
 
     def __call__(self, batch: Array, *, exact: bool) -> Array | None:
-        """An action for each row, or None to leave the batch to ``predict``."""
-        values = torch.from_numpy(batch.astype(np.float32))  # a copy, which layers may overwrite
-        for layer in self._exact if exact else self._quick:
-            values = layer(values)
-        outputs: Array = values.numpy()
+        """An action for each row, or None to leave the batch to ``predict``.
+
+        With ``exact``, the actions are those of ``predict`` to the bit.
+        """
+        outputs = _outputs(self._exact if exact else self._quick, batch)
         if math.isnan(np.add.reduce(outputs, axis=None)):  # quicker than isnan(outputs).any()
             return None
+        if exact and self._is_discrete and _has_near_tie(outputs):
+            return None  # predict compares probabilities, which may be equal where logits are not
+        return self._actions(outputs)
+
+    def _actions(self, outputs: Array) -> Array:
         space = self._space
         if isinstance(space, Discrete):
             return np.asarray(outputs.argmax(axis=1))
@@ -74,11 +87,11 @@ class DirectNetwork:
         draws = np.random.default_rng(0).normal(size=(len(_PROBE_SCALES), observation_size))
         batch = (draws * _PROBE_SCALES[:, np.newaxis]).astype(np.float32)
         try:
-            ours = self(batch, exact=True)
+            ours = self._actions(_outputs(self._exact, batch))
             theirs, _ = self._network.predict(batch, deterministic=True)
         except Exception:  # if `predict` is at fault, it raises again in an episode
             return False
-        return ours is not None and ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
+        return ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
 
 
 def _path_to_action(network: BasePolicy) -> tuple[nn.Module | None, list[nn.Module]]:
@@ -114,6 +127,21 @@ def _layers(module: nn.Module) -> Iterator[_Layer]:
         yield torch.relu_
     else:
         yield module
+
+
+def _outputs(layers: list[_Layer], batch: Array) -> Array:
+    values = torch.from_numpy(batch.astype(np.float32))  # a copy, which layers may overwrite
+    for layer in layers:
+        values = layer(values)
+    return values.numpy()
+
+
+def _has_near_tie(logits: Array) -> bool:
+    for row in logits.tolist():  # there is usually one, for which Python is quicker than numpy
+        row.sort(reverse=True)
+        if len(row) > 1 and row[0] - row[1] < _LOGIT_TIE:
+            return True
+    return False
 
 
 def _numpy_tanh(values: Tensor) -> Tensor:
