@@ -1,5 +1,6 @@
 """Any object with a ``predict``, whether that has SB3's signature or takes only a batch."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -25,6 +26,14 @@ class SupportsPredict(Protocol):
 def predict_policy(
     model: SupportsPredict, spaces: Spaces, stages: Sequence[Stage], deterministic: bool
 ) -> Policy:
+    """The adapter that fits the signature of the model's ``predict``."""
+    is_forwarded = inspect.getattr_static(model, "predict", None) is None
+    if is_forwarded and callable(model):
+        raise TypeError(
+            f"policy is a {type(model).__name__}, which can be called, and also passes predict on "
+            "to something that it holds. The two may act differently, so pass a function that "
+            "calls the one that you mean"
+        )
     if accepts(model.predict, "state", "episode_start", "deterministic"):
         return StatefulPredictPolicy(model, spaces, stages, deterministic)
     return BatchPredictPolicy(model, spaces, stages, deterministic)

@@ -64,3 +64,17 @@ def test_keywords_that_are_passed_on_as_in_a_pipeline():
     model = having(lambda x, **options: (lambda x: x.argmax(axis=1))(x, **options))
     with pytest.raises(TypeError, match=r"batched\(policy.predict\)"):
         evaluate(model)
+
+
+def test_a_forwarded_predict_is_used_only_if_there_is_no_other_way_to_act():
+    class Proxy:
+        def __getattr__(self, name):
+            return getattr(having(lambda x: x.argmax(axis=1)), name)
+
+    class Shield(Proxy):
+        def __call__(self, observation):
+            return 0
+
+    assert_plain(evaluate(Proxy()), np.argmax)
+    with pytest.raises(TypeError, match="Shield, which can be called, and also passes predict on"):
+        evaluate(Shield())

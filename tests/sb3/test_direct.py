@@ -1,16 +1,18 @@
 """Stock networks are run without ``predict``, and must act as it does."""
 
 import copy
+import functools
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
-from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.distributions import DiagGaussianDistribution
 
-from evaluators import Mean, RiskEvaluator, episode_seeds
+from evaluators import Mean, RiskEvaluator, episode_seeds, read_log
 from evaluators.policies.sb3.direct import DirectNetwork
+from evaluators.sb3 import Agent
 
 STEPS = 20
 SMALL = {"buffer_size": 10, "policy_kwargs": {"net_arch": [16]}}
@@ -93,8 +95,41 @@ def test_logits_that_round_to_one_probability_are_a_tie_as_in_predict():
 
 def test_a_patched_library_is_followed(monkeypatch):
     model, env_id = model_of("Gaussian")
-    monkeypatch.setattr(ActorCriticPolicy, "_predict", lambda self, x, **_: -x[:, 2:])
+    monkeypatch.setattr(DiagGaussianDistribution, "mode", lambda self: -self.distribution.mean)
     assert totals(model, env_id, n_envs=1) == by_predict(model, env_id, 5)
+
+
+@pytest.mark.parametrize("where", ["model", "model's class", "network", "network's class"])
+def test_a_decorated_predict_is_followed(where, monkeypatch):
+    model, env_id = model_of("Gaussian")
+    owner = model if where.startswith("model") else model.policy
+    if where.endswith("class"):
+        owner = type(owner)
+    predict = owner.predict
+    undecorated = by_predict(model, env_id, 5)
+
+    @functools.wraps(predict)
+    def shielded(*arguments, **options):
+        actions, state = predict(*arguments, **options)
+        observation = next(item for item in arguments if isinstance(item, np.ndarray))
+        is_real = np.isclose(np.hypot(observation[..., :1], observation[..., 1:2]), 1)
+        return np.where(is_real, 1, actions), state  # so no made-up observation shows it
+
+    monkeypatch.setattr(owner, "predict", shielded)
+    assert totals(model, env_id) == by_predict(model, env_id, 5) != undecorated
+    log = RiskEvaluator(env_id, Mean(), horizon=2).log("random", 2, seed=0)
+    with pytest.raises(ValueError, match="by code of its own"):
+        read_log(log, behaviour="probability", target=model)
+
+
+def test_an_agent_with_a_predict_of_its_own_is_refused():
+    class Shielded(Agent):
+        def predict(self, observation, *arguments, **options):
+            return np.zeros(1), None
+
+    model, env_id = model_of("Gaussian")
+    with pytest.raises(TypeError, match=r"overrides Agent\.predict"):
+        evaluate(Shielded(model.policy, "PPO"), env_id)
 
 
 @pytest.mark.parametrize("name", ["classifier", "Gaussian"])

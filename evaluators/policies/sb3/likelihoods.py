@@ -20,8 +20,10 @@ from evaluators.policies.sb3.network import (
     Sb3Model,
     acting_part,
     action_distribution,
+    has_sb3_predict,
     is_maskable,
     is_recurrent,
+    is_sb3_method,
     network_of,
     undisturbed,
     uses_sde,
@@ -105,11 +107,13 @@ def _refuse_unknowable(model: Sb3Model, name: str, deterministic: bool) -> None:
 
 def _chooses_by_library_code(model: Sb3Model) -> bool:
     """Its layers may be the user's, but not the code that turns their output into an action."""
-    code = [model.predict, getattr(model, "_predict", None)]
+    if not has_sb3_predict(model):
+        return False
     distribution = action_distribution(model)
-    if distribution is not None:
-        code += [type(distribution), acting_part(model).forward]
-    return all(getattr(item, "__module__", "").startswith(SB3_LIBRARIES) for item in code)
+    if distribution is None:
+        return True
+    is_known = type(distribution).__module__.startswith(SB3_LIBRARIES)
+    return is_known and is_sb3_method(acting_part(model), "forward")
 
 
 def _fitted_actions(space: Space, choices: Choices, name: str) -> Floats:

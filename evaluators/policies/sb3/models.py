@@ -10,7 +10,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from evaluators.policies.sb3.agent import Agent
-from evaluators.policies.sb3.network import SB3_LIBRARIES, Sb3Model
+from evaluators.policies.sb3.network import Sb3Model, is_sb3_method
 from evaluators.policies.sb3.vec_wrappers import peel
 from evaluators.policies.stages import Normalize, Stack, Stage, by_key, refuse_blank
 from mcp_gym.aliases import Array, Space
@@ -39,7 +39,7 @@ def model_agent(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
         gamma=getattr(model, "gamma", None),
         sde_sample_freq=noise_period(model.sde_sample_freq, _rollout_steps(model)),
     )
-    if not model.predict.__module__.startswith(SB3_LIBRARIES):  # the user's own, so it is kept
+    if not is_sb3_method(model, "predict"):  # the user's own, so it is kept
         return agent
     # SB3's only calls the network's, and adds DQN's exploration, which we draw for each episode.
     exploration_rate = float(getattr(model, "exploration_rate", 0.0))
@@ -47,6 +47,11 @@ def model_agent(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
 
 
 def _agent_in_env(agent: Agent, stages: Sequence[Stage]) -> Agent:
+    if type(agent).predict is not Agent.predict:
+        raise TypeError(
+            f"{type(agent).__name__} overrides Agent.predict, which an evaluator does not call; "
+            "pass an object that holds the agent and has a predict of its own"
+        )
     if _covers(agent.stages, stages):
         return agent
     if agent.stages:

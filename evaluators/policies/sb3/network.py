@@ -1,5 +1,6 @@
 """The parts of an SB3 model that we need, wherever its algorithm keeps them."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,21 @@ SB3_LIBRARIES = ("stable_baselines3.", "sb3_contrib.")
 
 #: A whole model, or its policy network alone.
 Sb3Model = BaseAlgorithm | BasePolicy
+
+
+def is_sb3_method(owner: object, name: str) -> bool:
+    """Whether this method is the libraries' own, and not overridden, replaced or decorated."""
+    method = getattr(owner, name, None)
+    if not inspect.ismethod(method) or method.__self__ is not owner:
+        return False
+    # A decorator may copy __module__, but a function keeps the globals of the code that wrote it.
+    written_in: str = getattr(method, "__globals__", {}).get("__name__", "")
+    return written_in.startswith(SB3_LIBRARIES)
+
+
+def has_sb3_predict(network: Sb3Model) -> bool:
+    """Whether a network goes from an observation to its layers, and back, by SB3's own code."""
+    return is_sb3_method(network, "predict") and is_sb3_method(network, "_predict")
 
 
 def network_of(model: Sb3Model) -> BasePolicy:

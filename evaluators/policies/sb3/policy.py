@@ -17,6 +17,7 @@ from evaluators.policies.sb3.network import (
     SB3_LIBRARIES,
     Sb3Model,
     action_distribution,
+    has_sb3_predict,
     is_maskable,
     is_recurrent,
     network_of,
@@ -95,9 +96,9 @@ def _action_probabilities(network: ActorCriticPolicy, states: Ints) -> Floats:
 
 def _is_standard(model: Sb3Model) -> bool:
     """Whether every part of a network is the libraries' own, with no method replaced or hooked."""
-    network = network_of(model)
-    if model is not network:  # a whole model is kept only for a predict of its own
+    if not has_sb3_predict(model):
         return False
+    network = network_of(model)
     distribution = action_distribution(network)
     others = [] if distribution is None else [distribution]
     return is_stock(network, (*SB3_LIBRARIES, "torch.nn."), *others)
