@@ -138,8 +138,12 @@ def is_blank(moments: object, copies: int) -> bool:
     return bool(getattr(moments, "count", math.inf) < copies + 1)
 
 
+def has_blank_normalizer(stages: Sequence[Stage]) -> bool:
+    return any(isinstance(stage, Normalize) and stage.blank for stage in stages)
+
+
 def refuse_blank(stages: Sequence[Stage]) -> None:
-    if any(isinstance(stage, Normalize) and stage.blank for stage in stages):
+    if has_blank_normalizer(stages):
         raise ValueError(
             "the env's VecNormalize has seen no data, so the policy would not get the observations "
             "that it was trained on; load its statistics with VecNormalize.load, or warm it up by "

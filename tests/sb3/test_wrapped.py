@@ -171,6 +171,17 @@ def test_a_blank_normaliser_never_replaces_a_models_own():
     assert np.array_equal(*(callback.reports[0].sample.totals for callback in callbacks))
 
 
+def test_a_model_that_is_loaded_without_its_statistics_is_refused(tmp_path):
+    def new_env():
+        return VecNormalize(make_vec_env("CartPole-v1"))
+
+    model = PPO("MlpPolicy", new_env(), **ON)
+    assert evaluate("CartPole-v1", model, 2).run["policy"]["normalized"]  # it has none to lose yet
+    model.learn(32).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="trained, but its VecNormalize has seen no data"):
+        evaluate("CartPole-v1", PPO.load(tmp_path / "model", env=new_env()))
+
+
 def called_back(env):
     model = PPO("MlpPolicy", Walk(), **ON)
     callback = RiskCallback(env, eval_freq=32, n_eval_episodes=30)

@@ -12,7 +12,14 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from evaluators.policies.sb3.agent import Agent
 from evaluators.policies.sb3.network import Sb3Model, is_sb3_method
 from evaluators.policies.sb3.vec_wrappers import peel
-from evaluators.policies.stages import Normalize, Stack, Stage, by_key, refuse_blank
+from evaluators.policies.stages import (
+    Normalize,
+    Stack,
+    Stage,
+    by_key,
+    has_blank_normalizer,
+    refuse_blank,
+)
 from mcp_gym.aliases import Array, Space
 
 
@@ -68,6 +75,12 @@ def _model_in_env(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
     if _covers(stages, training_stages):
         refuse_blank(stages)
         agent = model_agent(model, stages)
+    elif model.num_timesteps > 0 and has_blank_normalizer(training_stages):
+        raise ValueError(
+            "the model has been trained, but its VecNormalize has seen no data, so it would not "
+            "get the observations that it was trained on; give it an env from VecNormalize.load, "
+            "or open it with evaluators.sb3.load_agent(path, normalizer=...)"
+        )
     else:
         agent = model_agent(model, training_stages)
     has_normalizer = agent.normalized or model.get_vec_normalize_env() is not None
