@@ -9,7 +9,7 @@ import numpy as np
 from evaluators.data.batches import as_rows
 from evaluators.policies.base import ActTogether, Policy, Rows, Spaces
 from evaluators.policies.function import function_facts
-from evaluators.policies.introspection import asks_for_rng, reset_method
+from evaluators.policies.introspection import asks_for_rng, refuse_hidden_reset, reset_method
 from evaluators.policies.stages import Stage, pipeline
 from mcp_gym.aliases import Array
 
@@ -74,6 +74,7 @@ class BatchedPolicy(Policy):
 
     def __init__(self, marked: Batched, spaces: Spaces, stages: Sequence[Stage]) -> None:
         function = marked.function
+        refuse_hidden_reset(function)
         super().__init__(spaces, function_facts(function), code=function)
         self.reset = reset_method(function)
         self.wants_rng = asks_for_rng(function)

@@ -12,7 +12,13 @@ from evaluators.data.decisions import first_steps
 from evaluators.policies.batched import Batched
 from evaluators.policies.choices import NO_DENSITY, Chances, Choices, logarithms, manner, matches
 from evaluators.policies.forms import PolicyLike, is_sb3
-from evaluators.policies.introspection import asks_for_rng, comes_from, function_name, reset_method
+from evaluators.policies.introspection import (
+    asks_for_rng,
+    comes_from,
+    function_name,
+    refuse_hidden_reset,
+    reset_method,
+)
 from evaluators.policies.modes import is_torch_module
 from evaluators.policies.outputs import is_tensor
 from evaluators.policies.stages import PolicyInput, Stage
@@ -142,6 +148,7 @@ def _of_code(
     draws = ValueError(f"{reader.name} draws at random, and gives no probabilities; pass {_FORMS}")
     if asks_for_rng(function):
         raise draws
+    refuse_hidden_reset(function)
     generators = held_generators(function)
     with isolated(generators), DrawWatch(generators) as watch:
         if isinstance(policy, Batched):

@@ -7,7 +7,12 @@ import numpy as np
 
 from evaluators.data.batches import as_rows, single_for, singles, stacked
 from evaluators.policies.base import ActAlone, ActTogether, Policy, Spaces, row_by_row
-from evaluators.policies.introspection import asks_for_rng, function_name, reset_method
+from evaluators.policies.introspection import (
+    asks_for_rng,
+    function_name,
+    refuse_hidden_reset,
+    reset_method,
+)
 from evaluators.policies.stages import Stage, pipeline
 from evaluators.seeding.generators import seed_each
 from evaluators.seeding.seeds import Seeds
@@ -24,6 +29,7 @@ class FunctionPolicy(Policy):
     def __init__(
         self, function: Callable[..., Action], spaces: Spaces, stages: Sequence[Stage]
     ) -> None:
+        refuse_hidden_reset(function)
         super().__init__(spaces, function_facts(function), code=function)
         self.reset = reset_method(function)
         self.wants_rng = asks_for_rng(function)

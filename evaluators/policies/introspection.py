@@ -2,6 +2,10 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
+
+import gymnasium
+from gymnasium.vector import VectorEnv
 
 
 def comes_from(value: object, module: str) -> bool:
@@ -26,6 +30,30 @@ def reset_method(owner: object) -> Callable[[], object] | None:
     if any(_is_required(parameter) for parameter in _parameters(reset).values()):
         return None
     return reset
+
+
+def refuse_hidden_reset(function: object) -> None:
+    """Refuse a method, such as ``agent.act``, of an object that has a ``reset()``.
+
+    Never to call that could let one episode's memory reach the next, where the checks may not see
+    it, as with a start-up phase that is already over. To call it could erase what was learnt.
+    """
+    if reset_method(function) is not None:
+        return
+    while isinstance(function, partial):
+        function = function.func
+    if not inspect.ismethod(function):
+        return
+    owner = function.__self__
+    if isinstance(owner, gymnasium.Env | VectorEnv):  # whose reset() is called anyway
+        return
+    if reset_method(owner) is not None:
+        raise TypeError(
+            f"{function_name(function)} is a method of an object that has a reset(), which may or "
+            "may not be meant for the start of each episode. To have it called then, pass an "
+            "object with both __call__ and reset(); to leave it out, pass a lambda that calls the "
+            "method"
+        )
 
 
 def asks_for_rng(function: Callable[..., object]) -> bool:

@@ -1,5 +1,6 @@
 """Policies with memory, shared coins and generators of their own."""
 
+import functools
 import os
 import types
 
@@ -174,6 +175,45 @@ def test_the_same_memory_is_right_behind_a_reset_method():
 
     expected = plain_totals("factory", Walk, lambda rng: Filter(), 60)
     assert evaluate(Walk, Scripted()).sample.totals == pytest.approx(expected, 1e-12)
+
+
+class WarmingUp:
+    """Waits for three steps after a reset. Once it has acted that often, no replay shows it."""
+
+    steps = 3
+
+    def reset(self):
+        self.steps = 0
+
+    def act(self, observation):
+        self.steps += 1
+        return steer(observation) * (self.steps > 3)
+
+
+@pytest.mark.parametrize("wrap", [lambda method: method, functools.partial, batched])
+def test_a_method_of_an_object_with_a_reset_is_refused(wrap):
+    with pytest.raises(TypeError, match=r"act is a method of an object that has a reset\(\)"):
+        evaluate(Walk, wrap(WarmingUp().act))
+
+
+def test_a_method_may_be_given_its_objects_reset_or_belong_to_the_env():
+    class Guided(Walk):
+        def advice(self, observation):
+            return steer(observation)
+
+    def start_warming_up(rng):
+        agent = WarmingUp()
+        agent.reset()
+        return agent.act
+
+    agent = WarmingUp()
+    policy = functools.partial(agent.act)
+    policy.reset = agent.reset
+    expected = plain_totals("factory", Walk, start_warming_up, 60)
+    assert list(evaluate(Walk, policy).sample.totals) == expected
+    env = Guided()
+    expected = plain_totals("env", Walk, lambda rng: steer, 60)
+    assert list(evaluate(env, env.advice).sample.totals) == expected
 
 
 class Keyed:

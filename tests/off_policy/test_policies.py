@@ -91,6 +91,8 @@ def test_a_function_with_memory_sees_each_episode_in_order():
     assert ratios(COINS.sort_values(["step", "episode"]), Alternating(), "old") == pytest.approx(
         2.0 * agrees
     )
+    with pytest.raises(TypeError, match="a method of an object that has a reset"):
+        ratios(COINS, Alternating().__call__, "old")
 
 
 @pytest.mark.parametrize(
