@@ -103,7 +103,8 @@ ActTogether = Callable[[Rows], Actions]
 class Policy(ABC):
     """A policy in an env with known spaces.
 
-    A subclass must call ``__init__`` and define `for_lanes`. All else has a safe default.
+    A subclass must call ``__init__`` and define `for_lanes`. If it draws from `Rows.noise`, it must
+    also define `table` or `for_states`. All else has a safe default.
 
     Two kinds need less. If the policy maps a batch to action values or actions, subclass
     `NetworkPolicy`. If it is a function of one observation, subclass `FunctionPolicy`. Both call
@@ -194,12 +195,16 @@ class Policy(ABC):
         """Action probabilities by state, if they are known to be the whole policy."""
         return None
 
-    def for_states(self, count: int) -> ActTogether:
+    def for_states(self, count: int) -> ActTogether | None:
         """Like `for_lanes`, to fill in a table that is not known, with a row for each state.
 
-        The function gives each state's action, or the probability of each action there.
+        The function gives each state's action, or the probability of each action there. Return
+        None for a policy that draws noise which no generator shows: a few calls would miss a rare
+        action.
         """
-        return self.for_lanes(count)
+        if self.needs_masks or self.wants_rng:
+            return None
+        return row_by_row(self)  # since no check has shown that it treats each row by itself
 
 
 def policy_seeds(seed: int) -> Seeds:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gymnasium.spaces import Discrete, MultiDiscrete
 
-from evaluators.policies.base import ActTogether, Policy, Rows, Spaces, row_by_row
+from evaluators.policies.base import ActTogether, Policy, Rows, Spaces
 from evaluators.policies.introspection import reset_method
 from evaluators.policies.outputs import (
     Unreadable,
@@ -74,10 +74,6 @@ class NetworkPolicy(Policy):
             return actions[:count]
 
         return act
-
-    def for_states(self, count: int) -> ActTogether:
-        """One at a time, since no check has shown that it treats each row by itself."""
-        return row_by_row(self)
 
     def _actions(self, output: object, rows: Rows) -> Array:
         """Read an output as an action for each row."""

@@ -50,8 +50,6 @@ def tabulated(policy: Policy, n_states: int, n_actions: int) -> Floats | None:
     known = policy.table(n_states, n_actions)
     if known is not None:
         return known
-    if policy.needs_masks or policy.wants_rng:
-        return None
 
     # Each lane starts an episode in one state, and goes on to another. Then it starts again.
     states = np.arange(n_states)
@@ -69,6 +67,8 @@ def tabulated(policy: Policy, n_states: int, n_actions: int) -> Floats | None:
 
     with isolated(policy.generators), policy.acting():
         act = policy.for_states(n_states)
+        if act is None:
+            return None
         table = _entries(act, first_step)
         with DrawWatch(policy.generators) as watch:
             later = _entries(act, second_step)[::-1]

@@ -329,3 +329,10 @@ def test_exact_takes_a_batched_function_and_refuses_one_that_draws():
     for policy in (lambda state, rng: int(rng.random() < 1e-9), lambda s: np.random.rand() < 1e-9):
         with pytest.raises(ValueError, match="depends on the state alone"):
             evaluator.exact(policy)
+
+
+def test_exact_shows_a_batched_function_one_state_at_a_time():
+    # Alone, each state is the greatest in its batch.
+    policy = batched(lambda states: (states == states.max()).astype(int))
+    evaluator = RiskEvaluator("MCP-Commute-v0", Mean(), gamma=1, horizon=20)
+    assert evaluator.exact(policy)[Mean()].estimate == pytest.approx(6)

@@ -132,6 +132,15 @@ def test_the_exact_law(path):
     assert evaluator.exact(path)["mean"] == evaluator.exact(table.weight.argmax(1).tolist())["mean"]
 
 
+def test_a_file_that_rarely_draws_another_action_has_no_exact_law(path):
+    def mostly_zero(values):
+        return (torch.rand_like(values[:, 0]) < 1e-6).long()
+
+    export(Then(torch.nn.Embedding(7, 2), mostly_zero), path, torch.zeros(1).long())
+    with pytest.raises(ValueError, match="depends on the state alone"):
+        RiskEvaluator("MCP-Commute-v0", Mean(), gamma=0.9).exact(path)
+
+
 def test_a_record_replays_from_the_very_file(path, capsys):
     export(mlp(2, inputs=4), path, torch.zeros(1, 4))
     weights, record = with_external_data(path), path.with_name("record.json")

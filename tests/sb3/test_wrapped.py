@@ -10,12 +10,12 @@ from gymnasium import spaces
 from sb3_contrib import TQC, MaskablePPO
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from scipy import stats
-from stable_baselines3 import PPO, SAC
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 from evaluators import Mean, Report, RiskEvaluator, episode_seeds
@@ -297,3 +297,21 @@ def test_a_batched_network_replays_in_a_chaotic_env():
     report = evaluator.evaluate(model, 60, seed=0)
     traces = evaluator.replay(report, model, episodes=range(60))
     assert report.collection.batched and all(trace.matches for trace in traces)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+def test_a_custom_network_that_samples_has_no_exact_law(algorithm):
+    class Features(FlattenExtractor):
+        """A class of the user's, so that the network's probabilities are not simply read off."""
+
+    env = gym.make("mcp_gym:MCP-Commute-v0")
+    model = algorithm("MlpPolicy", env, policy_kwargs={"features_extractor_class": Features})
+    # Either takes the action 0 too rarely for a few calls to show it.
+    model.exploration_rate = 1e-6 if algorithm is DQN else 0
+    last_layer = model.q_net.q_net[-1] if algorithm is DQN else model.policy.action_net
+    last_layer.bias.data[1] = 14
+
+    evaluator = RiskEvaluator("MCP-Commute-v0", Mean(), gamma=0.9)
+    assert evaluator.exact(model)["mean"] == evaluator.exact([1] * 7)["mean"]
+    with pytest.raises(ValueError, match="depends on the state alone"):
+        evaluator.exact(model, deterministic=False)

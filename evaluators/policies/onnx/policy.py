@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evaluators.policies.base import Spaces, padded_indices, round_size
+from evaluators.policies.base import ActTogether, Spaces, padded_indices, round_size
 from evaluators.policies.network import NetworkPolicy
 from evaluators.policies.onnx.inputs import NO_BATCH_AXIS, Input, match_inputs
 from evaluators.policies.onnx.model import OnnxModel
@@ -31,6 +31,9 @@ class OnnxPolicy(NetworkPolicy):
         if len(outputs) != 1:
             problem = f"has the outputs {outputs}, and any may be the actions"
             raise self._refusal(Unreadable(problem, remedy="Export it with the actions alone"))
+
+    def for_states(self, count: int) -> ActTogether | None:
+        return None if self._model.draws else super().for_states(count)
 
     def _output(self, batch: PolicyInput) -> Array:
         if not self._inputs:

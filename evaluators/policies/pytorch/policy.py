@@ -77,7 +77,9 @@ class ModulePolicy(NetworkPolicy):
             return super().for_lanes(width)
         return row_by_row(self)
 
-    def for_states(self, count: int) -> ActTogether:
+    def for_states(self, count: int) -> ActTogether | None:
+        if self.wants_rng:
+            return None
         twin = copy.copy(self)
         twin._gives_probabilities = not self._deterministic
         return row_by_row(twin)

@@ -85,6 +85,13 @@ class AgentPolicy(Policy):
         epsilon = 0.0 if self._deterministic else agent.exploration_rate
         return greedy * (1 - epsilon) + epsilon / n_actions
 
+    def for_states(self, count: int) -> ActTogether | None:
+        agent = self._agent
+        can_sample = action_distribution(agent.policy) is not None or agent.exploration_rate > 0
+        if can_sample and not self._deterministic:
+            return None
+        return super().for_states(count)
+
 
 def _action_probabilities(network: ActorCriticPolicy, states: Ints) -> Floats:
     observations, _ = network.obs_to_tensor(states)
