@@ -149,6 +149,12 @@ def _of_code(
     if asks_for_rng(function):
         raise draws
     refuse_hidden_reset(function)
+    takes_batches = isinstance(policy, Batched) or is_torch_module(policy)
+    if takes_batches and reset_method(function) is not None:  # a batch mixes episodes
+        raise ValueError(
+            f"{reader.name} has a reset(), and so may have memory; give its probabilities as a "
+            "column"
+        )
     generators = held_generators(function)
     with isolated(generators), DrawWatch(generators) as watch:
         if isinstance(policy, Batched):
@@ -156,7 +162,7 @@ def _of_code(
         elif is_torch_module(policy):
             from evaluators.policies.pytorch.likelihoods import as_batch_function
 
-            with as_batch_function(function) as forward:
+            with as_batch_function(function, deterministic) as forward:
                 log_probs = _in_batches(forward, reader, stages)
         elif stages:
             raise ValueError(

@@ -125,6 +125,32 @@ def test_a_module_gives_its_distributions_chances_or_its_mode(poles):
     assert module.training
 
 
+def test_a_module_is_told_whether_to_be_deterministic(poles):
+    class Actor(Head):
+        def forward(self, observations, deterministic=True):
+            distribution = super().forward(observations)
+            return distribution.mode if deterministic else distribution.sample()
+
+    actor = Actor(lambda logits: laws.Categorical(logits=logits))
+    is_greedy = actor(observed(poles)).numpy() == poles["action"]
+    assert ratios(poles, actor, deterministic=True) == pytest.approx(2.0 * is_greedy)
+    with pytest.raises(ValueError, match="draws at random|memory or noise"):
+        ratios(poles, actor)
+
+
+@pytest.mark.parametrize("mark", [batched, lambda module: module], ids=["batched", "module"])
+def test_a_policy_of_batches_with_a_reset_is_refused(mark):
+    class Remembering(torch.nn.Module):
+        def reset(self):
+            pass
+
+        def forward(self, states):
+            return np.ones(len(states), int)
+
+    with pytest.raises(ValueError, match=r"has a reset\(\), and so may have memory"):
+        ratios(COINS, mark(Remembering()), "old")
+
+
 def test_a_module_that_mixes_its_rows_is_refused(poles):
     with pytest.raises(ValueError, match="mixes the rows of a batch"):
         ratios(poles, Head(lambda logits: laws.Categorical((50 * logits).softmax(dim=0))))

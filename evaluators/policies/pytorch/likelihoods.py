@@ -10,11 +10,10 @@ from torch.distributions import Categorical, Distribution, OneHotCategorical
 from torch.distributions.constraints import Constraint
 
 from evaluators.policies.choices import NO_DENSITY, Choices, logarithms, matches
-from evaluators.policies.introspection import function_name, reset_method
 from evaluators.policies.modes import in_eval_mode
 from evaluators.policies.outputs import as_array
 from evaluators.policies.pytorch.distributions import category_count, mode_of, without_independent
-from evaluators.policies.pytorch.inspection import refuse_fixed_training
+from evaluators.policies.pytorch.inspection import refuse_fixed_training, takes_deterministic
 from evaluators.policies.pytorch.tensors import Placement
 from evaluators.policies.stages import PolicyInput
 from mcp_gym.aliases import Array, Floats
@@ -26,17 +25,15 @@ _SHARE_OF_TIES = 1e-5
 
 
 @contextmanager
-def as_batch_function(module: torch.nn.Module) -> Iterator[Callable[[PolicyInput], object]]:
+def as_batch_function(
+    module: torch.nn.Module, deterministic: bool
+) -> Iterator[Callable[[PolicyInput], object]]:
     """The module in eval mode, as a function of a numpy batch."""
     refuse_fixed_training(module)
-    if reset_method(module) is not None:
-        raise ValueError(
-            f"{function_name(module)} has a reset(), and so may have memory; give its "
-            "probabilities as a column"
-        )
+    options = {"deterministic": deterministic} if takes_deterministic(module) else {}
     placement = Placement.of(module)
     with in_eval_mode(module), torch.no_grad():
-        yield lambda batch: module(placement.tensors(batch, None))
+        yield lambda batch: module(placement.tensors(batch, None), **options)
 
 
 def check_actions(
