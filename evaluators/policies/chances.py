@@ -2,7 +2,7 @@
 
 import os
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 import numpy as np
@@ -21,7 +21,7 @@ from evaluators.policies.introspection import (
 )
 from evaluators.policies.modes import is_torch_module
 from evaluators.policies.outputs import is_tensor
-from evaluators.policies.stages import PolicyInput, Stage
+from evaluators.policies.stages import PolicyInput, Stage, take_rows
 from evaluators.policies.table_likelihoods import is_table as is_table
 from evaluators.policies.table_likelihoods import ratios_of_tables as ratios_of_tables
 from evaluators.policies.table_likelihoods import table_probabilities
@@ -188,7 +188,7 @@ def _in_batches(
     steps, batch = next(choices.batches(stages))
     for row in _spot_checks(len(steps)):
         step = int(steps[row])
-        alone = reader.log_probs(function(_batch_of_one(batch, row)), choices.actions[[step]])
+        alone = reader.log_probs(function(take_rows(batch, [row])), choices.actions[[step]])
         if not np.allclose(alone, log_probs[step], rtol=_BATCH_ROUNDING, atol=_BATCH_ROUNDING):
             choices.refuse(
                 step,
@@ -197,14 +197,6 @@ def _in_batches(
                 "column",
             )
     return log_probs
-
-
-def _batch_of_one(batch: PolicyInput, row: int) -> PolicyInput:
-    if isinstance(batch, Mapping):
-        return {key: _batch_of_one(part, row) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(_batch_of_one(part, row) for part in batch)
-    return batch[[row]]
 
 
 def _step_by_step(function: Callable[[Observation], object], reader: _OutputReader) -> Floats:

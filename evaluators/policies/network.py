@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 from evaluators.policies.base import ActTogether, Policy, Rows, Spaces
@@ -14,10 +15,14 @@ from evaluators.policies.outputs import (
     greedy_actions,
     holds_action_values,
 )
-from evaluators.policies.stages import PolicyInput, Stage, pipeline
+from evaluators.policies.stages import PolicyInput, Stage, pipeline, take_rows
 from mcp_gym.aliases import Array
 
 _DISCRETE_SPACES = (Discrete, MultiDiscrete)
+#: How many of a policy's first batches are tested for rows that affect each other.
+_BATCHES_TESTED = 8
+#: A row's output should be the same to the bit in two batches of one size. This is a little slack.
+_ROUNDING = 1e-6
 
 
 class NetworkPolicy(Policy):
@@ -52,6 +57,7 @@ class NetworkPolicy(Policy):
         self.reset = reset_method(code)
         self._stages = stages
         self._deterministic = deterministic
+        self._batches_to_test = _BATCHES_TESTED
 
     @abstractmethod
     def _output(self, batch: PolicyInput) -> object:
@@ -68,12 +74,33 @@ class NetworkPolicy(Policy):
                 rows = rows.padded()
             batch = prepare(rows.observations.copy(), rows.lanes, rows.fresh)
             try:
+                if self._batches_to_test and count > 1:
+                    self._require_rows_apart(batch, len(rows.lanes))
+                    self._batches_to_test -= 1
                 actions = self._actions(self._output(batch), rows)
             except Unreadable as problem:
                 raise self._refusal(problem) from None
             return actions[:count]
 
         return act
+
+    def _require_rows_apart(self, batch: PolicyInput, size: int) -> None:
+        """Raise if a row's output depends on the others. Episodes then run one at a time.
+
+        Attention over the batch and dynamic quantisation both do that. The checks compare only
+        actions, and a discrete one may change too rarely for them to see it.
+        """
+        together = self._numbers(self._output(take_rows(batch, range(size))))
+        if together.ndim == 0 or len(together) != size:
+            return
+        for row in (0, size - 1):  # a recurrent layer would leave the first alone
+            among_copies = self._numbers(self._output(take_rows(batch, [row] * size)))
+            if not np.allclose(among_copies[row], together[row], rtol=_ROUNDING, atol=_ROUNDING):
+                raise ValueError(f"{self.subject} mixes the rows of a batch; pass n_envs=1")
+
+    def _numbers(self, output: object) -> Array:
+        """A copy of the numbers by which to compare an output with another."""
+        return as_array(output).copy()
 
     def _actions(self, output: object, rows: Rows) -> Array:
         """Read an output as an action for each row."""

@@ -29,6 +29,15 @@ Transform = Callable[[Batch, Ints, Bools], Batch]
 PolicyInput: TypeAlias = Array | Mapping[str, "PolicyInput"] | tuple["PolicyInput", ...]
 
 
+def take_rows(batch: PolicyInput, rows: Sequence[int]) -> PolicyInput:
+    """A copy of these rows of a batch."""
+    if isinstance(batch, Mapping):
+        return {key: take_rows(part, rows) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(take_rows(part, rows) for part in batch)
+    return batch[list(rows)]
+
+
 def by_key(value: object) -> dict[str, Any]:
     """The parts of a dict or a Dict space. Anything else is the one part `WHOLE`."""
     if isinstance(value, dict | spaces.Dict):

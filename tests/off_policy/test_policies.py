@@ -134,7 +134,7 @@ def test_a_module_is_told_whether_to_be_deterministic(poles):
     actor = Actor(lambda logits: laws.Categorical(logits=logits))
     is_greedy = actor(observed(poles)).numpy() == poles["action"]
     assert ratios(poles, actor, deterministic=True) == pytest.approx(2.0 * is_greedy)
-    with pytest.raises(ValueError, match="draws at random|memory or noise"):
+    with pytest.raises(ValueError, match=r"draws at random|memory or noise"):
         ratios(poles, actor)
 
 

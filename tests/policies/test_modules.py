@@ -302,6 +302,21 @@ def test_a_module_that_mixes_its_rows_gets_batches_of_one():
     assert_plain(evaluate(module, VECTOR, PAIR), lambda seen: module(row(seen))[0], VECTOR, PAIR)
 
 
+#: Each adds a thousandth of other rows' outputs to a row's own, which seldom changes its action.
+FAINT_MIXES = {
+    "earlier rows": lambda y: y + 1e-3 * (y.cumsum(0) - y),
+    "later rows": lambda y: y + 1e-3 * (y.flip(0).cumsum(0).flip(0) - y),
+    "distribution": lambda y: torch.distributions.Categorical(logits=y + 1e-3 * (y.mean(0) - y)),
+}
+
+
+@pytest.mark.parametrize("name", FAINT_MIXES)
+@pytest.mark.parametrize("steps", [1, 4])
+def test_a_module_whose_mixing_seldom_changes_an_action_gets_batches_of_one(name, steps):
+    module = Then(mlp(), FAINT_MIXES[name], before=lambda x: x.view(len(x), 3))
+    assert evaluate(module, VECTOR, THREE, steps).collection.width == 1
+
+
 def test_vector_wrappers_prepare_its_observations():
     normalized = VecNormalize(DummyVecEnv([Shown] * 2))
     normalized.obs_rms.mean, normalized.obs_rms.var = np.full(3, 0.2), np.full(3, 0.25)

@@ -27,7 +27,7 @@ from evaluators.policies.pytorch.inspection import (
     refuse_fixed_training,
     takes_deterministic,
 )
-from evaluators.policies.pytorch.probing import ModuleAsFunction, refuse_wrong_axis
+from evaluators.policies.pytorch.probing import ModuleAsFunction, numbers_of, refuse_wrong_axis
 from evaluators.policies.pytorch.tensors import Placement, Tensors
 from evaluators.policies.stages import PolicyInput, Stage, pipeline
 from evaluators.seeding.generators import DrawWatch, isolated
@@ -99,6 +99,11 @@ class ModulePolicy(NetworkPolicy):
         if self._gives_probabilities:
             return action_probabilities(output, self.spaces.action)
         return actions
+
+    def _numbers(self, output: object) -> Array:
+        if isinstance(output, Distribution):
+            return numbers_of(output)
+        return super()._numbers(output)
 
     def _checked_rows(self, array: Array, count: int) -> Array:
         was_squeezed = count == 1 and (array.ndim == 0 or len(array) != 1)

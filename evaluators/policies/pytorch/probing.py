@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 
 from evaluators.data.batches import is_array
 from evaluators.policies.outputs import Unreadable, as_array, is_tensor
+from evaluators.policies.pytorch.distributions import without_independent
 from mcp_gym.aliases import Action, Array, Observation, Space
 
 #: Outputs that differ by less than this may be the same but for half precision.
@@ -76,8 +77,8 @@ def refuse_wrong_axis(forward: Callable[[torch.Tensor], object], batch: torch.Te
 
     Such a module would pass every check, on batches of one, and be another policy there.
     """
-    in_batch = _fingerprint(forward(batch.clone()))
-    again = _fingerprint(forward(batch.clone()))
+    in_batch = numbers_of(forward(batch.clone())).ravel()
+    again = numbers_of(forward(batch.clone())).ravel()
     if not in_batch.size:
         return
     if not np.array_equal(in_batch, again):  # it has memory or noise, so nothing can be compared
@@ -85,7 +86,7 @@ def refuse_wrong_axis(forward: Callable[[torch.Tensor], object], batch: torch.Te
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            alone = _fingerprint(forward(batch[0].clone()))
+            alone = numbers_of(forward(batch[0].clone())).ravel()
     except Exception:  # it takes only batches
         return
     if alone.shape != in_batch.shape:
@@ -98,10 +99,11 @@ def refuse_wrong_axis(forward: Callable[[torch.Tensor], object], batch: torch.Te
         )
 
 
-def _fingerprint(output: object) -> Array:
-    """Numbers by which to compare an output, or an empty array if it has no plain ones."""
+def numbers_of(output: object) -> Array:
+    """Numbers by which to compare a tensor or a distribution. Empty if it has no plain ones."""
     if isinstance(output, Distribution):
+        output = without_independent(output)
         output = getattr(output, "probs", getattr(output, "loc", None))
     if not is_tensor(output):
         return np.zeros(0)
-    return as_array(output).flatten()
+    return as_array(output).copy()
