@@ -13,13 +13,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from evaluators.policies.base import Spaces
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.blame import blame
 from evaluators.simulators.local import GymCopy, LocalCopy
-from evaluators.simulators.vectors import AnyVectorEnv, is_vec_env
+from evaluators.simulators.vectors import AnyVectorEnv
 from mcp_gym.aliases import Action, Env, Info, Observation
 from mcp_gym.chain import autoreset_mode
 
@@ -91,14 +91,13 @@ class Proxy:
 def vector_env_of(proxies: Sequence[Proxy], *, like: AnyVectorEnv) -> AnyVectorEnv:
     """A vector env over the proxies: SB3's or Gymnasium's, whichever ``like`` is."""
     factories: list[Any] = [partial(_ProxyEnv, proxy) for proxy in proxies]
-    if is_vec_env(like):
-        from stable_baselines3.common.vec_env import DummyVecEnv  # SB3 is optional
+    if isinstance(like, VectorEnv):
+        return SyncVectorEnv(factories, autoreset_mode=autoreset_mode(like))
+    from stable_baselines3.common.vec_env import DummyVecEnv  # SB3 is optional
 
-        env: Any = DummyVecEnv(factories)
-        env.buf_rews = env.buf_rews.astype(np.float64)  # or it would round the rewards
-        vec_env: AnyVectorEnv = env
-        return vec_env
-    return SyncVectorEnv(factories, autoreset_mode=autoreset_mode(like))
+    env = DummyVecEnv(factories)
+    vars(env)["buf_rews"] = np.zeros(len(proxies))  # its own is single precision
+    return env
 
 
 class _ProxyEnv(gym.Env[Observation, Action]):
