@@ -1,4 +1,11 @@
-"""Stable-Baselines3: certified risk during training, and saved agents as they were deployed."""
+"""Stable-Baselines3: certified risk during training, and saved agents as they were deployed.
+
+At each evaluation, `callbacks.RiskCallback` freezes the model (`training`), certifies it, and ranks
+the report (`objective`). The resulting `evaluation.Evaluation` goes to the `history`, the logger
+and the console (`output`), and to disk if it is the best so far (`best_model`).
+
+`loading.load_agent` opens a saved agent, with the readers in `saved/`.
+"""
 
 from importlib.util import find_spec
 

@@ -5,29 +5,34 @@ import math
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 
-from evaluators.bounds.binomial import episodes_to_see
 from evaluators.evaluator import RiskEvaluator
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.panel import Key, Limits
+from evaluators.inference.request import Request
 from evaluators.inference.spending import OpenEndedLooks
-from evaluators.render import answers
+from evaluators.policies.sb3.agent import Agent
 from evaluators.results.files import StrPath, check_writable
-from evaluators.sb3 import best, curves, history, training
-from evaluators.sb3.objective import Objective, Rank, checked_limits
-from evaluators.sb3.returns import Returns
+from evaluators.sb3 import history, output, training
+from evaluators.sb3.best_model import MODEL_FILE, BestModelSaver
+from evaluators.sb3.curves import Curve, draw
+from evaluators.sb3.evaluation import Evaluation
+from evaluators.sb3.mean_return import MeanReturn
+from evaluators.sb3.objective import Objective, Rank, with_checked_limits
 from evaluators.seeding.seeds import derived, resolved
+from evaluators.simulators.source import EnvLike
 from evaluators.studies.report import Report
 from mcp_gym import checks as check
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FOR_RETURNS = 100  # episodes, when the risk evaluation does not give the return
+#: Run for a mean return that the risk evaluation does not give, and that is only logged.
+_EPISODES_FOR_RETURN = 100
 
 
 class RiskCallback(EventCallback):
@@ -72,7 +77,7 @@ class RiskCallback(EventCallback):
 
     def __init__(
         self,
-        eval_env: Any,
+        eval_env: RiskEvaluator | EnvLike,
         callback_on_new_best: BaseCallback | None = None,
         callback_after_eval: BaseCallback | None = None,
         n_eval_episodes: int = 1000,
@@ -94,11 +99,21 @@ class RiskCallback(EventCallback):
         super().__init__(callback_after_eval, verbose)
         if render:
             raise ValueError("render must be False; watch the worst episodes with mcp-gym replay")
-        given = isinstance(eval_env, RiskEvaluator)
-        self.evaluator: RiskEvaluator = copy.copy(eval_env) if given else RiskEvaluator(eval_env)
+        self.n_eval_episodes = check.integer("n_eval_episodes", n_eval_episodes)
+        self.eval_freq = check.integer("eval_freq", eval_freq, least=-1)
+        self.log_path = None if log_path is None else Path(log_path)
+        self.best_model_save_path = Path(best_model_save_path) if best_model_save_path else None
+        self.deterministic = deterministic
+        self.warn = warn
+        self.seed = seed
+        self.callback_on_new_best = callback_on_new_best
+        self._adopt(callback_on_new_best)
+        self._adopt(callback_after_eval)
+
+        self.evaluator = _own_evaluator(eval_env)
         self._objective = Objective(
             self.evaluator.panel,
-            self.evaluator.bench.targets,
+            self.evaluator.bench,
             measure=measure,
             limit=limit,
             maximize=maximize,
@@ -107,172 +122,156 @@ class RiskCallback(EventCallback):
         )
         self.evaluator.panel = self._objective.panel
         self.measure = self._objective.deciding[0].measure
-        self.n_eval_episodes = check.integer("n_eval_episodes", n_eval_episodes)
-        self.eval_freq = check.integer("eval_freq", eval_freq, least=-1)
-        self.log_path = None if log_path is None else Path(log_path)
-        self.best_model_save_path = best_model_save_path and Path(best_model_save_path)
-        self.deterministic, self.warn, self.seed = deterministic, warn, seed
-        self.callback_on_new_best = callback_on_new_best
-        for child in (callback_on_new_best, callback_after_eval):
-            self._adopt(child)
+
         self.reports: list[Report] = []
         self.best_report: Report | None = None
         self.best_certified = False
-        self.best_mean_reward = self.last_mean_reward = -math.inf
-        self._looks = OpenEndedLooks(1 - self.evaluator.panel.confidence)
-        self._rows: list[dict[str, Any]] = []
-        self._run: int | None = None
+        self.best_mean_reward = -math.inf
+        self.last_mean_reward = -math.inf
         self._best_rank: Rank | None = None
-        self._best_hash: str | None = None
-        # Choosing a model by its return takes as many episodes as choosing it by its risk.
-        episodes = self.n_eval_episodes
-        if self._objective.goal is not None:
-            episodes = min(episodes, _FOR_RETURNS)
-        self._returns = Returns(self.evaluator.bench, episodes, deterministic)
-        self._started = False
+        self._has_started = False
+        self._looks = OpenEndedLooks(1 - self.evaluator.panel.confidence)
+        self._mean_return = MeanReturn(self.evaluator.bench, self._return_episodes(), deterministic)
+        self._history = history.History()
+        self._saver = BestModelSaver()
 
     @property
     def history(self) -> pd.DataFrame:
         """One row for each evaluation."""
-        return pd.DataFrame(self._rows)
+        return self._history.frame()
 
     def plot(self, measure: Key | None = None) -> "Figure":
         """Draw a measure over training, with its certified band; by default, one of each signal."""
+        if measure is None:
+            return draw(self.history, self._default_curves())
+        panel, name, asked = self.evaluator.panel.including(measure)
+        return draw(self.history, [Curve.of(panel, name, asked)])
+
+    def _default_curves(self) -> list[Curve]:
+        """The watched measures, and the first measure of every other signal."""
         panel = self.evaluator.panel
-        if measure is not None:
-            panel, name, found = panel.including(measure)
-            shown = [(name, found)]
-        else:
-            shown = [(item.signal, item.measure) for item in self._objective.watched]
-            watched = {name for name, _ in shown}
-            logged = self.reports[-1].signals if self.reports else {}
-            shown += [
-                (name, panel.requests[name].measures[0]) for name in logged if name not in watched
-            ]
-        return curves.draw(self.history, [curves.Curve.of(panel, *item) for item in shown])
+        watched = self._objective.watched
+        curves = [Curve.of(panel, item.signal, item.measure) for item in watched]
+        logged_signals = self.reports[-1].signals if self.reports else {}
+        for name in logged_signals:
+            if not any(item.signal == name for item in watched):
+                curves.append(Curve.of(panel, name, panel.requests[name].measures[0]))
+        return curves
 
     def _adopt(self, child: BaseCallback | None) -> None:
         """A ``CallbackList`` passes its parent on only after it has set its members up."""
         if child is not None:
             child.parent = self
-        for member in child.callbacks if isinstance(child, CallbackList) else ():
-            self._adopt(member)
+        if isinstance(child, CallbackList):
+            for member in child.callbacks:
+                self._adopt(member)
+
+    def _return_episodes(self) -> int:
+        """Choosing a model by its return takes as many episodes as choosing it by its risk."""
+        if self._objective.goal is None:
+            return self.n_eval_episodes
+        return min(self.n_eval_episodes, _EPISODES_FOR_RETURN)
 
     def _init_callback(self) -> None:
-        if self.log_path:
-            check_writable(self.log_path / history.FILE_NAME)
-            history.load_earlier(self.log_path)  # so that a damaged one is refused now
-        if self.best_model_save_path:
-            check_writable(Path(self.best_model_save_path) / best.MODEL)
-        training.check_env(self.training_env, self.evaluator.bench.source)
+        if self.log_path is not None:
+            history.check_folder(self.log_path)
+        if self.best_model_save_path is not None:
+            check_writable(Path(self.best_model_save_path, MODEL_FILE))
+        training.check_eval_env(self.evaluator.bench.source, self.training_env)
         if self.callback_on_new_best is not None:
             self.callback_on_new_best.init_callback(self.model)
 
     def _on_training_start(self) -> None:
         super()._on_training_start()
         if self.eval_freq > 0:
-            calls = self.n_calls + training.calls_ahead(self.model)
-            self._looks.plan(calls // self.eval_freq - self.n_calls // self.eval_freq)
-        if not self._started:
-            self._started = True
+            last_call = self.n_calls + training.calls_left(self.model)
+            self._looks.plan(last_call // self.eval_freq - self.n_calls // self.eval_freq)
+        if not self._has_started:
+            self._has_started = True
             self.seed = resolved(self.model.seed if self.seed is None else self.seed)
-            self._announce()
+            self._give_notices()
 
-    def _announce(self) -> None:
-        for name, measure, _ in self._objective.deciding:
-            request = self.evaluator.panel.requests[name]
-            error = request.errors(self._looks.next_error)[measure]
-            needed = episodes_to_see(measure.share, request.on_side(measure, error, upper=True))
-            message = (
-                f"RiskCallback: a bound on {measure} of {name!r} needs at least {needed:,} "
-                f"episodes in each evaluation, and n_eval_episodes is {self.n_eval_episodes:,}."
-            )
-            target = self.evaluator.bench.targets.get(name)
-            is_unbounded = target is not None and not request.can_bound(measure, target)
-            if is_unbounded:
-                message = (
-                    f"RiskCallback: no range is known for {name!r}, so its {measure} has no safe "
-                    "bound, and a clipped one is logged. Pass a RiskEvaluator with clip, floor, "
-                    "cap or a range, or choose by measure=VaR(0.95), which needs none."
-                )
-            if self.warn and (is_unbounded or self.n_eval_episodes < needed):
-                warnings.warn(f"{message} The best model will be uncertified.", stacklevel=1)
-            elif self.verbose and (is_unbounded or needed > 1):
-                print(message)
+    def _give_notices(self) -> None:
+        for notice in output.notices(self._objective, self._looks.next_error, self.n_eval_episodes):
+            if self.warn and notice.prevents_bound:
+                warnings.warn(f"{notice.text} The best model will be uncertified.", stacklevel=1)
+            elif self.verbose:
+                print(notice.text)
 
     def _on_step(self) -> bool:
-        if self.eval_freq <= 0 or self.n_calls % self.eval_freq:
+        is_due = self.eval_freq > 0 and self.n_calls % self.eval_freq == 0
+        if not is_due:
             return True
-        agent = training.current_agent(self.model, self.evaluator.bench.source)
-        report = self._evaluate(agent)
-        self.last_mean_reward = self._returns.mean(agent, report)
-        rank = self._objective.rank(report, self.last_mean_reward)
-        improved = self._best_rank is None or rank < self._best_rank
-        self._keep(report, improved)
-        if improved:
-            if self.best_model_save_path:
-                folder = Path(self.best_model_save_path)
-                self._best_hash = best.replace_in(
-                    folder, self.model, agent, report, self._best_hash
-                )
-            self.best_report, self.best_certified = report, self._objective.is_certified(report)
-            self.best_mean_reward, self._best_rank = self.last_mean_reward, rank
-        self._log(report, improved)
-        going = not improved or not self.callback_on_new_best or self.callback_on_new_best.on_step()
-        return going and self._on_event()
+        evaluation = self._evaluate()
+        self._record(evaluation)
+        if evaluation.is_new_best:
+            self._keep_as_best(evaluation)
+        if self.verbose:
+            print(output.summary(evaluation, self._objective))
+        output.write_row(self.logger, evaluation)
+        return self._call_children(evaluation)
 
-    def _evaluate(self, agent: Any) -> Report:
-        assert self.seed is not None
+    def _evaluate(self) -> Evaluation:
+        agent = training.current_agent(self.model, self.evaluator.bench.source)
+        report = self._certify(agent)
+        mean_return = self._mean_return.estimate(agent, report)
+        rank = self._objective.rank(report, mean_return)
+        is_certified = self._objective.is_certified(report)
+        facts = {
+            "timesteps": self.num_timesteps,
+            "certified": is_certified,
+            "confidence": self.evaluator.panel.confidence,
+        }
+        return Evaluation(
+            timesteps=self.num_timesteps,
+            agent=agent,
+            report=replace(report, run={**report.run, "training": facts}),
+            mean_return=mean_return,
+            is_certified=is_certified,
+            rank=rank,
+            is_new_best=self._best_rank is None or rank < self._best_rank,
+        )
+
+    def _certify(self, agent: Agent) -> Report:
+        """A report on fresh episodes, with this evaluation's share of the error."""
+        assert self.seed is not None  # since training has started
         # The weights count too, so that a reloaded best model never meets the seeds that chose it.
-        own = derived(self.seed, training.fingerprint(self.model))
-        seed, error = derived(own, self._looks.taken), self._looks.take()
-        report = self.evaluator.evaluate(
+        seed_of_weights = derived(self.seed, training.weights_checksum(self.model))
+        seed = derived(seed_of_weights, self._looks.taken)
+        error = self._looks.take()
+        return self.evaluator.evaluate(
             agent,
             self.n_eval_episodes,
             seed=seed,
             deterministic=self.deterministic,
             confidence=1 - error,
         )
-        facts = {
-            "timesteps": self.num_timesteps,
-            "certified": self._objective.is_certified(report),
-            "confidence": self.evaluator.panel.confidence,
-        }
-        return replace(report, run={**report.run, "training": facts})
 
-    def _keep(self, report: Report, improved: bool) -> None:
-        self.reports.append(report)
-        row = {
-            "timesteps": self.num_timesteps,
-            **history.values(report),
-            **{f"clipped_{name}": value for name, value in history.clipped_values(report).items()},
-            "negated_reward": report.has_main and report.first.is_return,
-            "mean_return": self.last_mean_reward,
-            "new_best": improved,
-            "certified": self._objective.is_certified(report),
-            **{name: getattr(report, name) for name in ("episodes", "transitions", "seed")},
-        }
-        if self.log_path:
-            self._run = history.append(self.log_path, self._run, row)
-        self._rows.append({"run": self._run or 0, **row})
+    def _record(self, evaluation: Evaluation) -> None:
+        self.reports.append(evaluation.report)
+        self.last_mean_reward = evaluation.mean_return
+        self._history.append(evaluation, self.log_path)
 
-    def _log(self, report: Report, improved: bool) -> None:
-        if self.verbose:
-            results = [
-                answers.sentence(report.signals[item.signal], answers.best_known(item.of(report)))
-                for item in self._objective.watched
-            ]
-            if improved:
-                results.append("New best." if self.best_certified else "New best (uncertified).")
-            print(f"Risk at {self.num_timesteps:,} timesteps: {' '.join(results)}")
-        values = history.values(report) | {
-            "mean_return": self.last_mean_reward,
-            "certified": int(self._objective.is_certified(report)),
-        }
-        logged = {f"risk/{name}": value for name, value in values.items()}
-        for name, value in history.clipped_values(report).items():
-            logged[f"risk_clipped/{name}"] = value
-        training.dump(self.logger, logged, self.num_timesteps)
+    def _keep_as_best(self, evaluation: Evaluation) -> None:
+        if self.best_model_save_path is not None:
+            self._saver.save(Path(self.best_model_save_path), self.model, evaluation)
+        self.best_report = evaluation.report
+        self.best_certified = evaluation.is_certified
+        self.best_mean_reward = evaluation.mean_return
+        self._best_rank = evaluation.rank
+
+    def _call_children(self, evaluation: Evaluation) -> bool:
+        """Whether training goes on."""
+        goes_on = True
+        if evaluation.is_new_best and self.callback_on_new_best is not None:
+            goes_on = self.callback_on_new_best.on_step()
+        return goes_on and self._on_event()  # which calls callback_after_eval
+
+
+def _own_evaluator(eval_env: RiskEvaluator | EnvLike) -> RiskEvaluator:
+    if isinstance(eval_env, RiskEvaluator):
+        return copy.copy(eval_env)  # since the callback replaces its panel
+    return RiskEvaluator(eval_env)
 
 
 class StopTrainingOnCertifiedRisk(BaseCallback):
@@ -290,35 +289,41 @@ class StopTrainingOnCertifiedRisk(BaseCallback):
         super().__init__(verbose)
         if not (limits or at_least):
             raise TypeError("give limits, such as {CVaR(0.95): 12.0}, or at_least")
-        self.limits, self.at_least = limits, at_least
+        self.limits = limits
+        self.at_least = at_least
+        self._limited: dict[str, Request] = {}
 
-    def _init_callback(self) -> None:
+    @property
+    def _risk_callback(self) -> RiskCallback:
         if not isinstance(self.parent, RiskCallback):
             raise TypeError(
                 "give StopTrainingOnCertifiedRisk to RiskCallback as callback_after_eval"
             )
-        evaluator = self.parent.evaluator
+        return self.parent
+
+    def _init_callback(self) -> None:
+        evaluator = self._risk_callback.evaluator
         unlimited = evaluator.panel.changed(limits={}, at_least=frozenset())
-        panel = checked_limits(unlimited, evaluator.bench.targets, self.limits, self.at_least)
-        self._requests = panel.limited
-        for name, request in self._requests.items():
-            logged = evaluator.panel.asked.get(name)
-            if missing := [m for m in request.limits if not logged or m not in logged.measures]:
-                raise ValueError(
-                    f"there is a limit on {missing[0]} of {name!r}; add it to the evaluator's "
-                    "measures or signals"
-                )
+        panel = with_checked_limits(unlimited, evaluator.bench.targets, self.limits, self.at_least)
+        self._limited = panel.limited
+        for name, request in self._limited.items():
+            evaluated = evaluator.panel.asked.get(name)
+            for measure in request.limits:
+                if evaluated is None or measure not in evaluated.measures:
+                    raise ValueError(
+                        f"there is a limit on {measure} of {name!r}; add it to the evaluator's "
+                        "measures or signals"
+                    )
         if type(self.model).__name__ == "ARS":
             warnings.warn("ARS does not stop when a callback asks it to", stacklevel=1)
 
     def _on_step(self) -> bool:
-        assert isinstance(self.parent, RiskCallback)
-        signals = self.parent.reports[-1].signals
-        met = all(
-            request.verdict(signals[name].find(measure)) is Verdict.PASS
-            for name, request in self._requests.items()
+        report = self._risk_callback.reports[-1]
+        meets_every_limit = all(
+            request.verdict(report.signals[name].find(measure)) is Verdict.PASS
+            for name, request in self._limited.items()
             for measure in request.limits
         )
-        if met and self.verbose:
+        if meets_every_limit and self.verbose:
             print(f"Stopping at {self.num_timesteps:,} timesteps: every limit is certified.")
-        return not met
+        return not meets_every_limit

@@ -1,8 +1,9 @@
 """`load_agent`: a saved Stable-Baselines3 agent, as it would be deployed."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -13,15 +14,15 @@ from evaluators.policies.sb3.vec_wrappers import normalize_stage
 from evaluators.policies.stages import Normalize, Stack, Stage, Transpose
 from evaluators.policies.wrappers import Wrapper
 from evaluators.results.files import StrPath, sha256
-from evaluators.sb3.archive import Archive
-from evaluators.sb3.legacy import GOAL_WRAPPER, flatten_goals
-from evaluators.sb3.networks import algorithm_of, load_policy
-from evaluators.sb3.normalizers import find_normalizer, models_in, read_normalizer
-from evaluators.sb3.preprocessing import Shapes, arrange, shapes_of, stack_stage
-from evaluators.sb3.reading import Refusal, brief, reading
-from evaluators.sb3.unpickling import Call
-from evaluators.sb3.values import Builder
-from evaluators.sb3.zoo import Run, read_run, settings_folder
+from evaluators.sb3.saved import old_agents
+from evaluators.sb3.saved.archive import Archive
+from evaluators.sb3.saved.networks import algorithm_of, load_policy
+from evaluators.sb3.saved.normalizers import find_normalizer, models_in, read_normalizer
+from evaluators.sb3.saved.preprocessing import Shapes, in_order, shapes_of, stack_stage
+from evaluators.sb3.saved.refusals import Refusal, one_line, reading
+from evaluators.sb3.saved.unpickling import Call
+from evaluators.sb3.saved.values import Builder
+from evaluators.sb3.saved.zoo import ZooRun, read_run, settings_folder
 from evaluators.seeding.generators import isolated
 from mcp_gym import checks as check
 
@@ -30,6 +31,9 @@ __all__ = ["load_agent"]
 MAX_FRAMES = 1000
 
 Normalizer = StrPath | VecNormalize | Literal[False] | None
+#: Entries of `Agent.origin`, which say for the record how the agent was loaded.
+_Facts = dict[str, Any]
+_Stage = TypeVar("_Stage", Normalize, Stack)
 
 
 def load_agent(
@@ -82,40 +86,45 @@ def load_agent(
     arrays and plain data are rebuilt. The global random states of Python, numpy and torch are
     left as they were.
     """
-    _check_options(normalizer, wrapped=wrapped, trust=trust)
+    _check_normalizer(normalizer)
+    _check_flag("wrapped", wrapped)
+    _check_flag("trust", trust)
     if frame_stack is not None:
         frame_stack = check.integer("frame_stack", frame_stack, most=MAX_FRAMES)
     model = _find_model(Path(path).expanduser())
     refuse_foreign(model)
-    with isolated():
+    with isolated():  # building a network draws its first weights
         archive = Archive(model, trust)
-        run = read_run(archive.path, trust)
-        wrappers, wrapping = _wrappers(archive, run, wrapped)
+        run = read_run(model, trust)
+        wrappers, wrapper_facts = _wrappers(archive, run, wrapped)
         policy = load_policy(archive)
         shapes = shapes_of(policy.observation_space)
-        stages, options = _stages(archive, run, shapes, normalizer, frame_stack)
-        with reading(archive.path):
-            return Agent(
-                policy,
-                algorithm_of(policy, archive),
-                tuple(stages),
+        stages, stage_facts = _stages(archive, run, shapes, normalizer, frame_stack)
+        with reading(model):
+            agent = Agent(
+                policy=policy,
+                algorithm=algorithm_of(policy, archive),
+                stages=tuple(stages),
                 env_kwargs=run.env_kwargs if run else {},
-                origin=_identify(archive.path) | wrapping | options,
+                origin=_file_facts(model) | wrapper_facts | stage_facts,
                 wrappers=wrappers,
                 saved_weights=weights_digest(policy),
-                **_hyperparameters(archive),
             )
+            return _with_hyperparameters(agent, archive)
 
 
-def _check_options(normalizer: Any, **flags: Any) -> None:
-    is_object = hasattr(normalizer, "norm_obs")
-    if not (normalizer is False or is_object or isinstance(normalizer, str | os.PathLike | None)):
+def _check_normalizer(normalizer: object) -> None:
+    is_path = isinstance(normalizer, str | os.PathLike)
+    is_wrapper = hasattr(normalizer, "norm_obs")  # as a wrapper around a VecNormalize has too
+    if not (is_path or is_wrapper or normalizer is False or normalizer is None):
         raise TypeError(
-            f"normalizer must be a path, a VecNormalize, False or None, got {brief(normalizer)}"
+            f"normalizer must be a path, a VecNormalize, False or None, got {one_line(normalizer)}"
         )
-    for name, value in flags.items():
-        if not isinstance(value, bool):  # the string "false" must not grant trust
-            raise TypeError(f"{name} must be True or False, got {brief(repr(value))}")
+
+
+def _check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):  # the string "false" must not grant trust
+        raise TypeError(f"{name} must be True or False, got {one_line(repr(value))}")
 
 
 def _find_model(path: Path) -> Path:
@@ -132,104 +141,129 @@ def _find_model(path: Path) -> Path:
     if len(models) == 1:
         return models[0]
     settings = settings_folder(path)
-    if settings is not None and (final := path / f"{settings.name}.zip") in models:
-        return final
-    names = brief(", ".join(model.name for model in models))
+    if settings is not None:
+        final_model = path / f"{settings.name}.zip"  # the Zoo names both after the env
+        if final_model in models:
+            return final_model
+    names = one_line(", ".join(model.name for model in models))
     raise Refusal(f"{path} holds several models ({names}); give the path of one")
 
 
-def _identify(path: Path) -> dict[str, Any]:
+def _file_facts(path: Path) -> _Facts:
     return {"path": str(path), "sha256": sha256(path)}
 
 
 def _wrappers(
-    archive: Archive, run: Run | None, wrapped: bool
-) -> tuple[tuple[Wrapper, ...], dict[str, Any]]:
-    """The wrappers that the agent brings, and what `Agent.origin` records of the run's."""
-    names, restorable = ([], ()) if run is None else (list(run.wrappers), run.restorable)
-    if "model_class" in archive:
-        names, restorable = [*names, GOAL_WRAPPER], None
+    archive: Archive, run: ZooRun | None, wrapped: bool
+) -> tuple[tuple[Wrapper, ...], _Facts]:
+    """The env wrappers that the agent brings. It brings none if the user's env is ``wrapped``."""
+    names: list[str] = []
+    wrappers = None
+    if run is not None:
+        names += run.wrapper_names
+        wrappers = run.wrappers
+    if old_agents.is_old_her(archive):
+        names.append(old_agents.GOAL_WRAPPER)
+        wrappers = None
     if not names:
         return (), {}
     if wrapped:
         return (), {"wrapped": names}
-    if restorable is None:
+    if wrappers is None:
         raise Refusal(
-            f"{archive.path} was trained with {brief(', '.join(names))}, which cannot be restored; "
-            "supply an env that is wrapped in the same way, and pass wrapped=True (--wrapped)"
+            f"{archive.path} was trained with {one_line(', '.join(names))}, which cannot be "
+            "restored; supply an env that is wrapped in the same way, and pass wrapped=True "
+            "(--wrapped)"
         )
-    return restorable, {"restored": names}
-
-
-def _hyperparameters(archive: Archive) -> dict[str, Any]:
-    ranges = {"gamma": "[0, 1]", "exploration_rate": "[0, 1]"}
-    found: dict[str, Any] = {
-        key: check.number(key, archive.field(key), within)
-        for key, within in ranges.items()
-        if archive.is_set(key)
-    }
-    if not archive.field("use_sde"):
-        return found
-    frequency = check.integer(
-        "sde_sample_freq", max(archive.field("sde_sample_freq") or -1, -1), -1
-    )
-    if "buffer_size" in archive:
-        rollout = archive.field("train_freq", _steps_between_updates)
-    else:
-        rollout = archive.field("n_steps")
-    return found | {"sde_sample_freq": noise_period(frequency, rollout)}
-
-
-def _steps_between_updates(builder: Builder, node: Any) -> int | None:
-    """From the description of a ``TrainFreq``. None if it counts episodes."""
-    frequency, unit = node.args if isinstance(node, Call) else node
-    word = unit.args[-1] if isinstance(unit, Call) else unit
-    return check.integer("train_freq", frequency, -1) if word.lower() == "step" else None
+    return wrappers, {"restored": names}
 
 
 def _stages(
-    archive: Archive, run: Run | None, shapes: Shapes, normalizer: Normalizer, frames: int | None
-) -> tuple[list[Stage], dict[str, Any]]:
-    """The stages, and what `Agent.origin` records of where they came from."""
+    archive: Archive, run: ZooRun | None, shapes: Shapes, normalizer: Normalizer, frames: int | None
+) -> tuple[list[Stage], _Facts]:
+    """The stages that prepare observations. ``normalizer`` and ``frames`` are the user's."""
     saved = archive.stages()
-    if saved is None:
-        normalizer = find_normalizer(archive, run) if normalizer is None else normalizer
-        frames = frames or (run.frame_stack if run else 1)
-    normalize, options = _normalize(archive, normalizer)
+    if saved is None:  # so what the user did not give is looked for around the zip
+        if normalizer is None:
+            normalizer = find_normalizer(archive, run)
+        if frames is None and run is not None:
+            frames = run.frame_stack
+    normalize, facts = _normalize_stage(archive, normalizer)
     stack = stack_stage(frames or 1, shapes)
+
     if saved is None:
-        stages = arrange(normalize, stack, shapes)
+        stages = in_order(normalize, stack, shapes)
     elif normalizer is None and frames is None:
         stages = saved
+    else:  # an option replaces the saved stage of its kind, and leaves the other in place
+        if normalizer is None:
+            normalize = _first(saved, Normalize)
+        if frames is None:
+            stack = _first(saved, Stack)
+        stages = _with_transposes_of(saved, in_order(normalize, stack, shapes))
+
+    stack = _first(stages, Stack)
+    if stack is not None:
+        facts["frame_stack"] = stack.frames
+    return stages, facts
+
+
+def _normalize_stage(archive: Archive, normalizer: Normalizer) -> tuple[Normalize | None, _Facts]:
+    if normalizer is None:
+        return None, {}
+    if normalizer is False:
+        return None, {"normalizer": False}
+    if isinstance(normalizer, str | os.PathLike):
+        file = Path(normalizer).expanduser()
+        stage = read_normalizer(file, archive.trust)
+        facts = _file_facts(file)
     else:
-        # An option replaces the saved stage of its kind, and leaves the other in place.
-        normalize = _first(saved, Normalize) if normalizer is None else normalize
-        stack = _first(saved, Stack) if frames is None else stack
-        stages = _replaced(saved, arrange(normalize, stack, shapes))
-    if stack := _first(stages, Stack):
-        options["frame_stack"] = stack.frames
-    return stages, options
+        stage = normalize_stage(normalizer)
+        facts = {"object": type(normalizer).__name__}
+    if stage is not None and old_agents.is_old_her(archive):
+        stage = old_agents.with_goals_joined(stage)
+    return stage, {"normalizer": facts}
 
 
-def _normalize(archive: Archive, source: Normalizer) -> tuple[Normalize | None, dict[str, Any]]:
-    if source is None or source is False:
-        return None, {} if source is None else {"normalizer": False}
-    if isinstance(source, str | os.PathLike):
-        file = Path(source).expanduser()
-        stage, record = read_normalizer(file, archive.trust), _identify(file)
-    else:
-        stage, record = normalize_stage(source), {"object": type(source).__name__}
-    if stage is not None and "model_class" in archive:
-        stage = flatten_goals(stage)
-    return stage, {"normalizer": record}
-
-
-def _first(stages: list[Stage], kind: type) -> Any:
+def _first(stages: list[Stage], kind: type[_Stage]) -> _Stage | None:
     return next((stage for stage in stages if isinstance(stage, kind)), None)
 
 
-def _replaced(saved: list[Stage], stages: list[Stage]) -> list[Stage]:
-    """``stages``, with the saved transposition before or after them, as it was."""
+def _with_transposes_of(saved: list[Stage], stages: list[Stage]) -> list[Stage]:
+    """``stages``, with the ``saved`` transposition before or after them, as it was."""
     transposes: list[Stage] = [stage for stage in saved if isinstance(stage, Transpose)]
     came_first = len(saved) > 1 and isinstance(saved[0], Transpose)
     return transposes + stages if came_first else stages + transposes
+
+
+def _with_hyperparameters(agent: Agent, archive: Archive) -> Agent:
+    """With the discount and the exploration that the agent was trained with."""
+    if archive.is_set("gamma"):
+        agent = replace(agent, gamma=check.number("gamma", archive.field("gamma"), "[0, 1]"))
+    if archive.is_set("exploration_rate"):
+        rate = check.number("exploration_rate", archive.field("exploration_rate"), "[0, 1]")
+        agent = replace(agent, exploration_rate=rate)
+    if archive.field("use_sde"):
+        agent = replace(agent, sde_sample_freq=_gsde_period(archive))
+    return agent
+
+
+def _gsde_period(archive: Archive) -> int:
+    """The steps between draws of gSDE noise in training."""
+    # SB3 takes any number below 1 to mean once in each rollout.
+    frequency = max(archive.field("sde_sample_freq") or -1, -1)
+    if archive.is_off_policy:
+        rollout_steps = archive.field("train_freq", _build_rollout_steps)
+    else:
+        rollout_steps = archive.field("n_steps")
+    return noise_period(check.integer("sde_sample_freq", frequency, least=-1), rollout_steps)
+
+
+def _build_rollout_steps(builder: Builder, node: Any) -> int | None:
+    """From the description of a ``TrainFreq`` or a plain pair. None if it counts episodes."""
+    frequency, unit = node.args if isinstance(node, Call) else node
+    if isinstance(unit, Call):  # a member of the enum TrainFrequencyUnit
+        unit = unit.args[-1]
+    if unit.lower() != "step":
+        return None
+    return check.integer("train_freq", frequency, least=-1)

@@ -2,10 +2,10 @@
 
 import math
 import zlib
-from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from evaluators.policies.sb3.agent import Agent
 from evaluators.policies.sb3.models import as_agent, model_agent
@@ -14,40 +14,46 @@ from evaluators.simulators.source import Source
 from evaluators.simulators.stacks import Stack
 
 
-def calls_ahead(model: Any) -> int:
-    """The callback calls left in this ``learn``, which always finishes its last rollout."""
+def calls_left(model: BaseAlgorithm) -> int:
+    """The calls of a callback left in this ``learn``, which always finishes its last rollout."""
     calls = math.ceil((model._total_timesteps - model.num_timesteps) / model.n_envs)
-    rollout = (
-        model.train_freq.frequency if hasattr(model, "train_freq") else getattr(model, "n_steps", 1)
-    )
-    return int(math.ceil(calls / rollout) * rollout)
+    rollout = _calls_per_rollout(model)
+    return math.ceil(calls / rollout) * rollout
 
 
-def fingerprint(model: Any) -> int:
+def _calls_per_rollout(model: BaseAlgorithm) -> int:
+    if hasattr(model, "train_freq"):  # an off-policy algorithm
+        return int(model.train_freq.frequency)
+    return int(getattr(model, "n_steps", 1))  # ARS has no rollouts of a set length
+
+
+def weights_checksum(model: BaseAlgorithm) -> int:
     """A number that changes with the weights."""
-    weights = b"".join(p.detach().cpu().numpy().tobytes() for p in model.policy.parameters())
-    return zlib.crc32(weights)
+    arrays = (parameter.detach().cpu().numpy() for parameter in model.policy.parameters())
+    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
 
 
-def current_agent(model: Any, source: Source) -> Agent:
+def current_agent(model: BaseAlgorithm, eval_source: Source) -> Agent:
     """The model with the training env's normaliser as it stands, frozen."""
-    agent = model_agent(model, peel(model.get_env())[1])
-    return as_agent(agent, Stack.of(source.built).stages)
+    _, training_stages = peel(model.get_env())
+    agent = model_agent(model, training_stages)
+    return as_agent(agent, Stack.of(eval_source.built).stages)
 
 
-def check_env(training_env: Any, source: Source) -> None:
+def check_eval_env(eval_source: Source, training_env: VecEnv) -> None:
     """Refuse an evaluation env that is the training env, or that lacks one of its wrappers."""
-    training, evaluation = Stack.of(training_env), Stack.of(source.built)
-    if _simulators(training) & _simulators(evaluation):
+    training = Stack.of(training_env)
+    evaluation = Stack.of(eval_source.built)
+    if _identities(training) & _identities(evaluation):
         raise ValueError(
             "eval_env is the training env, and evaluating there would corrupt its episodes; pass "
             "the env's id or another copy"
         )
-    ours, theirs = (stack.wrappers[:1] for stack in (evaluation, training))
-    if theirs and list(map(type, ours)) != list(map(type, theirs)):
+    wrapper = _outermost_wrapper(training)
+    if wrapper is not None and wrapper is not _outermost_wrapper(evaluation):
         raise ValueError(
-            f"the training env is wrapped in {type(theirs[0]).__name__}, which cannot be carried "
-            "over; pass a VecEnv that is wrapped in the same way"
+            f"the training env is wrapped in {wrapper.__name__}, which cannot be carried over; "
+            "pass a VecEnv that is wrapped in the same way"
         )
     if any(training_env.env_is_wrapped(gym.wrappers.NormalizeObservation)):
         raise ValueError(
@@ -56,30 +62,14 @@ def check_env(training_env: Any, source: Source) -> None:
         )
 
 
-def _simulators(stack: Stack) -> set[int]:
-    """The identities of a vector env and of the envs inside it, or of a single env."""
+def _outermost_wrapper(stack: Stack) -> type | None:
+    """The class of the first wrapper that an agent's stages do not stand in for."""
+    return type(stack.wrappers[0]) if stack.wrappers else None
+
+
+def _identities(stack: Stack) -> set[int]:
+    """Those of a vector env and of the envs inside it, or of a single env."""
     if stack.core is None:
         return set()
-    return {id(env.unwrapped) for env in (stack.core, *vars(stack.core).get("envs", ()))}
-
-
-def dump(logger: Logger, values: dict[str, float], step: int) -> None:
-    """Write a row of our own, and leave training's pending keys for its next one."""
-    tables: list[dict[str, Any]] = [
-        logger.name_to_value,
-        logger.name_to_count,
-        logger.name_to_excluded,
-    ]
-    pending = [dict(table) for table in tables]
-    for table in tables:
-        table.clear()
-    try:
-        for key, value in values.items():
-            # SB3 would write Infinity, which is not JSON.
-            logger.record(key, value, None if math.isfinite(value) else ("json", "tensorboard"))
-        logger.record("time/total_timesteps", step, exclude="tensorboard")
-        logger.dump(step)
-    finally:
-        for table, kept in zip(tables, pending, strict=True):
-            table.clear()
-            table.update(kept)
+    envs = [stack.core, *vars(stack.core).get("envs", ())]
+    return {id(env.unwrapped) for env in envs}

@@ -196,7 +196,7 @@ def scripted(callback, samples):
         certify(totals, [Mean(), CVaR(0.95)], total_range=(0, 100)) for totals in samples
     )
     callback.evaluator.evaluate = lambda *arguments, **options: next(reports)
-    callback._returns.mean = lambda agent, report: -report[Mean()].estimate
+    callback._mean_return.estimate = lambda agent, report: -report[Mean()].estimate
     return callback
 
 

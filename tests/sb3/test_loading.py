@@ -29,8 +29,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from evaluators.policies.stages import Normalize, Stack, Transpose, to_plain
 from evaluators.results.files import sha256
-from evaluators.sb3 import archive
-from evaluators.sb3.loading import load_agent
+from evaluators.sb3 import load_agent
+from evaluators.sb3.saved import archive
 
 ZOO = Path(__file__).parents[3] / "shared/data/zoo"
 VECTOR = spaces.Box(-5, 5, (3,), np.float32)

@@ -3,20 +3,19 @@
 import importlib
 import inspect
 import math
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeGuard
 
 import torch
 from stable_baselines3.common import torch_layers
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from torch.overrides import TorchFunctionMode
 
-from evaluators.sb3.archive import Archive
-from evaluators.sb3.legacy import current_kwargs, current_weights
-from evaluators.sb3.reading import Budget, Refusal, reading
-from evaluators.sb3.unpickling import Name
-from evaluators.sb3.values import Builder
+from evaluators.sb3.saved.archive import Archive
+from evaluators.sb3.saved.old_agents import updated_kwargs, updated_weights
+from evaluators.sb3.saved.refusals import Budget, Refusal, reading
+from evaluators.sb3.saved.unpickling import Name
+from evaluators.sb3.saved.values import Builder
 
 MAX_TENSORS = 10_000
 #: Numbers that a network may allocate beyond one for each byte of its saved weights.
@@ -35,6 +34,8 @@ _POLICY_MODULES = {
     "sb3_contrib.common.maskable.policies": "MaskablePPO",
     "sb3_contrib.common.recurrent.policies": "RecurrentPPO",
 }
+#: The algorithms that share A2C's policies, each under the first of these fields that it has.
+_ACTOR_CRITICS = {"cg_max_steps": "TRPO", "clip_range": "PPO", "gae_lambda": "A2C"}
 #: The classes that policy_kwargs may name. The policy calls them, so they only make layers.
 _LAYERS: dict[Name, type] = {
     Name(cls.__module__, cls.__name__): cls
@@ -52,15 +53,16 @@ _TRAINING_ONLY = ("optimizer_class", "optimizer_kwargs", "device")
 
 def load_policy(archive: Archive) -> BasePolicy:
     """The saved policy on the CPU, in evaluation mode."""
-    cls = archive.field("policy_class", _policy_class)
-    if not (isinstance(cls, type) and issubclass(cls, BasePolicy)):
+    cls = archive.field("policy_class", _build_policy_class)
+    if not _is_policy_class(cls):
         raise Refusal(f"{archive.path} names no policy class; give a zip written by model.save")
-    weights, size = archive.weights()
+    weights, weight_bytes = archive.weights()
     remedy = "save it again with the installed Stable-Baselines3"
     with reading(f"the policy in {archive.path}", remedy), torch.no_grad():
-        kwargs = _needed(archive.field("policy_kwargs", _policy_kwargs) or {})
-        policy = _construct(cls, current_kwargs(kwargs), archive, size)
-        policy.load_state_dict(current_weights(weights, policy.state_dict()), strict=True)
+        saved_kwargs = archive.field("policy_kwargs", _build_policy_kwargs) or {}
+        kwargs = updated_kwargs(_for_acting(saved_kwargs))
+        policy = _construct(cls, kwargs, archive, weight_bytes)
+        policy.load_state_dict(updated_weights(weights, policy.state_dict()), strict=True)
         policy.to("cpu").set_training_mode(False)
         if archive.field("use_sde"):
             policy.reset_noise()  # type: ignore[operator]
@@ -72,17 +74,25 @@ def algorithm_of(policy: BasePolicy, archive: Archive) -> str:
     modules = (cls.__module__ for cls in type(policy).__mro__)
     family = next(_POLICY_MODULES[module] for module in modules if module in _POLICY_MODULES)
     if family == "A2C":
-        markers = {"cg_max_steps": "TRPO", "clip_range": "PPO", "gae_lambda": "A2C"}
-        return next((name for key, name in markers.items() if key in archive), "custom")
-    if family == "TD3":
-        plain = archive.field("policy_delay") == 1 and archive.field("target_noise_clip") == 0
-        return "DDPG" if plain else "TD3"
+        return next((name for key, name in _ACTOR_CRITICS.items() if key in archive), "custom")
+    if family == "TD3" and _is_ddpg(archive):
+        return "DDPG"
     return family
 
 
-def _policy_class(builder: Builder, node: Any) -> Any:
+def _is_ddpg(archive: Archive) -> bool:
+    """SB3's DDPG is TD3 with no delayed updates and no target noise."""
+    return bool(archive.field("policy_delay") == 1 and archive.field("target_noise_clip") == 0)
+
+
+def _is_policy_class(value: object) -> TypeGuard[type[BasePolicy]]:
+    return isinstance(value, type) and issubclass(value, BasePolicy)
+
+
+def _build_policy_class(builder: Builder, node: object) -> type[BasePolicy]:
+    """A policy class of SB3 or sb3-contrib. Nothing else in their modules can be reached."""
     if not (isinstance(node, Name) and node.module in _POLICY_MODULES):
-        raise builder.refuse(node)
+        raise builder.refusal(node)
     try:
         module = importlib.import_module(node.module)
     except ImportError as error:
@@ -91,48 +101,57 @@ def _policy_class(builder: Builder, node: Any) -> Any:
             "install it with: pip install 'mcp-gym[sb3]'"
         ) from error
     cls = vars(module).get(node.name)
-    if not (isinstance(cls, type) and issubclass(cls, BasePolicy)):
-        raise builder.refuse(node)
+    if not _is_policy_class(cls):
+        raise builder.refusal(node)
     return cls
 
 
-def _policy_kwargs(builder: Builder, node: Any) -> Any:
-    return builder.build(_needed(builder.mapping(node)), _LAYERS)
+def _build_policy_kwargs(builder: Builder, node: object) -> object:
+    return builder.build(_for_acting(builder.items_of(node)), _LAYERS)
 
 
-def _needed(kwargs: dict[str, Any]) -> dict[str, Any]:
+def _for_acting(kwargs: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in kwargs.items() if key not in _TRAINING_ONLY}
 
 
-def _construct(cls: Any, kwargs: dict[str, Any], archive: Archive, size: int) -> BasePolicy:
+def _construct(
+    cls: type[BasePolicy], kwargs: dict[str, Any], archive: Archive, weight_bytes: int
+) -> BasePolicy:
     """Call the policy class as its algorithm's ``_setup_model`` does."""
     args = [archive.field("observation_space"), archive.field("action_space")]
-    if "n_delta" not in archive:  # ARS alone has no learning rate
+    is_ars = "n_delta" in archive
+    if not is_ars:  # all the others take a schedule of learning rates
         args.append(lambda progress: 0.0)
     if issubclass(cls, ActorCriticPolicy):
         kwargs["use_sde"] = bool(archive.field("use_sde"))
     if cls.__module__ in _POLICY_MODULES and "ortho_init" in inspect.signature(cls).parameters:
         # The first weights are overwritten, and orthogonal ones take cubic time to draw.
         kwargs["ortho_init"] = False
-    ration = _Rationed(f"the network that {archive.path} describes", size + SPARE_NUMBERS)
-    # A trusted file's own layers may allocate more than they save.
-    with nullcontext() if archive.trust else ration:
-        policy: BasePolicy = cls(*args, **kwargs)
-    return policy
+    if archive.trust:  # its own layers may allocate more than they save
+        return cls(*args, **kwargs)
+    what = f"the network that {archive.path} describes"
+    with _AllocationLimit(what, most_numbers=weight_bytes + SPARE_NUMBERS):
+        return cls(*args, **kwargs)
 
 
-class _Rationed(TorchFunctionMode):
+class _AllocationLimit(TorchFunctionMode):
     """Stops a constructor before it allocates a network far larger than the saved weights."""
 
-    def __init__(self, what: str, numbers: int) -> None:
+    def __init__(self, what: str, most_numbers: int) -> None:
         self._tensors = Budget(what, MAX_TENSORS, "tensors")
-        self._numbers = Budget(what, numbers, "parameters for weights of that size")
+        self._numbers = Budget(what, most_numbers, "parameters for weights of that size")
 
     def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
+        self,
+        func: Callable[..., object],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         if func in (torch.empty, torch.zeros, torch.ones):
+            # Each takes a shape as one argument, or as several.
             shape = args[0] if args and isinstance(args[0], Sequence) else args
             self._tensors.spend()
+            # An empty axis counts as 1, so that it cannot hide a huge one.
             self._numbers.spend(math.prod(max(int(length), 1) for length in shape))
         return func(*args, **(kwargs or {}))
