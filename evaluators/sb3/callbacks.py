@@ -55,6 +55,7 @@ class RiskCallback(EventCallback):
         ``render`` must be false. ``warn=False`` silences the warning that no bound is possible.
     measure
         The best model has the lowest upper bound on this; by default the evaluator's first CVaR.
+        For an event that is ``wanted``, it has the highest lower bound.
     limit
         The most that ``measure`` may be: short for ``limits={measure: limit}``.
     limits, at_least

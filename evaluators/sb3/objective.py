@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from evaluators.data.sample import Kind
+from evaluators.data.signals import DEFAULT_SIGNALS, refuse_undirected
 from evaluators.data.target import Target
 from evaluators.inference.certificates import Certificate, Verdict
 from evaluators.inference.limits import refuse_unfailing
@@ -78,10 +79,13 @@ class Objective:
             raise ValueError("measure needs a limit, since maximize or limits chooses the best")
         if measure is None:
             measure = _default_measure(panel)
+        self.targets = bench.targets
+        self._signals = {**DEFAULT_SIGNALS, **bench.settings.signals}
+        self._wanted_events = bench.wanted
         if limit is not None:
+            self._refuse_limit_on_success(panel, measure)
             panel = panel.with_limits({measure: limit}, None)
 
-        self.targets = bench.targets
         self.panel = with_checked_limits(panel, bench.targets, limits, at_least)
         self.limited = [
             Watched(name, limited, higher_is_better=limited in request.at_least)
@@ -92,7 +96,7 @@ class Objective:
         if maximize is not None:
             self.goal = self._watch_to_maximize(maximize)
         elif not self.limited:
-            self.goal = self._watch(measure)
+            self.goal = self._watch_as_declared(measure)
         elif self.panel.has_main:  # the mean return decides, so the reports show the mean too
             self._watch(Mean())
 
@@ -153,10 +157,18 @@ class Objective:
         self.panel, name, measure = self.panel.including(key)
         return Watched(name, measure)
 
+    def _watch_as_declared(self, key: Key) -> Watched:
+        """Lower is better, except for an event, whose direction must have been declared."""
+        watched = self._watch(key)
+        refuse_undirected({watched.signal: self._signals[watched.signal]})
+        if watched.signal in self._wanted_events:
+            return self._watch_to_maximize(key)
+        return watched
+
     def _watch_to_maximize(self, key: Key) -> Watched:
         name, measure, _ = self._watch(key)
         request = self.panel.requests[name]
-        if request.kind is Kind.EVENT:
+        if request.kind is Kind.EVENT and self._signals[name].wanted is not False:
             both_sides = replace(request, side="both")  # since its safe bound is the lower one
             self.panel = replace(self.panel, requests={**self.panel.requests, name: both_sides})
             return Watched(name, measure, higher_is_better=True)
@@ -166,6 +178,14 @@ class Objective:
                 f"{name!r}; pass it as measure"
             )
         return Watched(name, measure)
+
+    def _refuse_limit_on_success(self, panel: Panel, key: Key) -> None:
+        _, name, _ = panel.including(key)
+        if name in self._wanted_events:
+            raise ValueError(
+                f"limit is the most that a measure may be, but more is better for {name!r}; pass "
+                f"at_least={{{name!r}: ...}}"
+            )
 
 
 def with_checked_limits(

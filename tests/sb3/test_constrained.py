@@ -65,6 +65,29 @@ def test_the_best_return_among_the_certified(options, best, certified):
     assert sum(2 * found.error for report in callback.reports for found in report) < 0.05
 
 
+@pytest.mark.parametrize("options", [{}, {"measure": "fast"}], ids=str)
+@pytest.mark.parametrize("wanted", [True, False])
+def test_an_event_chooses_the_best_model_in_its_declared_direction(wanted, options):
+    callback = trained({"fast": Event("info:hazard > 0.3", wanted=wanted)}, **options)
+    assert callback.best_report["fast"].estimate == wanted
+    assert callback.best_certified
+
+
+@pytest.mark.parametrize(
+    ("wanted", "options", "message"),
+    [
+        (None, {}, "could be a failure or a success"),
+        (None, {"measure": "fast"}, "could be a failure or a success"),
+        (True, {"limit": 0.5}, "more is better"),
+        (False, {"maximize": "fast"}, "more is worse"),
+    ],
+)
+def test_an_events_direction_is_neither_guessed_nor_contradicted(wanted, options, message):
+    evaluator = RiskEvaluator(Speeding, signals={"fast": Event("info:hazard > 0.3", wanted=wanted)})
+    with pytest.raises(ValueError, match=message):
+        RiskCallback(evaluator, **options)
+
+
 def test_every_signal_is_logged_and_plotted_in_its_own_units(tmp_path, capsys):
     folders = {"log_path": tmp_path, "best_model_save_path": tmp_path}
     callback = trained(maximize="return", limits={"hazard": 0.55}, **folders)
