@@ -27,7 +27,7 @@ from evaluators.inference.panel import Limits, Panel
 from evaluators.measures import Measure
 from evaluators.policies.forms import PolicyLike
 from evaluators.results.files import StrPath
-from evaluators.simulators.source import Source
+from evaluators.simulators.source import EnvLike, Source
 from evaluators.studies import fixed, replay
 from evaluators.studies.audit import until_verdict
 from evaluators.studies.bench import Bench
@@ -119,7 +119,7 @@ class RiskEvaluator:
 
     def __init__(
         self,
-        env: Any,
+        env: EnvLike,
         measures: Measures = None,
         *,
         signals: Mapping[str, Signal] | None = None,

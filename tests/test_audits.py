@@ -14,15 +14,16 @@ TAIL = CVaR(0.9)  # 1.9 for the uniform total
 @pytest.mark.parametrize(
     ("measure", "truth"), [(TAIL, 1.9), (Mean(), 1.0), (VaR(0.9), 1.8)], ids=str
 )
-@pytest.mark.parametrize(("offset", "wrong"), [(-1e-6, "pass"), (1e-6, "fail")])
-def test_wrong_verdicts_are_within_the_promise(measure, truth, offset, wrong):
+def test_wrong_verdicts_are_within_the_promise(measure, truth):
+    """With the limit at the truth, either verdict would be wrong for a limit a hair away."""
     evaluator = RiskEvaluator(**UNIFORM, measures=measure, confidence=0.7)
-    audits = [
-        evaluator.audit(limits={measure: truth + offset}, max_episodes=1500, seed=s)
-        for s in range(60)
+    verdicts = [
+        evaluator.audit(limits={measure: truth}, max_episodes=1500, seed=seed).verdict
+        for seed in range(60)
     ]
-    share = {"pass": 0.75, "fail": 0.25}[wrong]  # each side's part of the error
-    assert sum(audit.verdict == wrong for audit in audits) <= share * 0.3 * 60
+    # The side that can pass has three quarters of the error.
+    assert verdicts.count("pass") <= 0.75 * 0.3 * 60
+    assert verdicts.count("fail") <= 0.25 * 0.3 * 60
 
 
 @pytest.mark.parametrize("mode", ["verdict", "width"])

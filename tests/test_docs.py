@@ -17,6 +17,9 @@ from tests.support import ROOT, ZOO
 
 #: ``python`` and ``bash`` blocks run here. A ``sh`` block is set-up, which CI runs itself.
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OPTION = re.compile(r"(?<![\w#-])--[a-z][a-z-]*")
+#: A block, a span, or an entry of the API page.
+CODE = re.compile(r"^```.*?^```|`[^`]+`|^::: \S+", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXPECTED = {
     "constrained": r"(?s)True +True.*False +False.*\nPASS: Mean of the speeding cost",
@@ -29,6 +32,8 @@ EXPECTED = {
     "rates": r"slope is -0\.(4[5-9]|5[0-5])",
     "training_band": r"at (\d+) of \1 checkpoints",
 }
+#: Where the manual expects a clone of the RL Zoo's trained agents.
+AGENTS_FOLDER = "rl-trained-agents"
 #: The examples that take a published agent.
 AGENTS = {"quantized": "ppo/Pendulum-v1_1", "wind": "ppo/LunarLander-v2_1"}
 
@@ -40,19 +45,24 @@ def run(command, folder):
     return done.stdout
 
 
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
 def blocks(page):
-    return BLOCK.findall(page.read_text(encoding="utf-8"))
+    return BLOCK.findall(read(page))
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_a_pages_blocks_run_in_order(page, tmp_path):
     script = ["import subprocess"]
     for language, code in blocks(page):
-        script.append(
-            code
-            if language == "python"
-            else f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
-        )
+        if AGENTS_FOLDER in code and not ZOO.exists():
+            continue  # the published agents are optional
+        if language == "bash":
+            code = f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
+        script.append(code)
+    (tmp_path / AGENTS_FOLDER).symlink_to(ZOO)
     (tmp_path / "page.py").write_text("\n".join(script), encoding="utf-8")
     run([sys.executable, "page.py"], tmp_path)
 
@@ -69,12 +79,20 @@ def test_an_example_shows_what_it_says(example, tmp_path):
     assert re.search(EXPECTED[example.stem], run(command, tmp_path))
 
 
-def test_the_manual_names_every_option_env_and_public_name():
-    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    parameters = [item for command in group.commands.values() for item in command.params]
-    options = [item.opts[0].lstrip("-") for item in parameters if isinstance(item, click.Option)]
-    assert [
-        name
-        for name in (*options, *PROCESSES, *evaluators.__all__, *mcp_gym.__all__)
-        if name not in manual
-    ] == []
+def test_the_page_on_commands_has_every_option_and_the_manual_has_no_other():
+    options = [
+        {*parameter.opts, *parameter.secondary_opts}  # such as --paired and --no-paired
+        for command in group.commands.values()
+        for parameter in command.params
+        if isinstance(parameter, click.Option)
+    ]
+    listed = set(OPTION.findall(read(ROOT / "docs/cli.md")))
+    assert [spellings for spellings in options if not spellings & listed] == []
+    mentioned = {option for page in PAGES for option in OPTION.findall(read(page))}
+    assert mentioned - set().union(*options) == {"--help"}
+
+
+def test_the_manual_shows_every_env_and_public_name_as_code():
+    code = " ".join(match for page in PAGES for match in CODE.findall(read(page)))
+    words = set(re.findall(r"MCP-[\w-]+|\w+", code))
+    assert {*PROCESSES, *evaluators.__all__, *mcp_gym.__all__} - words == set()

@@ -26,5 +26,11 @@ class Bet(gym.Env):
         return np.zeros(1, np.float32), -cost, True, False, info
 
 
+class Unseeded(Bet):
+    def reset(self, *, seed=None, options=None):
+        self.np_random = np.random.default_rng()
+        return super().reset()
+
+
 def pays(extra):
     return batched(lambda observations: np.full((len(observations), 1), float(extra)))

@@ -20,7 +20,7 @@ from evaluators import (
     episode_seeds,
 )
 from evaluators.inference.differences import Contrast
-from tests.studies.envs import Bet, pays
+from tests.studies.envs import Bet, Unseeded, pays
 from tests.support import contains
 
 TWO = {"low": pays(0), "high": pays(0.02)}
@@ -92,12 +92,6 @@ def test_with_no_range_the_difference_is_clipped_and_says_so():
 def test_a_declared_tail_or_a_chosen_method_is_kept(options):
     (found,) = RiskEvaluator(Bet, Mean(), **options).compare(TWO, 300, seed=0).differences
     assert found.method == "unpaired" and contains(found, -0.02) and found.high < 0.3
-
-
-class Unseeded(Bet):
-    def reset(self, *, seed=None, options=None):
-        self.np_random = np.random.default_rng()
-        return super().reset()
 
 
 class Native(gym.vector.VectorEnv):
