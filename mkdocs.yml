@@ -5,26 +5,29 @@ theme:
   highlightjs: false
 nav:
   - index.md
-  - signals.md
-  - audits.md
-  - comparing.md
-  - policies.md
-  - sb3.md
-  - jax.md
-  - guarantees.md
-  - episodes.md
-  - ranges.md
-  - measures.md
-  - environments.md
-  - logs.md
-  - off-policy.md
-  - scaling.md
-  - cli.md
-  - formats.md
-  - api.md
-  - methods.md
-  - papers.md
-  - benchmarks.md
+  - Tasks:
+      - signals.md
+      - audits.md
+      - comparing.md
+      - sb3.md
+      - policies.md
+      - jax.md
+      - logs.md
+      - off-policy.md
+      - ranges.md
+      - scaling.md
+      - environments.md
+  - How it works:
+      - guarantees.md
+      - episodes.md
+      - methods.md
+      - papers.md
+      - benchmarks.md
+  - Reference:
+      - measures.md
+      - cli.md
+      - formats.md
+      - api.md
 markdown_extensions:
   - pymdownx.superfences
 plugins:

@@ -1,3 +1,5 @@
+"""Run the named benchmarks, or all of them. docs/benchmarks.md has their figures."""
+
 import importlib
 import sys
 
