@@ -26,6 +26,7 @@ NAMES = [
     "off_policy_coverage",
     "features",
     "workflows",
+    "coverage",
 ]
 
 if __name__ == "__main__":

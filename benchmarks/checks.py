@@ -35,7 +35,8 @@ class Stopwatch:
     """Adds up the time spent in some functions, counting nested calls once."""
 
     def __init__(self):
-        self.seconds, self.depth = 0.0, 0
+        self.seconds = 0.0
+        self.depth = 0
 
     def around(self, function):
         def timing(*arguments, **options):
@@ -51,7 +52,8 @@ class Stopwatch:
 
 
 def checks_and_total(env_id, policy, seed):
-    evaluator, stopwatch = RiskEvaluator(env_id, workers=1), Stopwatch()
+    evaluator = RiskEvaluator(env_id, workers=1)
+    stopwatch = Stopwatch()
     with ExitStack() as patches:
         for owner, name in CHECKS:
             timing = stopwatch.around(getattr(owner, name))

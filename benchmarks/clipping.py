@@ -25,7 +25,9 @@ LAWS = {
     "Student 3": lambda rng, n: rng.standard_t(3, n),
     "2% catastrophes": lambda rng, n: rng.normal(size=n) + 30 * (rng.random(n) < 0.02),
 }
-TAIL, POOL, REPEATS = CVaR(0.95), 10_000, 40
+TAIL = CVaR(0.95)
+POOL = 10_000
+REPEATS = 40
 
 
 def normal_width(measure, totals):

@@ -33,7 +33,8 @@ def geometric_mean(values):
 
 def mean_optimal(process, gamma):
     """The deterministic policy with the least mean cost, by value iteration."""
-    table, values = process.outcomes, np.zeros(process.n_states)
+    table = process.outcomes
+    values = np.zeros(process.n_states)
     for _ in range(math.ceil(30 / (1 - gamma))):
         paid = table.probability * (table.cost + gamma * values[table.next_state] * ~table.terminal)
         choices = np.add.reduceat(paid, process.row_start[:-1]).reshape(process.n_states, -1)

@@ -26,11 +26,13 @@ class Heavy(gym.Env):
     action_space = spaces.Box(-1, 1, (1,), np.float64)
 
     def __init__(self, work=20_000, steps=200):
-        self.work, self.steps = work, steps
+        self.work = work
+        self.steps = steps
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position, self.left = 0.0, round(self.steps * self.np_random.uniform(0.5, 1.5))
+        self.position = 0.0
+        self.left = round(self.steps * self.np_random.uniform(0.5, 1.5))
         return np.zeros(1), {}
 
     def step(self, action):
@@ -121,7 +123,8 @@ def run(*programs):
 
 def main(names=()):
     busy = ["-c", "sum(range(200_000_000))"]
-    one, two = timed(lambda: run(busy))[0], timed(lambda: run(busy, busy))[0]
+    one = timed(lambda: run(busy))[0]
+    two = timed(lambda: run(busy, busy))[0]
     show("two processes that share nothing", 2 * one / two)
     for name in names or CASES:
         words, program, target = CASES[name]

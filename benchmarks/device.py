@@ -22,7 +22,9 @@ from evaluators import RiskEvaluator, certify
 from evaluators.jax import JaxEnv, JaxPolicy
 
 STEPS = 200
-EPISODES, FEW, ON_POOL = 2**17, 2**13, 2**13
+EPISODES = 2**17
+FEW = 2**13
+ON_POOL = 2**13
 WIDTHS = (256, 1024, 4096)
 POOL_SIZE = 1024
 ROUNDS = 2
@@ -123,7 +125,8 @@ def rate(episodes, seconds):
 
 def against_bare(name, env, episode, act):
     """Print the shares, and return the seconds of one warm certified episode."""
-    evaluator, policy = RiskEvaluator(env), JaxPolicy(act)
+    evaluator = RiskEvaluator(env)
+    policy = JaxPolicy(act)
     cold, _ = timed(lambda: evaluator.evaluate(policy, EPISODES, seed=0))
     loops = [bare_loop(episode, width) for width in WIDTHS]
     compiling = [timed(partial(loop, width))[0] for loop, width in zip(loops, WIDTHS, strict=True)]
@@ -166,7 +169,8 @@ def main():
     print(f"  on {jax.devices()[0].device_kind}")
     certify(np.arange(1000.0))  # so that loading scipy is not counted as compiling
     jax.jit(jnp.sin)(1.0).block_until_ready()  # nor is starting XLA
-    env, act = Pendulum(), network()
+    env = Pendulum()
+    act = network()
     ours = JaxEnv(env, max_episode_steps=STEPS)
     seconds_each = against_bare("a FuncEnv", ours, partial(bare_episode, env, act), act)
     if importlib.util.find_spec("envpool"):

@@ -13,7 +13,9 @@ from evaluators.bounds import gaffke
 from evaluators.bounds.evidence import downward
 from evaluators.bounds.pilot import Pilot
 
-ERROR, DRAWS, POOL = 0.05, 60, 400_000
+ERROR = 0.05
+DRAWS = 60
+POOL = 400_000
 MEASURES = {
     "EVaR 0.9": EVaR(0.9),
     "exponential spectrum": Spectral.exponential(10),
@@ -34,7 +36,8 @@ def certified(measure, totals, method="auto"):
 
 
 def bare(measure, totals):
-    size, unseen = len(totals) // 10, -1.5 * np.log(ERROR) / len(totals)
+    size = len(totals) // 10
+    unseen = -1.5 * np.log(ERROR) / len(totals)
     seen = np.append(1.0, downward(totals[:size]))
     dual = measure.dual(Pilot(seen, seen, np.append(unseen, np.full(size, (1 - unseen) / size))))
     others = downward(dual.transform(np.append(1.0, totals[size:])))

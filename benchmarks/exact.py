@@ -23,7 +23,8 @@ def main():
             unit=" s",
             note=f"{bracket.low:.5g} to {bracket.high:.5g}",
         )
-    rng, size = np.random.default_rng(0), 2000
+    rng = np.random.default_rng(0)
+    size = 2000
     where = np.repeat(np.arange(size), 5), rng.integers(size, size=5 * size)
     matrix = sparse.coo_array((rng.dirichlet(np.ones(5), size).ravel(), where), shape=(size, size))
     kwargs = {"transitions": matrix, "costs": rng.random(size)}

@@ -120,7 +120,9 @@ class Cart(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position, self.speed, self.steps = self.np_random.uniform(-1, 1), 0.0, 0
+        self.position = self.np_random.uniform(-1, 1)
+        self.speed = 0.0
+        self.steps = 0
         return self.observation(), {}
 
     def observation(self):
@@ -164,7 +166,8 @@ def plain_loop(env, policy, seeds):
     totals = []
     for seed in seeds:
         observation, _ = env.reset(seed=seed)
-        total, over = 0.0, False
+        total = 0.0
+        over = False
         while not over:
             observation, reward, terminated, truncated, _ = env.step(policy(observation))
             total -= reward
@@ -174,7 +177,8 @@ def plain_loop(env, policy, seeds):
 
 
 def function(kind, policy, episodes, target):
-    loop, seeds = partial(plain_loop, kind(), policy), env_seeds(episodes)
+    loop = partial(plain_loop, kind(), policy)
+    seeds = env_seeds(episodes)
     evaluate(kind, policy, 10)  # so that everything is imported
     for form, env in (("a factory", kind), ("one built env", kind())):
         name = f"a function on {kind.__name__}, {form}"

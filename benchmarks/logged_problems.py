@@ -108,7 +108,9 @@ class Problem:
 
 def problems():
     """In each env a careful target, logged by a policy that is near it and by one that is far."""
-    slow, early, full = [1] * 7, [0, 1, 1, 1, 1], [6] * 7
+    slow = [1] * 7
+    early = [0, 1, 1, 1, 1]
+    full = [6] * 7
     found = {
         "bandit, near": (bandit(), noisy([0], 5, 0.6), noisy([0], 5, 0.1), 1),
         "bandit, far": (bandit(), noisy([4], 5, 0.35), noisy([0], 5, 0.1), 1),
@@ -124,7 +126,8 @@ def problems():
 
 def unfinished_problems():
     """Problems with a rule that cuts episodes short, by their age or by their own state."""
-    early, slow = [0, 1, 1, 1, 1], [1] * 7
+    early = [0, 1, 1, 1, 1]
+    slow = [1] * 7
     machine = noisy(early, 2, 0.2), noisy(early, 2, 0.1)
     return {
         "machine, γ = 0.7, cut at 20 steps": (

@@ -25,7 +25,8 @@ def step_table(rows: int, workers: int) -> pd.DataFrame:
     """Episodes of `LENGTH` steps, logged by ``workers`` environments that step in turn."""
     turn, worker = np.divmod(np.arange(rows), workers)
     batch, step = np.divmod(turn, LENGTH)
-    episode, last = batch * workers + worker, step == LENGTH - 1
+    episode = batch * workers + worker
+    last = step == LENGTH - 1
     return pd.DataFrame(
         {
             "episode": episode,
@@ -52,7 +53,8 @@ def compare(read: Callable[[Path], object], path: Path) -> tuple[float, float]:
 
 def main(rows: int = ROWS) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        text, parquet = Path(folder, "steps.csv"), Path(folder, "steps.parquet")
+        text = Path(folder, "steps.csv")
+        parquet = Path(folder, "steps.parquet")
         for order, workers in (("in turn", 1), ("interleaved", 8)):
             table = step_table(rows, workers)
             csv.write_csv(pa.Table.from_pandas(table), text)

@@ -64,7 +64,8 @@ def loop(env_id, act, steps):
     """Step a vector env, natively vectorised if there is one, and return the steps taken."""
     env = gym.make_vec(env_id, COPIES)
     observations, _ = env.reset(seed=0)
-    totals, ticks = np.zeros(COPIES), math.ceil(steps / COPIES)
+    totals = np.zeros(COPIES)
+    ticks = math.ceil(steps / COPIES)
     for _ in range(ticks):
         observations, rewards, *_ = env.step(act(observations))
         totals += rewards
@@ -72,7 +73,8 @@ def loop(env_id, act, steps):
 
 
 def compare(name, env_id, episodes, network, choose):
-    act, evaluator = by_hand(network, choose), RiskEvaluator(env_id, workers=1)
+    act = by_hand(network, choose)
+    evaluator = RiskEvaluator(env_id, workers=1)
     is_sampled = network.head is categorical
 
     def audit(policy):

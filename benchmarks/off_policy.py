@@ -17,14 +17,17 @@ from benchmarks.common import show, timed
 from benchmarks.logged_problems import LEVEL, problems
 from evaluators import CVaR, Mean, VaR, certify
 
-EPISODES, RUNS, ERROR = 10_000, 32, 0.05
+EPISODES = 10_000
+RUNS = 32
+ERROR = 0.05
 MOST_TIMES = 128
 STEPS_TIMED = 1_000_000
 
 
 def largest_weight(problem):
     """Over every path that the env allows, by backward induction."""
-    table, ratios = problem.process.outcomes, problem.target / problem.behaviour
+    table = problem.process.outcomes
+    ratios = problem.target / problem.behaviour
     most = np.ones(problem.process.n_states)
     for _ in range(problem.horizon):
         after = ratios[table.state, table.action] * np.where(
@@ -37,11 +40,13 @@ def largest_weight(problem):
 
 def summaries(problem, episodes, rng):
     """What the peers read of each episode."""
-    most, horizon = problem.cost_range[1], problem.horizon
+    most = problem.cost_range[1]
+    horizon = problem.horizon
     totals, costs, savings = np.zeros((3, episodes))
     weights = np.ones(episodes)
     for age, step in enumerate(problem.steps(episodes, rng)):
-        rows, share = step["episode"], step["cost"] / (most * horizon)
+        rows = step["episode"]
+        share = step["cost"] / (most * horizon)
         weights[rows] *= step["new"] / step["old"]
         steps_spent = np.where(step["terminated"], horizon - age, 1)
         totals[rows] += share
@@ -62,7 +67,8 @@ def our_widths(problem, rng, *, hedged):
 
 def times_more(width_at, ours):
     """How many times our episodes bring a peer's width down to ours. Infinite beyond the most."""
-    times, before = 1 / 4, None
+    times = 1 / 4
+    before = None
     while (width := width_at(times)) > ours:
         if times == MOST_TIMES:
             return math.inf
@@ -81,7 +87,8 @@ def compare(name, problem):
     problem = replace(problem, blurred=problem.horizon > 1)
     rng = np.random.default_rng(0)
     pool = summaries(problem, 2 * MOST_TIMES * EPISODES, rng)
-    pilot, largest = summaries(problem, EPISODES, rng), largest_weight(problem)
+    pilot = summaries(problem, EPISODES, rng)
+    largest = largest_weight(problem)
 
     def averaged(intervals_of):
         @cache

@@ -9,12 +9,15 @@ from scipy import stats
 from benchmarks.logged_problems import problems, unfinished_problems
 from evaluators import certify
 
-EPISODES, RUNS, ERROR = 1000, 200, 0.05
+EPISODES = 1000
+RUNS = 200
+ERROR = 0.05
 
 
 def miss_counts(problem, cut, *, hedged, episodes=EPISODES, runs=RUNS, error=ERROR):
     """The misses of each measure's lower and upper bound."""
-    rng, confidence = np.random.default_rng(0), 1 - 2 * error * len(problem.measures)
+    rng = np.random.default_rng(0)
+    confidence = 1 - 2 * error * len(problem.measures)
     counts = np.zeros((len(problem.measures), 2), int)
     for seed in range(runs):
         sample = problem.sample(problem.log(episodes, rng, cut), seed, hedged=hedged)

@@ -39,7 +39,9 @@ class Episodes(NamedTuple):
 def clipped_bernstein(values, error):
     """HCOPE's lower bound on a mean of values from 0 up: clip them, then Maurer and Pontil."""
     aside = int(_SET_ASIDE * len(values))
-    tuning, rest, log = values[:aside], values[aside:], math.log(2 / error)
+    tuning = values[:aside]
+    rest = values[aside:]
+    log = math.log(2 / error)
 
     def bound(sample, clip):
         kept = np.minimum(sample, clip)
@@ -64,7 +66,8 @@ def uno(episodes, error, level, *, aimed):
     The points are evenly spaced over the range, or if ``aimed``, over the shares of the tail that
     these two measures read, as the episodes that were set aside show it.
     """
-    totals, weights = episodes.totals, episodes.weights
+    totals = episodes.totals
+    weights = episodes.weights
     count = math.ceil(math.log(len(totals)))
     aside = episodes.part(0, int(_SET_ASIDE * len(totals)))
     keys = np.linspace(0, 1, count + 2)[1:-1]
@@ -85,7 +88,9 @@ class Betting:
     """It is given the exact largest weight, and a pilot of its own at no charge."""
 
     def __init__(self, episodes, pilot, largest_weight, error):
-        self._episodes, self._pilot, self._largest = episodes, pilot, largest_weight
+        self._episodes = episodes
+        self._pilot = pilot
+        self._largest = largest_weight
         self._log = math.log(2 / error)
 
     def mean(self):
@@ -111,7 +116,8 @@ class Betting:
 
     def cvar(self, level):
         """By the same reduction as ours. The lower bound tries only a grid, which flatters it."""
-        pilot, share = self._pilot, 1 - level
+        pilot = self._pilot
+        share = 1 - level
         v = min(VaR(level)(pilot.totals, pilot.weights), 1 - 1e-9)
         spared = self._lower(lambda e: e.weights * (1 - np.maximum(e.totals, v)) / (1 - v))
         levels = 1 - share * np.geomspace(0.25, 4, 9)
@@ -123,7 +129,9 @@ class Betting:
 
     def _lower(self, values_of):
         """A lower bound on a mean, of values from 0 up whose mean is at most 1."""
-        episodes, pilot, n = self._episodes, self._pilot, len(self._episodes.totals)
+        episodes = self._episodes
+        pilot = self._pilot
+        n = len(self._episodes.totals)
         tuning = values_of(pilot)
 
         def stake(hedge, variance, mean):

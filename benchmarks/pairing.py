@@ -22,7 +22,10 @@ from evaluators.inference.differences import Contrast
 from evaluators.inference.request import Request
 from evaluators.sb3 import load_agent
 
-ERROR, SIZES, REPEATS, MOST_GAIN = 0.05, (1000, 10_000), 3, 500
+ERROR = 0.05
+SIZES = (1000, 10_000)
+REPEATS = 3
+MOST_GAIN = 500
 TARGETS = {Mean(): (8, 1.5), CVaR(0.95): (1.7, 1)}
 POOLS = platformdirs.user_cache_path("mcp-gym") / "pairing"
 
@@ -119,7 +122,8 @@ def gain(measure, pools, ends, size, rng):
 
 def main():
     warnings.simplefilter("ignore")
-    cases, rng = list(pairs()), np.random.default_rng(0)
+    cases = list(pairs())
+    rng = np.random.default_rng(0)
     for measure, (typical, least) in TARGETS.items():
         gains = []
         for name, pools, ends in cases:

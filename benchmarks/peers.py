@@ -13,7 +13,8 @@ TAIL = CVaR(0.95)
 
 def mean_width(pool, n, method, total_range, draws=40):
     """The mean two-sided 95% width over samples of ``n`` from a pool of intervals."""
-    rng, widths = np.random.default_rng(n), []
+    rng = np.random.default_rng(n)
+    widths = []
     for _ in range(max(min(draws, 2_000_000 // n), 4)):
         chosen = rng.integers(len(pool), size=n)
         sample = CostSample.of(pool.totals[chosen], pool.low[chosen], pool.high[chosen])
@@ -23,7 +24,9 @@ def mean_width(pool, n, method, total_range, draws=40):
 
 def size_for(width_at, width, start, within=0.004):
     """The n at which a falling ``width_at(n)`` equals ``width``, by secant steps on log scales."""
-    n, current, power = start, width_at(start), 0.7
+    n = start
+    current = width_at(start)
+    power = 0.7
     for _ in range(12):
         if abs(current / width - 1) < within:
             break
@@ -31,5 +34,6 @@ def size_for(width_at, width, start, within=0.004):
         reached = width_at(following)
         if abs(np.log(following / n)) > 0.2:
             power = np.clip(np.log(current / reached) / np.log(following / n), 0.3, 1.0)
-        n, current = following, reached
+        n = following
+        current = reached
     return n * (current / width) ** (1 / power)

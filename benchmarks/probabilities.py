@@ -11,7 +11,9 @@ from scipy.special import betaln
 from benchmarks.common import geometric_mean, show
 from evaluators import Exceedance, RiskEvaluator
 
-RUNS, ERROR, MOST = 200, 0.05, 100_000
+RUNS = 200
+ERROR = 0.05
+MOST = 100_000
 NEVER = 1e-12
 #: Each limit, and the true chances that are audited against it.
 CASES = {
@@ -31,7 +33,8 @@ def coin(chance, **options):
 
 def peer_stops(totals, limit):
     """Under the uniform prior, Jeffreys's, and one whose mean is the limit."""
-    sizes, counts = np.arange(1, len(totals) + 1), np.cumsum(totals)
+    sizes = np.arange(1, len(totals) + 1)
+    counts = np.cumsum(totals)
     at_limit = counts * np.log(limit) + (sizes - counts) * np.log1p(-limit)
     stops = []
     for a, b in ((1, 1), (0.5, 0.5), (1, 1 / limit - 1)):
@@ -51,7 +54,8 @@ def main(cases=CASES):
         for chance in chances:
             ours = spent(coin(chance), limit)
             fixed = spent(coin(chance, method="clopper-pearson"), limit)
-            size, evaluator = min(round(10 * ours), MOST), coin(chance)
+            size = min(round(10 * ours), MOST)
+            evaluator = coin(chance)
             samples = (evaluator.evaluate(episodes=size, seed=seed).sample for seed in range(RUNS))
             peer = np.mean([peer_stops(sample.totals, limit) for sample in samples], axis=0).min()
             ratios.append(ours / peer)

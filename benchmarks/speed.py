@@ -49,7 +49,8 @@ def peer_rate(model, env_id):
     rates = {}
     for copies in (16, 64, 256, 1024):
         env = DummyVecEnv([lambda: gym.make(env_id)] * copies)
-        stepped, step = [0], env.step_wait
+        stepped = [0]
+        step = env.step_wait
 
         def counted(stepped=stepped, step=step, copies=copies):
             stepped[0] += copies  # idle copies count too, in the peer's favour

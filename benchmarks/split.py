@@ -32,7 +32,8 @@ def needs(measure, side, peer, **options):
 
 
 def main():
-    alone, even = {"measures": TAIL, "side": "upper"}, {"measures": EVEN}
+    alone = {"measures": TAIL, "side": "upper"}
+    even = {"measures": EVEN}
     show("the default report", **needs(TAIL, "upper", alone))
     show("an even split", **needs(TAIL, "upper", alone, **even))
     show("what that costs the mean's interval, over an even split", **needs(Mean(), "both", even))

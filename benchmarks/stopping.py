@@ -25,7 +25,8 @@ def main():
                 "pass": np.quantile([found.high for found in fixed], 0.9),
                 "fail": np.quantile([found.low for found in fixed], 0.1),
             }
-            seeds, spent = range(1000, 1000 + RUNS), {}
+            seeds = range(1000, 1000 + RUNS)
+            spent = {}
             for verdict, limit in limits.items():
                 audits = [
                     evaluator.audit(

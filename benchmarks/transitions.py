@@ -10,7 +10,8 @@ from evaluators import RiskEvaluator, plan
 
 
 def band_at_its_best_horizon(options, width):
-    gamma, spent = options["gamma"], []
+    gamma = options["gamma"]
+    spent = []
     for share in (0.03, 0.05, 0.08, 0.12, 0.18):  # of the width, left to truncation
         steps = round(math.log(share * width * (1 - gamma)) / math.log(gamma))
         evaluator = RiskEvaluator(measures="mean", truncation=steps, **options)

@@ -11,7 +11,8 @@ import numpy as np
 import evaluators as ev
 from benchmarks.common import timed
 
-SMALL, LARGE = 1000, 100_000
+SMALL = 1000
+LARGE = 100_000
 INVENTORY = "MCP-Inventory-v0"
 
 
@@ -28,7 +29,8 @@ def lean(damping):
 
 def works(folder):
     """Each takes a number of episodes."""
-    inventory, pole = ev.RiskEvaluator(INVENTORY, gamma=0.9), ev.RiskEvaluator("CartPole-v1")
+    inventory = ev.RiskEvaluator(INVENTORY, gamma=0.9)
+    pole = ev.RiskEvaluator("CartPole-v1")
     signals = {"return": ev.Return(), "hazard": ev.Cost(), "crash": ev.Event()}
 
     def columns(n):

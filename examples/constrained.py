@@ -11,7 +11,9 @@ from stable_baselines3 import PPO
 from evaluators import Cost, CVaR, Event, Mean, Return, RiskEvaluator
 from evaluators.sb3 import RiskCallback
 
-STEPS, SPEED_LIMIT, BUDGET = 20, 0.6, 1.0
+STEPS = 20
+SPEED_LIMIT = 0.6
+BUDGET = 1.0
 
 
 class Courier(gym.Env):

@@ -4,7 +4,8 @@ import numpy as np
 
 from evaluators import CVaR, RiskEvaluator, certify, read_log
 
-DAYS, LEVELS = 8, 7
+DAYS = 8
+LEVELS = 7
 # Each row is a stock, and each column the chance of filling up to that level.
 noisy = np.tile([0.02, 0.02, 0.02, 0.02, 0.02, 0.02, 0.88], (LEVELS, 1))
 cautious = np.tile([0, 0, 0, 0, 0, 0.02, 0.98], (LEVELS, 1))
@@ -28,7 +29,8 @@ exact, before = (shop.exact(policy, tolerance=0.005) for policy in (cautious, no
 print(f"\n{'':<10}{'certified':>16}{'exact':>8}{'the noisy policy':>18}")
 held = 0
 for found in report:
-    truth, interval = exact[found.measure], f"{found.low:.2f} to {found.high:.2f}"
+    truth = exact[found.measure]
+    interval = f"{found.low:.2f} to {found.high:.2f}"
     old = before[found.measure].estimate
     print(f"{found.measure!s:<10}{interval:>16}{truth.estimate:>8.2f}{old:>18.2f}")
     held += found.low <= truth.high and truth.low <= found.high

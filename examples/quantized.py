@@ -10,7 +10,8 @@ import torch
 from evaluators import CVaR, Mean, RiskEvaluator
 from evaluators.sb3 import load_agent
 
-original, small = load_agent(sys.argv[1]), load_agent(sys.argv[1])
+original = load_agent(sys.argv[1])
+small = load_agent(sys.argv[1])
 with torch.no_grad():
     for weights in small.policy.parameters():
         step = weights.abs().max() / 127

@@ -5,13 +5,16 @@ import numpy as np
 
 from evaluators import CVaR, RiskEvaluator, certify, papers
 
-TAIL, GAMMA, STEPS = CVaR(0.95), 0.9, 110
+TAIL = CVaR(0.95)
+GAMMA = 0.9
+STEPS = 110
 evaluator = RiskEvaluator("MCP-TwoState-v0", TAIL, gamma=GAMMA, truncation=STEPS, tail_resets=False)
 truth = evaluator.exact(tolerance=2e-4)[TAIL].estimate
 sizes = np.geomspace(200, 200_000, 7).astype(int)
 transitions = sizes * STEPS
 
-errors, widths = [], {name: [] for name in ("truncation", "dkw", "reduction", "band", "auto")}
+errors = []
+widths = {name: [] for name in ("truncation", "dkw", "reduction", "band", "auto")}
 for size in sizes:
     reports = [evaluator.evaluate(episodes=size, seed=seed) for seed in range(60)]
     errors.append(np.mean([abs(report[TAIL].estimate - truth) for report in reports]))

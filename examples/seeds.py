@@ -5,7 +5,9 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from evaluators import CVaR, Mean, RiskEvaluator, Runs
 
-ENV, SEEDS, STEPS = "CartPole-v1", range(5), 8192
+ENV = "CartPole-v1"
+SEEDS = range(5)
+STEPS = 8192
 
 
 def trained(algorithm, seed, **options):

@@ -32,7 +32,8 @@ env = make_vec_env("MCP-Commute-v0", 8)
 PPO("MlpPolicy", env, n_steps=128, batch_size=256, n_epochs=4, seed=0).learn(20_000, callback)
 
 figure = callback.plot()
-axes, exact = figure.axes[0], [truth.estimate for truth in truths]
+axes = figure.axes[0]
+exact = [truth.estimate for truth in truths]
 axes.plot(callback.history["timesteps"], exact, "x", color="crimson", label="exact")
 axes.legend(frameon=False)
 figure.savefig("training_band.png", dpi=130)
