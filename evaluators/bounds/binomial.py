@@ -1,64 +1,86 @@
-"""Exact binomial bounds: order statistics for a quantile, Clopper–Pearson for a probability."""
+"""Exact binomial bounds: order statistics for a quantile, Clopper–Pearson for a probability.
+
+Proofs: docs/methods.md, "VaR and exceedance".
+"""
 
 import math
 from bisect import bisect_left
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from mcp_gym.aliases import Floats
+from mcp_gym.aliases import Floats, Ints
 
 #: Multiplies an error, so that the rounding of special functions cannot overspend it.
-THRIFT = 1 - 1e-9
+ERROR_MARGIN = 1 - 1e-9
 
 
-def at_most(k: Any, n: int, p: float) -> Any:
-    """P(Binomial(n, p) ≤ k)."""
+def at_most(k: int | Ints, n: int, p: float) -> Floats:
+    """P(Binomial(n, p) ≤ k), for any whole k."""
     inside = np.clip(k, 0, n - 1)
-    return np.where(k < 0, 0.0, np.where(k >= n, 1.0, special.betaincc(inside + 1, n - inside, p)))
+    chance = special.betaincc(inside + 1, n - inside, p)
+    return np.where(k < 0, 0.0, np.where(k >= n, 1.0, chance))
 
 
-def above(k: Any, n: int, p: float) -> Any:
-    """P(Binomial(n, p) > k), accurate where it is tiny."""
+def above(k: int | Ints, n: int, p: float) -> Floats:
+    """P(Binomial(n, p) > k), for any whole k. It is accurate where it is tiny."""
     inside = np.clip(k, 0, n - 1)
-    return np.where(k < 0, 1.0, np.where(k >= n, 0.0, special.betainc(inside + 1, n - inside, p)))
+    chance = special.betainc(inside + 1, n - inside, p)
+    return np.where(k < 0, 1.0, np.where(k >= n, 0.0, chance))
 
 
 def fewest(n: int, p: float, error: float) -> int:
-    """The largest k with P(Binomial(n, p) < k) ≤ error."""
-    return bisect_left(range(n + 1), True, key=lambda k: bool(at_most(k, n, p) > error * THRIFT))
+    """The fewest events to expect: the largest k with P(Binomial(n, p) < k) ≤ error."""
+    allowed = error * ERROR_MARGIN
+    return bisect_left(range(n + 1), True, key=lambda k: bool(at_most(k, n, p) > allowed))
 
 
 def most(n: int, p: float, error: float) -> int:
-    """The least k with P(Binomial(n, p) > k) ≤ error."""
-    return bisect_left(range(n + 1), True, key=lambda k: bool(above(k, n, p) <= error * THRIFT))
+    """The most events to expect: the least k with P(Binomial(n, p) > k) ≤ error."""
+    allowed = error * ERROR_MARGIN
+    return bisect_left(range(n + 1), True, key=lambda k: bool(above(k, n, p) <= allowed))
 
 
 def episodes_to_see(share: float, error: float) -> int:
-    """The fewest episodes that miss the worst ``share`` entirely with probability under ``error``.
+    """The least n with (1 − share)ⁿ < error, so that a sample should include the worst ``share``.
 
-    With fewer, no method can bound that share from above by less than the range.
+    With fewer episodes, no method can bound that share from above by less than the range.
     """
-    return 1 if share >= 1 else math.floor(math.log(error * THRIFT) / math.log1p(-share)) + 1
+    if share >= 1:
+        return 1
+    return math.floor(math.log(error * ERROR_MARGIN) / math.log1p(-share)) + 1
 
 
-def quantile_rank(n: int, share: float, error: float, upper: bool) -> int | None:
-    """Which of the values sorted downward bounds the quantile with ``share`` above it, if any."""
+def quantile_index(n: int, share: float, error: float, upper: bool) -> int | None:
+    """The index of the value that `quantile` reports, or None if no value of ``n`` will do."""
     index = fewest(n, share, error) - 1 if upper else most(n, share, error)
     return index if 0 <= index < n else None
 
 
 def quantile(values: Floats, end: float, share: float, error: float, upper: bool) -> float:
-    """Bound the quantile with ``share`` of the law above it."""
-    index = quantile_rank(len(values), share, error, upper)
+    """Bound the quantile that has ``share`` of the law above it.
+
+    Returns
+    -------
+    float
+        The k-th worst value, or ``end`` if no k will do. For the upper bound, k is the largest
+        with P(Binomial(n, β) < k) ≤ δ. For the lower, it is the least with
+        P(Binomial(n, β) ≥ k) ≤ δ.
+    """
+    index = quantile_index(len(values), share, error, upper)
     return end if index is None else float(values[index])
 
 
 def probability(count: int, n: int, error: float, upper: bool) -> float:
-    """Bound the chance of an event seen ``count`` times in ``n`` trials."""
+    """Bound the chance of an event that was seen ``count`` times in ``n`` trials.
+
+    Returns
+    -------
+    float
+        Clopper and Pearson's bound. For a count of k, the upper is the 1 − δ quantile of
+        Beta(k + 1, n − k), and the lower is the δ quantile of Beta(k, n − k + 1).
+    """
+    allowed = error * ERROR_MARGIN
     if upper:
-        return (
-            1.0 if count == n else float(special.betainccinv(count + 1, n - count, error * THRIFT))
-        )
-    return 0.0 if count == 0 else float(special.betaincinv(count, n - count + 1, error * THRIFT))
+        return 1.0 if count == n else float(special.betainccinv(count + 1, n - count, allowed))
+    return 0.0 if count == 0 else float(special.betaincinv(count, n - count + 1, allowed))

@@ -1,9 +1,10 @@
 """A cost clipped to its own quantiles, which has finite bounds under no assumption.
 
 With q₋ and q₊ the quantiles that have a share ε of the law beyond them, the clipped cost is
-min(max(X, q₋), q₊). The quantiles are unknown, so each is bracketed by order statistics. When the
-brackets hold, each clipped total lies in a known interval, and their outer ends are a range. The
-proof is in the manual, under "Clipped costs".
+min(max(D, q₋), q₊). The quantiles are unknown, so each is bracketed by order statistics. When the
+brackets hold, each clipped total lies in a known interval, and their outer ends are a range.
+
+Proof: docs/methods.md, "Clipped costs".
 """
 
 import math
@@ -18,50 +19,69 @@ from evaluators.bounds.evidence import Evidence
 from mcp_gym.aliases import Floats
 
 
-class _Bracket(NamedTuple):
+class _Quantile(NamedTuple):
+    """An estimate of a quantile, and a bracket on it."""
+
     low: float
     estimate: float
     high: float
 
 
-_NO_FLOOR = _Bracket(-math.inf, -math.inf, -math.inf)
+_NO_FLOOR = _Quantile(-math.inf, -math.inf, -math.inf)
 
 
 def least_share(episodes: int, error: float) -> float:
-    """The least ε whose quantile the sample's extreme exceeds: (1 − ε)ⁿ = error.
+    """The least ε whose quantile the sample's extreme can bound: (1 − ε)ⁿ = error.
 
     It is rounded up to two digits, so that a report can state it exactly.
     """
-    share = -math.expm1(math.log(error * binomial.THRIFT**2) / episodes)
+    # `binomial.quantile` applies the margin once, so twice is sure to be inside that.
+    share = -math.expm1(math.log(error * binomial.ERROR_MARGIN**2) / episodes)
     return float(Context(2, ROUND_CEILING).create_decimal(share))
 
 
-def clipped(evidence: Evidence, share: float, error: float, *, both_ends: bool) -> Evidence:
-    """Evidence about the clipped cost. ``error`` is for each end of each bracket.
+def clipped(evidence: Evidence, clip_share: float, error: float, *, both_ends: bool) -> Evidence:
+    """Evidence about the clipped cost, with the episodes in the same order.
 
-    Without ``both_ends`` only the top is clipped, which is the same to a measure of the tail.
+    Parameters
+    ----------
+    clip_share
+        ε, the share that is clipped at each end.
+    error
+        The chance allowed for each end of each bracket to miss.
+    both_ends
+        If False, only the top is clipped, which is the same to a measure of the worst episodes.
     """
-    ranked, lows, highs = evidence.ranked, evidence.lows, evidence.highs
-    top = _top_quantile(ranked, lows, highs, evidence.a, evidence.b, share, error)
-    floor = _NO_FLOOR
-    if both_ends:
-        mirrored = (-ranked[::-1], -highs[::-1], -lows[::-1], -evidence.b, -evidence.a)
-        found = _top_quantile(*mirrored, share, error)
-        floor = _Bracket(-found.high, -found.estimate, -found.low)
-    low = np.minimum(np.maximum(lows, floor.low), top.low)
-    high = np.minimum(np.maximum(highs, floor.high), top.high)
-    totals = np.minimum(np.maximum(ranked, floor.estimate), top.estimate)
-    least = max(evidence.a, min(floor.low, top.low))
+    ceiling = _top_quantile(evidence, clip_share, error)
+    floor = _bottom_quantile(evidence, clip_share, error) if both_ends else _NO_FLOOR
     return replace(
-        evidence, totals=totals, low=low, high=high, a=least, b=top.high, tail=None, is_clipped=True
+        evidence,
+        totals=_clip(evidence.totals, floor.estimate, ceiling.estimate),
+        low=_clip(evidence.low, floor.low, ceiling.low),
+        high=_clip(evidence.high, floor.high, ceiling.high),
+        a=max(evidence.a, min(floor.low, ceiling.low)),
+        b=ceiling.high,
+        tail=None,
+        is_clipped=True,
     )
 
 
-def _top_quantile(
-    ranked: Floats, lows: Floats, highs: Floats, a: float, b: float, share: float, error: float
-) -> _Bracket:
-    """The quantile with ``share`` of the law above it, from values that are sorted downward."""
-    low = binomial.quantile(lows, a, share, error, upper=False)
-    high = binomial.quantile(highs, b, share, error, upper=True)
-    estimate = float(ranked[int(share * len(ranked))])
-    return _Bracket(low, min(max(estimate, low), high), high)
+def _clip(values: Floats, floor: float, ceiling: float) -> Floats:
+    """min(max(values, floor), ceiling), even where the floor is the higher."""
+    return np.asarray(np.minimum(np.maximum(values, floor), ceiling))
+
+
+def _top_quantile(evidence: Evidence, share: float, error: float) -> _Quantile:
+    """The quantile with ``share`` of the law above it."""
+    low, high = evidence.quantile_bracket(share, error)
+    estimate = float(evidence.ranked[int(share * evidence.n)])
+    return _Quantile(low, min(max(estimate, low), high), high)
+
+
+def _bottom_quantile(evidence: Evidence, share: float, error: float) -> _Quantile:
+    """The quantile with ``share`` of the law below it."""
+    # Read from the best episode up, the two sides change places.
+    low = binomial.quantile(evidence.lows[::-1], evidence.a, share, error, upper=True)
+    high = binomial.quantile(evidence.highs[::-1], evidence.b, share, error, upper=False)
+    estimate = float(evidence.ranked[-1 - int(share * evidence.n)])
+    return _Quantile(low, min(max(estimate, low), high), high)

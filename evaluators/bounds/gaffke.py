@@ -7,27 +7,39 @@ for every law within the range.
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from evaluators.bounds import binomial
-from evaluators.bounds.dirichlet import Prefixes
+from evaluators.bounds.dirichlet import PrefixMeans
 from evaluators.bounds.evidence import with_end
 from evaluators.bounds.search import last_safe
 from mcp_gym.aliases import Floats
 
-_OMITTED = 1e-6  # the share of the error given to ranks too unlikely to be worth reading
+#: The share of the error that is given up on counts too unlikely to be worth reading.
+_OMITTED = 1e-6
+#: The normal distribution function underflows beyond this many standard deviations.
+_WIDEST_RADIUS = 37.0
 
 
-def excess(chance: Any, error: Any) -> float:
-    """The most by which chances exceed their errors, on a scale that makes roots easy to find."""
-    return float(np.max(ndtri(np.clip(chance, 1e-300, 1 - 1e-16)) - ndtri(error * binomial.THRIFT)))
+def overspend(chance: float | Floats, error: float | Floats) -> float:
+    """The most by which any chance exceeds its error. It is at most 0 if none does.
+
+    It is on the scale of normal quantiles, where it is nearly linear and its root is quick to find.
+    """
+    finite_chance = np.clip(chance, 1e-300, 1 - 1e-16)
+    return float(np.max(ndtri(finite_chance) - ndtri(error * binomial.ERROR_MARGIN)))
 
 
 def mean(values: Floats, end: float, error: float, upper: bool) -> float:
-    """Bound a mean.
+    """Bound a mean. Proof: docs/methods.md, "A mean".
+
+    Returns
+    -------
+    float
+        The 1 − δ quantile of Σ wᵢzᵢ, or its δ quantile if not ``upper``. The zᵢ are the values and
+        ``end``, and the weights are Dirichlet(1, …, 1). It is infinite if ``end`` is.
 
     Examples
     --------
@@ -36,74 +48,112 @@ def mean(values: Floats, end: float, error: float, upper: bool) -> float:
     """
     if math.isinf(end):
         return end
-    means = Prefixes(with_end(values, end, upper), len(values) + 1)
-    other = float(values[-1 if upper else 0])
-    return last_safe(lambda c: excess(means.beyond(c, upper), error), end, other)
+    means = PrefixMeans(with_end(values, end, upper), shortest=len(values) + 1)
+    farthest_from_end = float(values[-1] if upper else values[0])
+    return last_safe(
+        lambda bound: overspend(means.beyond(bound, upper), error),
+        safe=end,
+        unsafe=farthest_from_end,
+    )
 
 
 def cvar(values: Floats, end: float, share: float, error: float, upper: bool) -> float:
-    """Bound the mean of the worst ``share``. The lower bound needs no finite ``end``."""
-    return (_cvar_upper if upper else _cvar_lower)(values, end, share, error)
+    """Bound the mean of the worst ``share``. Proofs: docs/methods.md, "CVaR".
+
+    Returns
+    -------
+    float
+        The upper bound is the largest, over k, of Gaffke's bound on the k worst values at the
+        error δₖ of `errors_by_count`. The lower is the δ quantile of the CVaR of the values and
+        ``end`` under Dirichlet weights, which can be finite even if ``end`` is not.
+    """
+    if upper:
+        return _cvar_upper(values, end, share, error)
+    return _cvar_lower(values, end, share, error)
 
 
 def _cvar_upper(values: Floats, end: float, share: float, error: float) -> float:
-    """The largest of Gaffke's bounds on the k worst values, over the k that might be the tail."""
     if math.isinf(end) or len(values) < binomial.episodes_to_see(share, error):
         return end
-    first, errors = errors_by_count(len(values), share, error)
-    top = with_end(values[: first + len(errors) - 1], end, True)
-    means = Prefixes(top, first + 1)
-    return last_safe(lambda c: excess(means.beyond(c, True), errors), end, float(top[-1]))
-
-
-@lru_cache(maxsize=256)
-def errors_by_count(n: int, share: float, error: float) -> tuple[int, Floats]:
-    """Errors δₖ for k = first, first + 1, …, with Σ Binomial(k; n, share)·δₖ ≤ error.
-
-    δₖ is 1 before ``first``, and keeps its last value afterwards.
-    """
-    last = min(math.ceil(n * share), n)
-    counts = np.arange(max(binomial.fewest(n, share, error * _OMITTED), 1), last + 1)
-    counts = counts if counts.size else np.array([last])
-    below = binomial.at_most(counts - 1, n, share)
-    masses = np.diff(below, append=1.0)
-    shortfall = np.maximum(n * share - counts, 0) / math.sqrt(n * share * max(1 - share, 1e-300))
-    shortfall[-1] = 0.0
-
-    def errors(radius: float) -> Floats:
-        inside = ndtr(-np.sqrt(np.maximum(radius**2 - shortfall**2, 0)))
-        return np.where(shortfall > radius, 1.0, inside)
-
-    def overspent(radius: float) -> float:
-        return float(below[0] + masses @ errors(radius)) - error * binomial.THRIFT
-
-    widest = 37.0  # beyond which ndtr underflows
-    if overspent(widest) > 0:
-        return int(counts[0]), np.zeros(len(counts))
-    chosen = errors(last_safe(overspent, widest, 0.0))
-    return int(counts[chosen < 1][0]), chosen[chosen < 1]
-
-
-def _cvar_lower(values: Floats, end: float, share: float, error: float) -> float:
-    """A quantile of the weighted sample's CVaR, which is a binomial mixture of prefix means."""
-    first, masses = _mixture(len(values), share, error)
-    top = np.append(values[: first + len(masses)], end)[: first + len(masses)]
-    top = top[np.isfinite(top)]
-    masses = masses[: max(len(top) - first, 0)]
-    allowed = error - float(binomial.above(len(top) - 1, len(values), share))
-    if not masses.size or allowed <= 0:
-        return end
-    if masses[top[first:] < top[0]].sum() <= allowed * binomial.THRIFT:
-        return float(top[0])
-    means = Prefixes(top, first + 1)
+    first_count, errors = errors_by_count(len(values), share, error)
+    last_count = first_count + len(errors) - 1
+    worst = with_end(values[:last_count], end, upper=True)
+    means = PrefixMeans(worst, shortest=first_count + 1)
     return last_safe(
-        lambda c: excess(masses @ means.beyond(c, False), allowed), float(top[-1]), float(top[0])
+        lambda bound: overspend(means.beyond(bound, upward=True), errors),
+        safe=end,
+        unsafe=float(worst[-1]),
     )
 
 
 @lru_cache(maxsize=256)
-def _mixture(n: int, share: float, error: float) -> tuple[int, Floats]:
-    """The likely tail counts from ``first`` on; the first also carries every smaller count."""
-    first = binomial.fewest(n, share, _OMITTED)
-    counts = np.arange(first, max(binomial.most(n, share, error * _OMITTED), first) + 1)
-    return first, -np.diff(binomial.above(counts, n, share), prepend=1.0)
+def errors_by_count(n: int, share: float, error: float) -> tuple[int, Floats]:
+    """An error δₖ for each number k of episodes that might be in the worst ``share``.
+
+    With tₖ the standardised shortfall of k below nβ, δₖ = 1 − Φ(√(r² − tₖ²)), and 1 where tₖ > r.
+    The radius r is the least with Σ Binomial(k; n, β)·δₖ ≤ δ.
+
+    Returns
+    -------
+    first_count, errors
+        The δₖ from k = ``first_count`` on. Earlier ones are 1, and later ones equal the last.
+    """
+    last_count = min(math.ceil(n * share), n)
+    least_likely = max(binomial.fewest(n, share, error * _OMITTED), 1)
+    counts = np.arange(min(least_likely, last_count), last_count + 1)
+    below = binomial.at_most(counts - 1, n, share)
+    masses = np.diff(below, append=1.0)  # the last carries every larger count too
+    deviation = math.sqrt(n * share * max(1 - share, 1e-300))
+    shortfalls = np.maximum(n * share - counts, 0) / deviation
+    shortfalls[-1] = 0.0
+
+    def errors_at(radius: float) -> Floats:
+        inside = ndtr(-np.sqrt(np.maximum(radius**2 - shortfalls**2, 0)))
+        return np.where(shortfalls > radius, 1.0, inside)
+
+    def overspent(radius: float) -> float:
+        return float(below[0] + masses @ errors_at(radius)) - error * binomial.ERROR_MARGIN
+
+    if overspent(_WIDEST_RADIUS) > 0:
+        return int(counts[0]), np.zeros(len(counts))
+    errors = errors_at(last_safe(overspent, safe=_WIDEST_RADIUS, unsafe=0.0))
+    is_used = errors < 1
+    return int(counts[is_used][0]), errors[is_used]
+
+
+def _cvar_lower(values: Floats, end: float, share: float, error: float) -> float:
+    """The worst β of the weight covers k + 1 values, for a binomial k: a mixture of prefixes."""
+    n = len(values)
+    first_count, masses = _likely_counts(n, share, error)
+    longest = first_count + len(masses)
+    worst = values[:longest] if longest <= n else with_end(values, end, upper=False)
+
+    # A prefix that is left out, or that reaches −∞, counts as a certain miss.
+    worst = worst[np.isfinite(worst)]
+    masses = masses[: max(len(worst) - first_count, 0)]
+    allowed = error - float(binomial.above(len(worst) - 1, n, share))
+    if not masses.size or allowed <= 0:
+        return end
+
+    # If nearly every prefix holds only copies of the worst value, that value is the quantile.
+    is_mixed = worst[first_count:] < worst[0]
+    if masses[is_mixed].sum() <= allowed * binomial.ERROR_MARGIN:
+        return float(worst[0])
+    means = PrefixMeans(worst, shortest=first_count + 1)
+    return last_safe(
+        lambda bound: overspend(masses @ means.beyond(bound, upward=False), allowed),
+        safe=float(worst[-1]),
+        unsafe=float(worst[0]),
+    )
+
+
+@lru_cache(maxsize=256)
+def _likely_counts(n: int, share: float, error: float) -> tuple[int, Floats]:
+    """The first likely count of Binomial(n, share), and the masses from there to the last.
+
+    The first mass also carries every smaller count.
+    """
+    first_count = binomial.fewest(n, share, _OMITTED)
+    last_count = max(binomial.most(n, share, error * _OMITTED), first_count)
+    chances_above = binomial.above(np.arange(first_count, last_count + 1), n, share)
+    return first_count, -np.diff(chances_above, prepend=1.0)

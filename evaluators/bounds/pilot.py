@@ -2,7 +2,9 @@
 
 EVaR, OCE and spectral risk are each at most ``finish(E transform(D))`` for every value of a dual
 variable. A pilot of a tenth of the episodes chooses that value, and Gaffke's bound on the others
-does the rest. The proof is in the manual, under "EVaR, OCE and spectral risk".
+does the rest.
+
+Proof: docs/methods.md, "EVaR, OCE and spectral risk".
 """
 
 import hashlib
@@ -18,10 +20,13 @@ from mcp_gym.aliases import Floats, Ints
 
 #: With fewer episodes, the band is about as tight.
 FEWEST = 100
-_ONE_IN = 10
+#: One episode in this many is in the pilot.
+_PILOT_ONE_IN = 10
+#: The pilot's law puts this times ln(1/δ)/n on the top of the range, about as the bound will.
+_WEIGHT_ON_THE_TOP = 1.5
+# A forecast tries several pilots and leans high, since a second try at a width is dear.
 _FORECAST_DRAWS = 8
-_FORECAST_QUANTILE = 0.75  # a forecast leans high, since a second try at a width is dear
-_UNSEEN = 1.5  # the pilot puts this times ln(1/δ)/n on the top of the range
+_FORECAST_QUANTILE = 0.75
 
 
 class Pilot(NamedTuple):
@@ -50,53 +55,76 @@ class Dual(NamedTuple):
 
 
 #: Gives None if the pilot's intervals are too wide to say where its choice would be.
-Chooser = Callable[[Pilot], Dual | None]
+ChooseDual = Callable[[Pilot], Dual | None]
 
 
 def suits(evidence: Evidence) -> bool:
-    """Clipping needs a bound that rises with the range, which this is not proved to do."""
+    """Whether this bound is proved for such evidence, and worth using. It reads no total."""
+    # Clipping needs a bound that rises with the range, which this is not proved to do.
     return evidence.n >= FEWEST and math.isfinite(evidence.b) and not evidence.is_clipped
 
 
-def upper(evidence: Evidence, choose: Chooser, error: float) -> float:
-    """Bound the measure whose dual variable ``choose`` chooses."""
+def upper_bound(evidence: Evidence, choose: ChooseDual, error: float) -> float:
+    """`with_pilot`, for a pilot that is drawn at random."""
     if not evidence.is_forecast:
-        return with_pilot(evidence, places(evidence), choose, error)
-    draws = (places(evidence, draw) for draw in range(_FORECAST_DRAWS))
-    bounds = [with_pilot(evidence, chosen, choose, error) for chosen in draws]
+        return with_pilot(evidence, pilot_rows(evidence), choose, error)
+    bounds = [
+        with_pilot(evidence, pilot_rows(evidence, draw), choose, error)
+        for draw in range(_FORECAST_DRAWS)
+    ]
     return float(np.quantile(bounds, _FORECAST_QUANTILE, method="lower"))
 
 
-def places(evidence: Evidence, draw: int = 0) -> Ints:
+def pilot_rows(evidence: Evidence, draw: int = 0) -> Ints:
     """Which episodes are the pilot: a random choice, seeded by the sorted totals.
 
-    Any fixed places would hold fixed ranks of a sorted input, and so depend on the other episodes.
+    Any fixed rows would hold fixed ranks of a sorted input, and so depend on the other episodes.
     """
+    totals = evidence.ranked + 0.0  # so that −0.0 is hashed as 0.0
     digest = hashlib.shake_128(bytes([draw]))
-    digest.update((evidence.ranked + 0.0).astype("<f8", copy=False).data)  # zero has one sign
+    digest.update(totals.astype("<f8", copy=False).data)
     keys = np.frombuffer(digest.digest(8 * evidence.n), dtype="<u8")
-    size = evidence.n // _ONE_IN
+    size = evidence.n // _PILOT_ONE_IN
     return np.argpartition(keys, size)[:size]
 
 
-def with_pilot(evidence: Evidence, chosen: Ints, choose: Chooser, error: float) -> float:
-    """The bound, when the episodes at these places are the pilot."""
-    unseen = min(-_UNSEEN * math.log(error) / evidence.n, 0.5)
-    weights = np.append(unseen, np.full(len(chosen), (1 - unseen) / len(chosen)))
-    lows = with_end(downward(evidence.low[chosen]), evidence.b, upper=True)
-    highs = with_end(downward(evidence.high[chosen]), evidence.b, upper=True)
-    dual = choose(Pilot(lows, highs, weights)) if math.isfinite(lows[-1]) else None
+def with_pilot(evidence: Evidence, rows: Ints, choose: ChooseDual, error: float) -> float:
+    """Bound a measure from above, when the episodes in these rows are the pilot.
+
+    Returns
+    -------
+    float
+        ``finish`` of Gaffke's bound on the mean of ``transform``, for the dual that the pilot
+        chooses. It is infinite if the pilot cannot choose.
+    """
+    pilot = _pilot_of(evidence, rows, error)
+    if math.isinf(pilot.lows[-1]):
+        return math.inf
+    dual = choose(pilot)
     if dual is None:
         return math.inf
-    others = downward(np.delete(evidence.high, chosen))
-    # The second is not needed for the proof. It stops a lucky choice of places from helping.
-    means = (_mean(dual, values, evidence.b, error) for values in (others, evidence.highs))
-    return dual.finish(max(means))
+    others = downward(np.delete(evidence.high, rows))
+    from_others = _transformed_mean(dual, others, evidence.b, error)
+    # This one is not needed for the proof. It stops a lucky choice of rows from helping.
+    from_all = _transformed_mean(dual, evidence.highs, evidence.b, error)
+    return dual.finish(max(from_others, from_all))
 
 
-def _mean(dual: Dual, values: Floats, end: float, error: float) -> float:
+def _pilot_of(evidence: Evidence, rows: Ints, error: float) -> Pilot:
+    on_the_top = min(-_WEIGHT_ON_THE_TOP * math.log(error) / evidence.n, 0.5)
+    on_each = (1 - on_the_top) / len(rows)
+    return Pilot(
+        lows=with_end(downward(evidence.low[rows]), evidence.b, upper=True),
+        highs=with_end(downward(evidence.high[rows]), evidence.b, upper=True),
+        weights=np.append(on_the_top, np.full(len(rows), on_each)),
+    )
+
+
+def _transformed_mean(dual: Dual, values: Floats, end: float, error: float) -> float:
+    """Gaffke's upper bound on the mean of ``dual.transform``."""
     transformed = dual.transform(with_end(values, end, upper=True))
     if not np.isfinite(transformed).all():
         return math.inf
-    ordered = np.maximum.accumulate(transformed[::-1])[::-1]  # as they are, but for rounding
+    # They are sorted already, but for rounding. Raise any that is out of order.
+    ordered = np.maximum.accumulate(transformed[::-1])[::-1]
     return gaffke.mean(ordered[1:], float(ordered[0]), error, upper=True)

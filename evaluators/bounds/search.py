@@ -1,11 +1,27 @@
-"""One-dimensional searches that err on the safe side."""
+"""One-dimensional searches that err on the safe side.
+
+A point is *safe* where a function called ``excess`` is at most 0. A root finder may stop on either
+side of the root, so these return only a point that was seen to be safe.
+"""
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from scipy.optimize import brentq
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
+# Brent's method needs values that are finite, and takes 0 for the root.
+_HUGE = 1e300
+_TINY = 1e-300
+# `first_safe` gives up at 8⁴⁰, about 10³⁶, times its first step.
+_STEP_GROWTH = 8
+_MOST_STEPS = 40
+
+
+class Minimum(NamedTuple):
+    value: float
+    at: float
 
 
 def last_safe(
@@ -18,47 +34,55 @@ def last_safe(
     if safe == unsafe:
         return safe
     seen: dict[float, float] = {}
-    pending = [excess]
 
-    def recorded(x: float) -> float:
+    # `excess` is an argument and not part of the closure. brentq leaves its function in a reference
+    # cycle, which would keep a large sample alive until the next garbage collection.
+    def recorded(x: float, function: Callable[[float], float]) -> float:
         if x not in seen:
+            value = min(max(function(x), -_HUGE), _HUGE)
             # A zero counts as below, so that the search goes on to the end of a flat stretch.
-            seen[x] = min(max(pending[0](x), -1e300), 1e300) or -1e-300
+            seen[x] = -_TINY if value == 0 else value
         return seen[x]
 
-    if recorded(safe) <= 0 < recorded(unsafe):
-        tolerance = max(precision * abs(safe - unsafe), 1e-300)
-        brentq(recorded, safe, unsafe, xtol=tolerance, rtol=1e-15, maxiter=200, disp=False)
-    pending.clear()  # brentq leaves a reference cycle, which would keep a large sample alive
+    if recorded(safe, excess) <= 0 < recorded(unsafe, excess):
+        tolerance = max(precision * abs(safe - unsafe), _TINY)
+        brentq(
+            recorded, safe, unsafe, (excess,), xtol=tolerance, rtol=1e-15, maxiter=200, disp=False
+        )
     passed = [x for x, value in seen.items() if value <= 0]
-    return (max if unsafe > safe else min)(passed, default=safe)
+    nearest = max if unsafe > safe else min
+    return nearest(passed, default=safe)
 
 
 def first_safe(excess: Callable[[float], float], start: float, step: float) -> float:
     """Walk from ``start`` in growing steps to where ``excess`` is at most 0; infinite if never."""
-    for _ in range(40):
+    for _ in range(_MOST_STEPS):
         if excess(start + step) <= 0:
             return start + step
-        step *= 8
+        step *= _STEP_GROWTH
     return math.copysign(math.inf, step)
 
 
 def minimum(
     function: Callable[[float], float], low: float, high: float, steps: int = 80
-) -> tuple[float, float]:
+) -> Minimum:
     """The least value of a unimodal function and where it lies, by golden section.
 
     Unlike a parabolic search, this reaches full precision at a kink.
     """
-    left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
-    at_left, at_right = function(left), function(right)
+
+    def probe(x: float) -> Minimum:
+        return Minimum(function(x), x)
+
+    left = probe(high - _GOLDEN * (high - low))
+    right = probe(low + _GOLDEN * (high - low))
     for _ in range(steps):
-        if at_left < at_right:
-            high, right, at_right = right, left, at_left
-            left = high - _GOLDEN * (high - low)
-            at_left = function(left)
+        if left.value < right.value:
+            high = right.at
+            right = left
+            left = probe(high - _GOLDEN * (high - low))
         else:
-            low, left, at_left = left, right, at_right
-            right = low + _GOLDEN * (high - low)
-            at_right = function(right)
-    return min((at_left, left), (at_right, right))
+            low = left.at
+            left = right
+            right = probe(low + _GOLDEN * (high - low))
+    return min(left, right)

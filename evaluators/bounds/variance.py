@@ -1,4 +1,10 @@
-"""Bounds for a variance, which is the mean of (D − m)² at the unknown true mean m."""
+"""Bounds for a variance, which is the mean of (D − m)² at the unknown true mean m.
+
+Gaffke's bounds U(m) and L(m) on that mean hold at the true m. So an upper bound must be at least
+U(m) wherever m may be, and a lower bound at most L(m).
+
+Proofs: docs/methods.md, "Variance".
+"""
 
 import heapq
 import math
@@ -9,62 +15,84 @@ import numpy as np
 from evaluators.bounds import gaffke
 from evaluators.bounds.evidence import Evidence, downward
 
-_CELLS = 40
-_SPLITS = 60
-_FEW = 5000  # episodes up to which cells are worth their time
-_ASIDE = 0.04  # the share of the error spent on each bound for the mean
+#: The share of the error that is spent on each bound for the mean.
+_FOR_THE_MEAN = 0.04
+_UPPER_CELLS = 40
+_LOWER_SPLITS = 60
+# The numbers of episodes up to which cells are worth their time.
+_MOST_FOR_UPPER_CELLS = 100_000
+_MOST_FOR_LOWER_CELLS = 5000
+#: The square of a wider range would overflow.
+_WIDEST_RANGE = 1e154
 
 
 def variance(evidence: Evidence, error: float, upper: bool) -> float:
+    """Bound the variance. The upper bound needs a finite range, and the lower needs none."""
     if upper:
         return _upper(evidence, error)
-    about_centre = _lower_about_centre(evidence, error)
-    # Both fall below one and the same valid bound, so taking the better costs no error.
-    return max(about_centre, _lower_by_cells(evidence, error) if evidence.n <= _FEW else 0.0)
-
-
-def _farthest(evidence: Evidence, left: float, right: float, error: float) -> float:
-    """Gaffke's upper bound on the mean squared distance to any point of [left, right]."""
-    squares = np.maximum(evidence.high - left, right - evidence.low) ** 2
-    reach = max(evidence.b - left, right - evidence.a)
-    return gaffke.mean(downward(squares), reach * reach, error, True)
-
-
-def _nearest(evidence: Evidence, left: float, right: float, error: float) -> float:
-    """Gaffke's lower bound on the mean squared distance to any point of [left, right]."""
-    gaps = np.maximum(np.maximum(evidence.low - right, left - evidence.high), 0)
-    return gaffke.mean(downward(gaps**2), 0.0, error, False)
+    bound = _lower_about_centre(evidence, error)
+    if evidence.n <= _MOST_FOR_LOWER_CELLS:
+        # Both fall below one and the same valid bound, so taking the better costs no error.
+        bound = max(bound, _lower_by_cells(evidence, error))
+    return bound
 
 
 def _upper(evidence: Evidence, error: float) -> float:
-    if not evidence.b - evidence.a < 1e154:
+    """Confine the mean to m₀ ± ρ. Return the largest U over that, or else U(m₀) + 3ρ²."""
+    if not evidence.b - evidence.a < _WIDEST_RANGE:
         return math.inf
-    aside = error * _ASIDE
-    least, most = (gaffke.mean(*evidence.side(upper), aside, upper) for upper in (False, True))
-    if evidence.n > 20 * _FEW:
+    mean_error = error * _FOR_THE_MEAN
+    least = gaffke.mean(evidence.lows, evidence.a, mean_error, upper=False)
+    most = gaffke.mean(evidence.highs, evidence.b, mean_error, upper=True)
+    if evidence.n > _MOST_FOR_UPPER_CELLS:
         centre = (least + most) / 2
-        return _farthest(evidence, centre, centre, error - 3 * aside) + 3 * (most - centre) ** 2
-    cells = pairwise(np.linspace(least, most, _CELLS + 1).tolist())
-    return max(_farthest(evidence, left, right, error - 2 * aside) for left, right in cells)
+        about_centre = _upper_in_cell(evidence, centre, centre, error - 3 * mean_error)
+        return about_centre + 3 * (most - centre) ** 2
+    cells = pairwise(np.linspace(least, most, _UPPER_CELLS + 1).tolist())
+    cell_error = error - 2 * mean_error
+    return max(_upper_in_cell(evidence, left, right, cell_error) for left, right in cells)
 
 
 def _lower_about_centre(evidence: Evidence, error: float) -> float:
-    """The spread about the sample's centre, less how far a weighted mean can stray from it."""
-    lows, highs, aside = evidence.lows, evidence.highs, error * _ASIDE
+    """L(m₀) − ρ², where the weighted mean of the sample alone is likely to be within m₀ ± ρ."""
+    lows = evidence.lows
+    highs = evidence.highs
     if evidence.n < 2 or math.isinf(lows[-1]) or math.isinf(highs[0]):
         return 0.0
-    least = gaffke.mean(lows[:-1], float(lows[-1]), aside, False)
-    most = gaffke.mean(highs[1:], float(highs[0]), aside, True)
+    mean_error = error * _FOR_THE_MEAN
+    # The sample's own extreme takes the place of the range's end.
+    least = gaffke.mean(lows[:-1], float(lows[-1]), mean_error, upper=False)
+    most = gaffke.mean(highs[1:], float(highs[0]), mean_error, upper=True)
     centre = (least + most) / 2
-    return max(_nearest(evidence, centre, centre, error - 2 * aside) - (most - centre) ** 2, 0.0)
+    about_centre = _lower_in_cell(evidence, centre, centre, error - 2 * mean_error)
+    return max(about_centre - (most - centre) ** 2, 0.0)
 
 
 def _lower_by_cells(evidence: Evidence, error: float) -> float:
-    """The least bound over every possible mean, always splitting the cell that holds it."""
-    left, right = float(evidence.highs[-1]), float(evidence.lows[0])
-    cells = [(0.0, left, right)]
-    for _ in range(_SPLITS if left < right else 0):
+    """The least L over cells that cover every mean, always splitting the cell that holds it."""
+    # Beyond these, every distance only grows.
+    left = float(evidence.highs[-1])
+    right = float(evidence.lows[0])
+    if left >= right:  # one point lies in every episode's interval
+        return 0.0
+    cells = [(0.0, left, right)]  # a heap of each cell's bound and ends
+    for _ in range(_LOWER_SPLITS):
         _, left, right = heapq.heappop(cells)
-        for half in pairwise([left, (left + right) / 2, right]):
-            heapq.heappush(cells, (_nearest(evidence, *half, error), *half))
-    return cells[0][0]
+        middle = (left + right) / 2
+        for start, end in ((left, middle), (middle, right)):
+            heapq.heappush(cells, (_lower_in_cell(evidence, start, end, error), start, end))
+    least_bound, _, _ = cells[0]
+    return least_bound
+
+
+def _upper_in_cell(evidence: Evidence, left: float, right: float, error: float) -> float:
+    """At least U(m) for every m in [left, right], since it uses each episode's largest distance."""
+    distances = np.maximum(evidence.high - left, right - evidence.low)
+    farthest = max(evidence.b - left, right - evidence.a)
+    return gaffke.mean(downward(distances**2), farthest * farthest, error, upper=True)
+
+
+def _lower_in_cell(evidence: Evidence, left: float, right: float, error: float) -> float:
+    """At most L(m) for every m in [left, right], since it uses each episode's least distance."""
+    distances = np.maximum(np.maximum(evidence.low - right, left - evidence.high), 0)
+    return gaffke.mean(downward(distances**2), 0.0, error, upper=False)

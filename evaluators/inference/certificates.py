@@ -11,6 +11,10 @@ from evaluators.measures import Measure
 SIDES = {"both": (False, True), "upper": (True,), "lower": (False,)}
 
 
+def side_name(upper: bool) -> str:
+    return "upper" if upper else "lower"
+
+
 class Verdict(str, Enum):
     """The answer to an audit."""
 
@@ -78,6 +82,7 @@ class Certificate:
         """The same for the negated cost, which is the return."""
         if not self.measure.in_cost_units:
             return self
+        # Subtracting from zero never gives −0.0.
         return replace(
             self,
             estimate=0.0 - self.estimate,
@@ -88,22 +93,31 @@ class Certificate:
 
     def width(self, side: str = "both") -> float:
         """The distance between the bounds, or from the estimate to one of them."""
-        top = self.estimate if side == "lower" else self.high
-        return top - (self.estimate if side == "upper" else self.low)
+        if side == "upper":
+            return self.high - self.estimate
+        if side == "lower":
+            return self.estimate - self.low
+        return self.high - self.low
 
     def verdict(self, limit: float, *, at_least: bool = False) -> Verdict:
-        """Whether the measure is certainly at most ``limit``, certainly is not, or neither."""
-        low, high = self.low, self.high
+        """Whether the measure is certainly at most ``limit``, certainly is not, or neither.
+
+        With ``at_least``, the question is whether it is at least ``limit``.
+        """
+        if self.approximate:
+            return Verdict.INCONCLUSIVE
         if at_least:
-            low, high, limit = -high, -low, -limit
-        return Verdict.INCONCLUSIVE if self.approximate else at_most(low, high, limit)
+            return at_most(-self.high, -self.low, -limit)
+        return at_most(self.low, self.high, limit)
 
 
 def at_most(low: float, high: float, limit: float) -> Verdict:
     """Whether a value in [low, high] is certainly at most ``limit``, is not, or may be."""
-    if low <= limit < high:
+    if high <= limit:
+        return Verdict.PASS
+    if low <= limit:
         return Verdict.INCONCLUSIVE
-    return Verdict.PASS if high <= limit else Verdict.FAIL
+    return Verdict.FAIL
 
 
 def overall(verdicts: Iterable[Verdict]) -> Verdict:

@@ -5,19 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from evaluators.bounds import clipping, paired
 from evaluators.bounds.evidence import Evidence
 from evaluators.inference import spending
-from evaluators.inference.certificates import Certificate
-from evaluators.inference.request import Request, brackets
+from evaluators.inference.certificates import Certificate, side_name
+from evaluators.inference.certifier import bracket_ends, clips_both_ends
+from evaluators.inference.request import Request
 from evaluators.measures import CVaR, Mean, Measure
 from evaluators.measures.law import Law
 from evaluators.measures.quantiles import Chance
-from mcp_gym.aliases import Floats
 
-PAIRED, UNPAIRED = "paired", "unpaired"
+PAIRED = "paired"
+UNPAIRED = "unpaired"
 
 
 class Topic(NamedTuple):
@@ -70,15 +69,11 @@ class Difference(NamedTuple):
         )
 
 
-def has_paired_bound(request: Request, measure: Measure, evidence: Evidence) -> bool:
-    """The paired bounds are Gaffke's, and use no declared tail."""
-    is_covered = isinstance(measure, Mean | CVaR | Chance)
-    return is_covered and request.method == "auto" and evidence.tail is None
-
-
 @dataclass(frozen=True)
 class Contrast:
     """One measure under several policies, whose differences all hold but for ``error``.
+
+    Proofs: docs/methods.md, "Paired differences".
 
     Attributes
     ----------
@@ -97,106 +92,139 @@ class Contrast:
     is_paired: bool
     share: float = 0.0
     can_pass: bool | None = None
-    _prepared: dict[str, Evidence] = field(default_factory=dict, init=False)
-    _bounds: dict[tuple[str, bool, float], float] = field(default_factory=dict, init=False)
+    # Each policy is in several pairs, so what is computed for it alone is kept.
+    _clipped: dict[str, Evidence] = field(default_factory=dict, init=False)
+    _own_bounds: dict[tuple[str, bool, float], float] = field(default_factory=dict, init=False)
 
     @property
     def method(self) -> str:
-        pairs_up = self.is_paired and all(
-            has_paired_bound(self.request, self.measure, item) for item in self.evidence.values()
+        """The paired bounds are Gaffke's, serve only some measures, and use no declared tail."""
+        has_paired_bound = (
+            isinstance(self.measure, Mean | CVaR | Chance)
+            and self.request.method == "auto"
+            and all(evidence.tail is None for evidence in self.evidence.values())
         )
-        return PAIRED if pairs_up else UNPAIRED
+        return PAIRED if self.is_paired and has_paired_bound else UNPAIRED
 
     def estimate(self, first: str, second: str) -> float:
-        one, other = (self._estimate(name) for name in (first, second))
-        return one - other
+        """The estimate of the measure of ``first`` less that of ``second``."""
+        return self._own_estimate(first) - self._own_estimate(second)
 
     def bound(self, first: str, second: str, upper: bool) -> float:
         """One side of the interval on the measure of ``first`` less that of ``second``."""
-        larger, smaller = (first, second) if upper else (second, first)
-        of_a_side = 0.5
+        split = spending.EVEN_SIDES
         if self.can_pass is not None:
-            of_a_side = spending.against_a_limit(of_a_side, can_pass=upper == self.can_pass)
-        if self.method == PAIRED:
-            most = self._paired(larger, smaller, of_a_side)
-        else:
-            error = self.error * of_a_side / len(self.evidence)
-            most = self._own_bound(larger, True, error) - self._own_bound(smaller, False, error)
-        return most if upper else 0.0 - most
+            split = spending.sides_of_a_limit(upper_can_pass=self.can_pass)
+        side_share = split.side_error(mean_error=0.5, upper=upper)
+        upper_bound = self._paired if self.method == PAIRED else self._unpaired
+        if upper:
+            return upper_bound(first, second, side_share)
+        return 0.0 - upper_bound(second, first, side_share)
 
-    def _paired(self, larger: str, smaller: str, of_a_side: float) -> float:
-        policies = len(self.evidence)
-        for_bounds = self._clipping_errors()[1] if self.share else self.error
-        error = for_bounds * of_a_side / math.comb(policies, 2)
-        one, other = self._in_order(larger), self._in_order(smaller)
+    def _paired(self, first: str, second: str, side_share: float) -> float:
+        """An upper bound on the difference. Each pair of policies has its own error."""
+        for_bounds = self._clipping_errors.bounds if self.share else self.error
+        error = for_bounds * side_share / math.comb(len(self.evidence), 2)
+        x = self._episodes(first)
+        y = self._episodes(second)
         if isinstance(self.measure, CVaR):
-            return paired.cvar(one, other, self.measure.tail, error)
+            return paired.cvar(x, y, self.measure.worst_share, error)
         if isinstance(self.measure, Chance):
-            one, other = (_indicators(item, self.measure) for item in (one, other))
-        return paired.mean(one, other, error)
+            return paired.mean(_indicators(x, self.measure), _indicators(y, self.measure), error)
+        return paired.mean(x, y, error)
 
-    def _own_bound(self, name: str, upper: bool, error: float) -> float:
-        if (name, upper, error) not in self._bounds:
-            side = "upper" if upper else "lower"
-            request = replace(self.request, side=side, limits={}, clip=self.share or None)
+    def _unpaired(self, first: str, second: str, side_share: float) -> float:
+        """The same, from a bound on each policy. Those serve every pair that it is in."""
+        error = self.error * side_share / len(self.evidence)
+        most = self._own_bound(first, error, upper=True)
+        least = self._own_bound(second, error, upper=False)
+        return most - least
+
+    def _own_bound(self, name: str, error: float, *, upper: bool) -> float:
+        key = name, upper, error
+        if key not in self._own_bounds:
+            clip = self.share or None
+            request = replace(self.request, side=side_name(upper), limits={}, clip=clip)
             found = request.certificate(self.measure, self.evidence[name], error)
-            self._bounds[name, upper, error] = found.high if upper else found.low
-        return self._bounds[name, upper, error]
+            self._own_bounds[key] = found.high if upper else found.low
+        return self._own_bounds[key]
 
-    def _estimate(self, name: str) -> float:
-        return self.measure.of(Law.of_sample(self._in_order(name).ranked))
+    def _own_estimate(self, name: str) -> float:
+        return self.measure.of(Law.of_sample(self._episodes(name).ranked))
 
-    def _in_order(self, name: str) -> Evidence:
+    def _episodes(self, name: str) -> Evidence:
         """A policy's episodes, still in their pairs, and clipped if they are to be."""
-        evidence = self.evidence[name]
         if not self.share:
-            return evidence
-        if name not in self._prepared:
-            for_bracket, _ = self._clipping_errors()
-            both_ends = brackets(self.measure) == 4
-            ends = clipping.clipped(evidence, self.share, for_bracket, both_ends=both_ends)
-            self._prepared[name] = replace(
-                ends,
-                totals=_within(evidence.totals, ends.totals),
-                low=_within(evidence.low, ends.low),
-                high=_within(evidence.high, ends.high),
+            return self.evidence[name]
+        if name not in self._clipped:
+            self._clipped[name] = clipping.clipped(
+                self.evidence[name],
+                self.share,
+                self._clipping_errors.each_bracket_end,
+                both_ends=clips_both_ends(self.measure),
             )
-        return self._prepared[name]
+        return self._clipped[name]
 
-    def _clipping_errors(self) -> tuple[float, float]:
-        return spending.over_clipping(self.error, brackets(self.measure) * len(self.evidence))
+    @property
+    def _clipping_errors(self) -> spending.ClippingErrors:
+        """Each policy's quantiles are bracketed once, for all its pairs."""
+        return spending.over_clipping(self.error, bracket_ends(self.measure) * len(self.evidence))
 
 
 def difference(
     contrast: Contrast | None, own: Mapping[str, Certificate], first: str, second: str, wanted: bool
 ) -> Difference:
-    """The difference that two policies' own certificates imply, narrowed by a contrast if any."""
-    one, other = own[first], own[second]
-    estimate, low, high = one.estimate - other.estimate, one.low - other.high, one.high - other.low
-    share, method = one.share, UNPAIRED
-    if one.share != other.share:  # then they are about different things
-        low, high = -math.inf, math.inf
+    """The difference that two policies' own certificates imply, narrowed by a contrast if any.
+
+    ``wanted`` says that the measure is the probability of a good event, of which more is safer.
+    """
+    of_first = own[first]
+    of_second = own[second]
+    clip_share = of_first.share if contrast is None else contrast.share
+
+    # A certificate for a cost that is clipped by another share is about something else.
+    estimate = of_first.estimate - of_second.estimate
+    low = -math.inf
+    high = math.inf
+    if of_first.share == of_second.share == clip_share:
+        low = of_first.low - of_second.high
+        high = of_first.high - of_second.low
     if contrast is not None:
-        if contrast.share != share:
-            estimate, low, high = contrast.estimate(first, second), -math.inf, math.inf
+        if of_first.share != clip_share:
+            estimate = contrast.estimate(first, second)
         low = max(low, contrast.bound(first, second, upper=False))
         high = min(high, contrast.bound(first, second, upper=True))
-        share, method = contrast.share, contrast.method
-    low, high = min(low, estimate) + 0.0, max(high, estimate) + 0.0
-    safer = None
-    if not (one.approximate or low <= 0 <= high):
-        safer = first if (low > 0) == wanted else second
-    return Difference(one.measure, first, second, estimate, low, high, safer, method, share)
+    low = min(low, estimate) + 0.0  # adding zero turns −0.0 into 0.0
+    high = max(high, estimate) + 0.0
 
-
-def _within(values: Floats, clipped: Floats) -> Floats:
-    """``values`` in their own order, given the same values clipped and sorted downward."""
-    return np.clip(values, clipped[-1], clipped[0])
+    if of_first.approximate or low <= 0 <= high:
+        safer = None
+    elif low > 0:
+        safer = first if wanted else second
+    else:
+        safer = second if wanted else first
+    return Difference(
+        of_first.measure,
+        first,
+        second,
+        estimate=estimate,
+        low=low,
+        high=high,
+        safer=safer,
+        method=UNPAIRED if contrast is None else contrast.method,
+        share=clip_share,
+    )
 
 
 def _indicators(evidence: Evidence, chance: Chance) -> Evidence:
     """Each episode as a 0 or a 1, whose mean is the chance."""
-    low, high = (chance.counted(evidence, upper).astype(float) for upper in (False, True))
-    least, most = (chance.limit(evidence.a, evidence.b, upper) for upper in (False, True))
-    totals = (evidence.totals > chance.cut).astype(float)
-    return Evidence(totals, low, high, min(least, low.min()), max(most, high.max()))
+    low = chance.counted(evidence, upper=False).astype(float)
+    high = chance.counted(evidence, upper=True).astype(float)
+    # Rounding may put an episode on a side of the cut that the range rules out.
+    return Evidence(
+        totals=(evidence.totals > chance.cut).astype(float),
+        low=low,
+        high=high,
+        a=min(chance.limit(evidence.a, evidence.b, upper=False), low.min()),
+        b=max(chance.limit(evidence.a, evidence.b, upper=True), high.max()),
+    )

@@ -3,29 +3,42 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from evaluators.bounds.off_policy import risks
 from evaluators.bounds.off_policy.paths import WeightedEvidence
 from evaluators.data.sample import CostSample
-from evaluators.data.table import Design
-from evaluators.inference.certificates import SIDES, Certificate
+from evaluators.inference.certificates import Certificate
+from evaluators.inference.spending import LARGEST_SIDE_ERROR
 from evaluators.measures import CVaR, Mean, Measure, VaR
+from evaluators.measures.base import outward
 from evaluators.measures.law import Law
 from evaluators.measures.quantiles import Chance
 
-HEDGED, UNHEDGED = "weighted-hedged", "weighted"
-_LARGEST = 1e100  # so that the square of a cost times a weight stays finite
+# The names of the methods, as certificates give them.
+_HEDGED = "weighted-hedged"
+_UNHEDGED = "weighted"
+#: The largest finite end of a range, so that the square of a cost times a weight stays finite.
+_LARGEST = 1e100
+#: Each takes a sort, and serves every measure and plot, so it is kept while its evidence lives.
+_TARGET_LAWS: WeakKeyDictionary[WeightedEvidence, Law | None] = WeakKeyDictionary()
 
 
 def evidence_of(sample: CostSample) -> WeightedEvidence:
+    """What the bounds read of a weighted sample."""
     assert sample.course is not None
-    arrays, designs = (sample.totals, sample.low, sample.high), sample.table.designs
-    if designs != {Design.WEIGHTED}:
-        raise ValueError("the weighted bounds are proved only for independent episodes")
+    a, b = sample.total_range
     return WeightedEvidence(
-        *arrays, *sample.total_range, sample.tail, sample.rounding, designs, course=sample.course
+        totals=sample.totals,
+        low=sample.low,
+        high=sample.high,
+        a=a,
+        b=b,
+        tail=sample.tail,
+        rounding=sample.rounding,
+        course=sample.course,
     )
 
 
@@ -33,7 +46,7 @@ def blind_share(sample: CostSample, error: float) -> float | None:
     """An upper bound on the share of the target's episodes that the log does not stand for."""
     if sample.course is None:
         return None
-    return risks.blind_share(evidence_of(sample).paths, min(error, 0.5))
+    return risks.blind_share(evidence_of(sample).paths, min(error, LARGEST_SIDE_ERROR))
 
 
 def refuse_options(evidence: WeightedEvidence, method: str, clip: float | None) -> None:
@@ -58,32 +71,37 @@ def certificate(
     measure: Measure, evidence: WeightedEvidence, error: float, errors: Mapping[bool, float]
 ) -> Certificate:
     """``errors`` has that of each side that is wanted, and ``error`` is their average."""
-    bound = _bound(measure, evidence)
-    least, most = ends = [measure.limit(evidence.a, evidence.b, up) for up in SIDES["both"]]
+    bound_of = _bound(measure, evidence)
+    least = measure.limit(evidence.a, evidence.b, upper=False)
+    most = measure.limit(evidence.a, evidence.b, upper=True)
     rounding = evidence.rounding if measure.in_cost_units else 0.0
-    for upper, spent in errors.items() if least < most else ():
-        end = bound(min(spent, 0.5), upper)
-        if math.isnan(end):
-            raise FloatingPointError(f"the weighted bound on {measure} is NaN")
-        ends[upper] = min(max(end + rounding if upper else end - rounding, least), most)
-    low, high = sorted(ends)  # they cross only if one has missed, and then this is wider
-    law = target_law(evidence)
-    if law is None:  # there is nothing to estimate from, so show the bound that matters
-        estimate = next((end for end in (high, low) if math.isfinite(end)), 0.0)
-    else:
-        estimate = min(max(_estimate(measure, law, evidence), low), high)
-    name = HEDGED if evidence.course.decisions.can_hedge else UNHEDGED
-    # Adding zero turns a negative zero into a plain one.
-    return Certificate(measure, estimate + 0.0, low + 0.0, high + 0.0, name, error)
+
+    # Each side starts at the end of what is possible, and stays there if it gets no bound.
+    ends = {False: least, True: most}
+    if least < most:
+        for upper, side_error in errors.items():
+            bound = bound_of(min(side_error, LARGEST_SIDE_ERROR), upper)
+            if math.isnan(bound):
+                raise FloatingPointError(f"the weighted bound on {measure} is NaN")
+            ends[upper] = min(max(outward(bound, rounding, upper), least), most)
+    low, high = sorted(ends.values())  # they cross only if one has missed, and then this is wider
+
+    return Certificate(
+        measure,
+        estimate=_estimate(measure, evidence, low, high) + 0.0,  # adding zero turns −0.0 into 0.0
+        low=low + 0.0,
+        high=high + 0.0,
+        method=_HEDGED if evidence.course.decisions.can_hedge else _UNHEDGED,
+        error=error,
+    )
 
 
 def target_law(evidence: WeightedEvidence) -> Law | None:
     """The totals under their weights, scaled to sum to 1. None if no episode has any weight."""
-    if target_law not in evidence.memo:
+    if evidence not in _TARGET_LAWS:
         weights = np.multiply.reduceat(evidence.paths.ratios, evidence.paths.firsts)
-        evidence.memo[target_law] = Law.of(evidence.totals, weights) if weights.any() else None
-    law: Law | None = evidence.memo[target_law]
-    return law
+        _TARGET_LAWS[evidence] = Law.of(evidence.totals, weights) if weights.any() else None
+    return _TARGET_LAWS[evidence]
 
 
 def episodes_for_verdict(
@@ -99,18 +117,26 @@ def episodes_for_verdict(
         upper = limit > found.estimate
         end = found.high if upper else found.low
         is_at_the_end = end == found.measure.limit(*sample.total_range, upper)
-        is_hedged = found.method == HEDGED
-        if is_at_the_end or not is_hedged or limit == found.estimate:
+        if is_at_the_end or found.method != _HEDGED or limit == found.estimate:
             return None
         overshoot = (end - found.estimate) / (limit - found.estimate)
         needed = max(needed, len(sample) * overshoot * overshoot)
     return math.ceil(needed) if needed < math.inf else None
 
 
-def _estimate(measure: Measure, law: Law, evidence: WeightedEvidence) -> float:
+def _estimate(measure: Measure, evidence: WeightedEvidence, low: float, high: float) -> float:
+    """The measure of the weighted sample, moved into its interval."""
+    law = target_law(evidence)
+    if law is None:  # there is nothing to estimate from, so show the bound that matters
+        if math.isfinite(high):
+            return high
+        return low if math.isfinite(low) else 0.0
+    estimate = _stepwise_mean(evidence) if type(measure) is Mean else measure.of(law)
+    return min(max(estimate, low), high)
+
+
+def _stepwise_mean(evidence: WeightedEvidence) -> float:
     """A mean adds up step by step, so an early cost need not bear the noise of later ratios."""
-    if type(measure) is not Mean:
-        return measure.of(law)
     from evaluators.bounds.off_policy import loops  # numba is slow to import
 
     paths = evidence.paths
@@ -118,14 +144,15 @@ def _estimate(measure: Measure, law: Law, evidence: WeightedEvidence) -> float:
 
 
 def _bound(measure: Measure, evidence: WeightedEvidence) -> Callable[[float, bool], float]:
-    """A subclass of a measure may compute something else, so it does not inherit the bound."""
+    """The function that maps (error, upper) to a bound on this measure."""
     paths = evidence.paths
+    # A subclass of a measure may compute something else, so it does not inherit the bound.
     if type(measure) is Mean:
         return partial(risks.mean, paths)
     if type(measure) is VaR:
-        return partial(risks.var, paths, measure.tail)
+        return partial(risks.var, paths, measure.worst_share)
     if type(measure) is CVaR:
-        return partial(risks.cvar, paths, measure.tail)
+        return partial(risks.cvar, paths, measure.worst_share)
     if isinstance(measure, Chance) and type(measure).of is Chance.of:
         return partial(risks.chance, paths, measure.cut, evidence.rounding)
     raise ValueError(

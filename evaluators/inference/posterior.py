@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evaluators.bounds import pac_bayes as bounds
+from evaluators.bounds import pac_bayes
+from evaluators.bounds.evidence import downward
 from evaluators.data.sample import CostSample
 from evaluators.inference.certificates import SIDES, Certificate
 from evaluators.measures import CVaR
@@ -59,6 +60,12 @@ def pac_bayes_cvar(
     side
         ``"upper"``, ``"lower"`` or ``"both"``.
 
+    Returns
+    -------
+    PosteriorCertificate
+        The bound, and the posterior that it is for. The manual's methods page has the proof, under
+        "PAC-Bayes".
+
     Examples
     --------
     >>> losses = np.random.default_rng(0).random((3, 2000)) * [[1.0], [0.5], [0.9]]
@@ -66,37 +73,62 @@ def pac_bayes_cvar(
     >>> int(certificate.posterior.argmax()), 0.475 < certificate.high < 0.53
     (1, True)
     """
-    measure, error = CVaR(level), 1 - check.number("confidence", confidence, "(0, 1)")
-    sides, (a, b) = (
-        SIDES[check.choice("side", side, SIDES)],
-        check.interval("total_range", total_range),
+    measure = CVaR(level)
+    share = measure.worst_share
+    error = 1 - check.number("confidence", confidence, "(0, 1)")
+    check.choice("side", side, SIDES)
+    a, b = check.interval("total_range", total_range)
+    scaled = _scaled_losses(losses, a, b)
+    policies, n = scaled.shape
+    uniform = np.full(policies, 1 / policies)
+    prior = uniform if prior is None else _weights("prior", prior, policies)
+
+    # A mixture or a lower bound needs the two-sided divergence at every height. That one event
+    # covers both sides, so the error is not halved.
+    moment_share = 1.0 if mixture or side != "upper" else share
+    confidence_term = pac_bayes.log_moment(n, moment_share) - math.log(error)
+    each = pac_bayes.survival_of_each(scaled, share)
+    if posterior is None:
+        posterior = pac_bayes.best_for_average(each, prior, n, confidence_term, share)
+        if mixture:
+            posterior = pac_bayes.best_for_mixture(scaled, posterior, prior, confidence_term, share)
+    else:
+        posterior = _weights("posterior", posterior, policies)
+
+    if mixture:
+        seen = pac_bayes.survival_of_mixture(scaled, posterior, share)
+    else:
+        seen = pac_bayes.Survival(each.heights, lengths=posterior @ each.lengths)
+    divergence = pac_bayes.divergence(posterior, prior)
+    budget = (divergence + confidence_term) / n
+
+    def bound(upper: bool) -> float:
+        if upper not in SIDES[side] or math.isinf(divergence):
+            return b if upper else a
+        return a + (b - a) * pac_bayes.bound(seen, budget, share, upper)
+
+    return PosteriorCertificate(
+        measure,
+        estimate=a + (b - a) * float(seen.lengths @ seen.heights) / share,
+        low=bound(upper=False),
+        high=bound(upper=True),
+        method="pac-bayes-mixture" if mixture else "pac-bayes",
+        error=error,
+        posterior=posterior,
+        divergence=divergence,
     )
+
+
+def _scaled_losses(losses: ArrayLike, a: float, b: float) -> Floats:
+    """The losses, checked and scaled to [0, 1], with each policy's row sorted downward."""
     values = check.finite("losses", losses)
     if values.ndim != 2 or not values.size:
         raise ValueError(f"losses must have shape (policies, episodes), got {values.shape}")
     if not 0 < b - a < math.inf:
-        raise ValueError(f"total_range must be finite and more than a point, got {total_range}")
-    values = np.stack([CostSample.of(row, total_range=(a, b)).totals for row in values])
-    (count, n), share = values.shape, measure.tail
-    ranked = -np.sort((a - values) / (b - a), axis=1)
-    before = np.full(count, 1 / count) if prior is None else _weights("prior", prior, count)
-    fee = bounds.log_moment(n, 1.0 if mixture or side != "upper" else share) - math.log(error)
-    own = bounds.own_levels(ranked, share)
-    if posterior is not None:
-        after = _weights("posterior", posterior, count)
-    else:
-        after = bounds.best_for_average(own, before, n, fee, share)
-        after = bounds.best_for_mixture(ranked, after, before, fee, share) if mixture else after
-    levels = own._replace(lengths=after @ own.lengths)
-    levels = bounds.mixed_levels(ranked, after, share) if mixture else levels
-    divergence, ends = bounds.divergence(after, before), [a, b]
-    for upper in sides if math.isfinite(divergence) else ():
-        ends[upper] = a + (b - a) * bounds.bound(levels, (divergence + fee) / n, share, upper)
-    estimate = a + (b - a) * float(levels.lengths @ levels.heights) / share
-    method = "pac-bayes-mixture" if mixture else "pac-bayes"
-    return PosteriorCertificate(
-        measure, estimate, ends[0], ends[1], method, error, posterior=after, divergence=divergence
-    )
+        raise ValueError(f"total_range must be finite and more than a point, got ({a:g}, {b:g})")
+    # A sample refuses totals outside its range, and clips those that only rounding took out.
+    rows = [CostSample.of(row, total_range=(a, b)).totals for row in values]
+    return np.stack([downward((row - a) / (b - a)) for row in rows])
 
 
 def _weights(name: str, value: ArrayLike, count: int) -> Floats:

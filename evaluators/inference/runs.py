@@ -1,7 +1,8 @@
 """What a few training runs show about the algorithm that made them. The run is the unit.
 
-Each run's true measure is one independent draw, known to lie in its certificate. The proofs are in
-the manual, under "Training runs".
+Each run's true measure is one independent draw, known to lie in its certificate.
+
+Proofs: docs/methods.md, "Training runs".
 """
 
 import math
@@ -15,8 +16,6 @@ from evaluators.bounds import binomial
 from evaluators.bounds.evidence import downward
 from evaluators.inference.certificates import Certificate
 
-_HALF = 0.5
-
 
 class Interval(NamedTuple):
     estimate: float
@@ -25,31 +24,39 @@ class Interval(NamedTuple):
 
 
 def median(found: Sequence[Certificate], error: float, *, worse_is_higher: bool) -> Interval:
-    """Bound the median over all runs, when the certificates of these hold.
+    """Bound the median over all runs by order statistics, when the certificates of these hold.
 
     If the runs are too few to bound both sides, the bad side gets all the error.
     """
-    errors = {False: error / 2, True: error / 2}
-    if len(found) < runs_for_median(error / 2):
-        errors = {worse_is_higher: error, not worse_is_higher: 0.0}
-    lows, highs = (downward(np.array([getattr(c, end) for c in found])) for end in ("low", "high"))
-    least, most = (found[0].measure.limit(-math.inf, math.inf, upper) for upper in (False, True))
+    if len(found) >= runs_for_median(error / 2):
+        lower_error = upper_error = error / 2
+    elif worse_is_higher:
+        lower_error = 0.0
+        upper_error = error
+    else:
+        lower_error = error
+        upper_error = 0.0
+    lows = downward(np.array([run.low for run in found]))
+    highs = downward(np.array([run.high for run in found]))
+    measure = found[0].measure
+    least = measure.limit(-math.inf, math.inf, upper=False)
+    most = measure.limit(-math.inf, math.inf, upper=True)
     return Interval(
-        float(np.median([c.estimate for c in found])),
-        binomial.quantile(lows, least, _HALF, errors[False], upper=False),
-        binomial.quantile(highs, most, _HALF, errors[True], upper=True),
+        estimate=float(np.median([run.estimate for run in found])),
+        low=binomial.quantile(lows, least, share=0.5, error=lower_error, upper=False),
+        high=binomial.quantile(highs, most, share=0.5, error=upper_error, upper=True),
     )
 
 
 def runs_for_median(error: float) -> int:
     """The fewest runs that can bound one side of the median."""
-    return binomial.episodes_to_see(_HALF, error)
+    return binomial.episodes_to_see(0.5, error)
 
 
 def chance_within_worst(runs: int, error: float) -> float:
     """The least chance that a new run is no worse than the worst of these runs' bounds.
 
-    ``error`` is the chance that any of those bounds misses.
+    For k runs it is k/(k + 1), less the chance ``error`` that any of those bounds misses.
     """
     return runs / (runs + 1) - error
 
@@ -80,13 +87,14 @@ def rank_test(wins: int, first: int, second: int) -> float:
     ways[0, 0] = 1.0
     for rank in range(first + second):
         ways[1:, rank:] += ways[:-1, : ways.shape[1] - rank].copy()
+    # The wins are the sum of the ranks, less the least that it can be.
     by_wins = ways[first, math.comb(first, 2) :]
     return min(2 * float(by_wins[wins:].sum() / by_wins.sum()), 1.0)
 
 
 def sign_test(wins: int, runs: int) -> float:
     """The two-sided p-value that the median run is as good as one fixed policy."""
-    return min(2 * float(binomial.above(wins - 1, runs, _HALF)), 1.0)
+    return min(2 * float(binomial.above(wins - 1, runs, 0.5)), 1.0)
 
 
 def runs_for_rank_test(error: float) -> int:

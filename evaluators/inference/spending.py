@@ -1,4 +1,9 @@
-"""The one place that shares out the error, 1 − confidence. Every split is a union bound."""
+"""The one place that shares out the error, 1 − confidence.
+
+Every split is a union bound: if the parts' chances of missing add up to the error, then all the
+parts hold together but for that error. So the sizes of the shares affect width and never validity.
+The table in docs/methods.md, "Many looks", lists them all.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,61 +13,83 @@ from typing import NamedTuple, TypeVar
 from evaluators.data.sample import CostSample
 from evaluators.measures import Measure
 
-FIRST_LOOK = 250
-_FOR_LIMITS = 0.9  # for the measures with a limit, when there are others
-_FOR_PASSING = 0.75  # of a limited measure's error, for the side that can pass
-_FOR_PASSING_ANYTIME = 0.54  # the same for a martingale, which takes as long to fail
-_FOR_THE_TAIL, _FOR_ITS_SAFE_SIDE = 0.7, 0.85  # when the measures are the default ones
-_FOR_BRACKETS = 0.3  # of a clipped certificate's error, for finding its quantiles
-_EARLY_LOOKS = (FIRST_LOOK, 500, 1000)
-_GROWTH = 1.35
-_BEYOND_FORECAST = 1.1
-_FULL_WEIGHT = 2500  # smaller looks get less of the error, since a late stop costs little there
-_FOR_AIMED = 0.35  # of an audit's error, for the one look that the first look aims
-_FIRST_GLANCE, _GLANCE_GROWTH = 10, 1.01
-_FOR_GLANCES = 0.1  # of an audit's error, when it has limits on other measures than probabilities
-_FIRST_TRY, _SECOND_TRY = 0.85, 0.12  # when running to a width
-_FOR_PLANNED = 0.9  # of a callback's error, for the evaluations of its first `learn`
-# Of a comparison's error, for the policies' own certificates.
-_FOR_OWN_IN_PAIRS, _FOR_OWN_IN_A_GATE, _FOR_OWN_IN_RUNS = 0.15, 0.05, 0.2
 _Name = TypeVar("_Name")
 
+# ---- Within one report: over signals, then measures, then sides. ----
 
-class Look(NamedTuple):
-    """Episodes ``skip`` to ``episodes``, certified with this error.
+#: For the signals or measures that have a limit, when there are others.
+_FOR_LIMITS = 0.9
+#: Of a limited measure's error, for the side that can pass. Passing takes longer than failing.
+_FOR_PASSING = 0.75
+#: The same for a martingale, which takes about as long to fail.
+_FOR_PASSING_ANYTIME = 0.54
+# When the measures are the default ones: for CVaR, and of that for its upper bound.
+_FOR_THE_FOCUS = 0.7
+_FOR_ITS_UPPER_BOUND = 0.85
+#: Of a clipped certificate's error, for bracketing its quantiles.
+_FOR_BRACKETS = 0.3
+#: No bound is computed at a larger error, since it would lie on the wrong side of its estimate.
+LARGEST_SIDE_ERROR = 0.5
 
-    ``anytime`` is the error of a bound that holds at every size, which several looks share. Where
-    it is not 0, such a bound takes the place of one for this size alone.
+
+class SideSplit(NamedTuple):
+    """How two sides share their error.
+
+    The favoured side gets ``share`` of it, or ``anytime_share`` if the bound holds at every size.
     """
 
-    episodes: int
-    error: float
-    skip: int = 0
-    anytime: float = 0.0
+    favours_upper: bool
+    share: float
+    anytime_share: float
+
+    def side_error(self, mean_error: float, upper: bool, anytime: bool = False) -> float:
+        """One side's error, given the average of the two."""
+        share = self.anytime_share if anytime else self.share
+        if upper != self.favours_upper:
+            share = 1 - share
+        return 2 * mean_error * share
 
 
-class Schedule(NamedTuple):
-    """An audit's looks, and the error kept for one whose size is aimed.
-
-    ``glances`` are further looks, close together, which may be passed over.
-    """
-
-    looks: list[Look]
-    aimed: float
-    glances: list[Look]
+EVEN_SIDES = SideSplit(favours_upper=True, share=0.5, anytime_share=0.5)
 
 
 class Focus(NamedTuple):
-    """A measure that gets ``share`` of a signal's error, and its upper bound ``safe`` of that."""
+    """A measure that gets ``share`` of a signal's error. Its upper bound gets ``safe`` of that."""
 
     measure: Measure
-    share: float = _FOR_THE_TAIL
-    safe: float = _FOR_ITS_SAFE_SIDE
+    share: float = _FOR_THE_FOCUS
+    safe: float = _FOR_ITS_UPPER_BOUND
+
+    @property
+    def sides(self) -> SideSplit:
+        return SideSplit(favours_upper=True, share=self.safe, anytime_share=self.safe)
 
 
-def at_its_look(confidence: float, sample: CostSample) -> float:
-    """The error for a sample. The shares of all the looks that its run had add up to 1."""
-    return (1 - confidence) * sample.table.look_share
+class ClippingErrors(NamedTuple):
+    """The error for each end of each bracket on a quantile, and for all the bounds together."""
+
+    each_bracket_end: float
+    bounds: float
+
+
+def over_signals(
+    limited: Mapping[_Name, int], asked: Mapping[_Name, int], unasked: Mapping[_Name, int]
+) -> dict[_Name, float]:
+    """Each signal's share of a report's error.
+
+    Each signal is in one of the three groups, with its number of measures. Each group gets most of
+    what the earlier ones left, and shares that by those numbers. The last gets all that is left.
+    """
+    groups = [group for group in (limited, asked, unasked) if group]
+    shares: dict[_Name, float] = {}
+    left = 1.0
+    for group in groups:
+        for_group = left if group is groups[-1] else left * _FOR_LIMITS
+        left -= for_group
+        all_measures = sum(group.values())
+        for name, measures in group.items():
+            shares[name] = for_group * measures / all_measures
+    return shares
 
 
 def over_measures(
@@ -75,41 +102,27 @@ def over_measures(
     others = len(measures) - len(favoured)
     if not favoured or not others:
         return dict.fromkeys(measures, error / len(measures))
-    more = error * share / len(favoured)
-    less = error * (1 - share) / others
-    return {measure: more if measure in favoured else less for measure in measures}
+    each_favoured = error * share / len(favoured)
+    each_other = error * (1 - share) / others
+    return {measure: each_favoured if measure in favoured else each_other for measure in measures}
 
 
-def over_signals(
-    limited: Mapping[_Name, int], asked: Mapping[_Name, int], unasked: Mapping[_Name, int]
-) -> dict[_Name, float]:
-    """Each signal's share, from its number of measures. Each signal is in one of the groups.
-
-    The first group that has any gets most, and so on for the rest.
-    """
-    groups = [group for group in (limited, asked, unasked) if group]
-    shares: dict[_Name, float] = {}
-    left = 1.0
-    for group in groups:
-        for_group = left if group is groups[-1] else left * _FOR_LIMITS
-        left -= for_group
-        shares |= {name: for_group * size / sum(group.values()) for name, size in group.items()}
-    return shares
+def sides_of_a_limit(*, upper_can_pass: bool) -> SideSplit:
+    """The split for a measure with a limit or a margin. The side that can pass gets more."""
+    return SideSplit(upper_can_pass, share=_FOR_PASSING, anytime_share=_FOR_PASSING_ANYTIME)
 
 
-def over_clipping(error: float, brackets: int) -> tuple[float, float]:
-    """The error for each end of a bracket on a quantile, and all that is left for the bounds."""
-    return error * _FOR_BRACKETS / brackets, error * (1 - _FOR_BRACKETS)
+def over_clipping(error: float, bracket_ends: int) -> ClippingErrors:
+    """The split of the whole error of a claim about a clipped cost."""
+    return ClippingErrors(error * _FOR_BRACKETS / bracket_ends, error * (1 - _FOR_BRACKETS))
 
 
-def over_sides(mean_error: float, share: float, is_favoured: bool) -> float:
-    """One side's error, when the favoured side gets ``share`` of both."""
-    return 2 * mean_error * (share if is_favoured else 1 - share)
+# ---- Over several policies. ----
 
-
-def against_a_limit(mean_error: float, can_pass: bool, anytime: bool = False) -> float:
-    """One side's error. The one that can pass gets more, since that takes longer than failing."""
-    return over_sides(mean_error, _FOR_PASSING_ANYTIME if anytime else _FOR_PASSING, can_pass)
+# Of a comparison's error, for the policies' own certificates.
+_FOR_OWN_IN_PAIRS = 0.15
+_FOR_OWN_IN_A_GATE = 0.05
+_FOR_OWN_IN_RUNS = 0.2
 
 
 def confidence_of_each(confidence: float, parts: int) -> float:
@@ -132,56 +145,132 @@ def for_runs_certificates(error: float) -> float:
     return error * _FOR_OWN_IN_RUNS
 
 
+# ---- Over the looks of an audit. A look certifies the episodes so far, and may end the run. ----
+
+FIRST_LOOK = 250
+_EARLY_LOOKS = (FIRST_LOOK, 500, 1000)
+_LOOK_GROWTH = 1.35
+#: A look within this factor of the last would add little.
+_TOO_CLOSE_TO_THE_LAST = 1.15
+#: Smaller looks get less of the error, since stopping one look late costs little there.
+_FULL_WEIGHT_SIZE = 2500
+
+# One look is *aimed*: the first look's episodes forecast its size, so it leaves them out.
+_FOR_THE_AIMED_LOOK = 0.35
+_FEWEST_TO_AIM = 3 * FIRST_LOOK
+_BEYOND_FORECAST = 1.1
+
+# *Glances* are further looks, close together, for an audit with a limit on a probability.
+_FIRST_GLANCE = 10
+_GLANCE_GROWTH = 1.01
+#: Their share, when other measures have limits too.
+_FOR_GLANCES = 0.1
+
+
+class Look(NamedTuple):
+    """Episodes ``skip`` to ``episodes``, certified with this error.
+
+    ``anytime`` is the error of a bound that holds at every size, which several looks share. Where
+    it is not 0, such a bound takes the place of one for this size alone.
+    """
+
+    episodes: int
+    error: float
+    skip: int = 0
+    anytime: float = 0.0
+
+
+class Schedule(NamedTuple):
+    """An audit's looks, the error kept for the aimed one, and glances that may be passed over."""
+
+    looks: list[Look]
+    aimed: float
+    glances: list[Look]
+
+
+def at_its_look(confidence: float, sample: CostSample) -> float:
+    """The error for a sample. The shares of all the looks that its run had add up to 1."""
+    return (1 - confidence) * sample.table.look_share
+
+
 def over_an_audit(error: float, most: int) -> tuple[list[Look], float]:
-    """Looks of growing sizes up to ``most``, and the error kept for one whose size is aimed."""
-    aimed = error * _FOR_AIMED if most >= 3 * FIRST_LOOK else 0.0
-    sizes = list(_EARLY_LOOKS)
-    while sizes[-1] < most:
-        sizes.append(round(sizes[-1] * _GROWTH))
-    # A look just short of the last would add little.
-    sizes = [*(size for size in sizes if size * 1.15 < most), most]
-    weights = {size: min(size, _FULL_WEIGHT) for size in sizes}
-    total = sum(weights.values())
-    return [Look(size, (error - aimed) * weights[size] / total) for size in sizes], aimed
+    """Looks of growing sizes up to ``most``, and the error kept for the aimed look."""
+    aimed = error * _FOR_THE_AIMED_LOOK if most >= _FEWEST_TO_AIM else 0.0
+    weights = {size: min(size, _FULL_WEIGHT_SIZE) for size in _look_sizes(most)}
+    all_weights = sum(weights.values())
+    looks = [Look(size, (error - aimed) * weight / all_weights) for size, weight in weights.items()]
+    return looks, aimed
 
 
 def with_aimed(looks: list[Look], seen: int, needed: int, error: float, most: int) -> list[Look]:
     """With a look that ``seen`` episodes forecast to be enough, and which leaves them out."""
     size = min(seen + math.ceil(_BEYOND_FORECAST * needed), most)
     aimed = Look(size, error, skip=seen)
+    # It comes before any other of its size, so that an audit's last look has every episode.
     return sorted([*looks, aimed], key=lambda look: (look.episodes, -look.skip))
 
 
 def over_a_watch(error: float, most: int, *, has_others: bool) -> Schedule:
     """An audit with limits on probabilities, and if it ``has_others``, on other measures too.
 
-    The last look and the aimed one keep bounds for their own sizes, which are tighter there. What
-    they leave goes to a martingale, once for all the other looks. Any measure that has none pays
-    look by look, so the looks' errors add up to ``error`` as well.
+    The error adds up in two ways. A measure with no martingale pays each look's and each glance's
+    own ``error``. A probability pays that only at the last look and the aimed one, where a bound
+    for one size is tighter. For all the other sizes it pays ``anytime``, once.
+
+    Proof: docs/methods.md, "A probability at every size".
     """
     looks, aimed = over_an_audit(error, most)
     if len(looks) == 1:
-        return Schedule(looks, aimed, [])
+        return Schedule(looks, aimed, glances=[])
     if has_others:
         for_glances = error * _FOR_GLANCES
-        (*early, last), aimed = over_an_audit(error - for_glances, most)
-    else:
-        early, last, aimed = [], looks[-1], 0.0
-        for_glances = error - last.error
-    anytime = error - aimed - last.error
-    sizes = [_FIRST_GLANCE]
-    while (size := math.ceil(sizes[-1] * _GLANCE_GROWTH)) < most:
-        sizes.append(size)
+        looks, aimed = over_an_audit(error - for_glances, most)
+    else:  # glances take the place of every look but the last
+        looks = [looks[-1]]
+        aimed = 0.0
+        for_glances = error - looks[-1].error
+
+    *early_looks, last_look = looks
+    anytime = error - aimed - last_look.error
+    early_looks = [look._replace(anytime=anytime) for look in early_looks]
+    sizes = _glance_sizes(most)
     glances = [Look(size, for_glances / len(sizes), anytime=anytime) for size in sizes]
-    return Schedule([*(look._replace(anytime=anytime) for look in early), last], aimed, glances)
+    return Schedule([*early_looks, last_look], aimed, glances)
+
+
+def _look_sizes(most: int) -> list[int]:
+    sizes = list(_EARLY_LOOKS)
+    while sizes[-1] < most:
+        sizes.append(round(sizes[-1] * _LOOK_GROWTH))
+    earlier = [size for size in sizes if size * _TOO_CLOSE_TO_THE_LAST < most]
+    return [*earlier, most]
+
+
+def _glance_sizes(most: int) -> list[int]:
+    sizes = []
+    size = _FIRST_GLANCE
+    while size < most:
+        sizes.append(size)
+        size = math.ceil(size * _GLANCE_GROWTH)
+    return sizes
+
+
+# ---- Over looks that may go on for ever. ----
+
+# When running to a width.
+_FOR_THE_FIRST_TRY = 0.85
+_FOR_THE_SECOND_TRY = 0.12
+#: Of a callback's error, for the evaluations of its first `learn`.
+_FOR_PLANNED_LOOKS = 0.9
 
 
 def over_tries(error: float) -> Iterator[float]:
     """The errors of the tries at a width."""
-    yield error * _FIRST_TRY
-    yield error * _SECOND_TRY
+    yield error * _FOR_THE_FIRST_TRY
+    yield error * _FOR_THE_SECOND_TRY
+    for_later_tries = error * (1 - _FOR_THE_FIRST_TRY - _FOR_THE_SECOND_TRY)
     for number in count(1):
-        yield _dwindling(error * (1 - _FIRST_TRY - _SECOND_TRY), number)
+        yield _one_of_endless(for_later_tries, number)
 
 
 class OpenEndedLooks:
@@ -197,16 +286,19 @@ class OpenEndedLooks:
         self.taken = 0
 
     def plan(self, looks: int) -> None:
-        """Only the first plan counts."""
-        self._planned = self._planned or looks
+        """Say how many looks are expected. Only the first plan counts."""
+        if not self._planned:
+            self._planned = looks
 
     @property
     def next_error(self) -> float:
         if self._planned_taken < self._planned:
-            return self._error * _FOR_PLANNED / self._planned
-        return _dwindling(self._error * (1 - _FOR_PLANNED), self.taken - self._planned_taken + 1)
+            return self._error * _FOR_PLANNED_LOOKS / self._planned
+        unplanned_taken = self.taken - self._planned_taken
+        return _one_of_endless(self._error * (1 - _FOR_PLANNED_LOOKS), unplanned_taken + 1)
 
     def take(self) -> float:
+        """Spend the next look's error, and return it."""
         error = self.next_error
         if self._planned_taken < self._planned:
             self._planned_taken += 1
@@ -214,6 +306,6 @@ class OpenEndedLooks:
         return error
 
 
-def _dwindling(error: float, number: int) -> float:
-    """The share of the ``number``-th of endless looks: Σ 1/(j(j + 1)) is 1."""
+def _one_of_endless(error: float, number: int) -> float:
+    """The error of the ``number``-th of endless looks, from 1 on: Σ 1/(j(j + 1)) is 1."""
     return error / (number * (number + 1))

@@ -1,42 +1,54 @@
-"""What every risk measure is, and the bounds that any monotone one has for free."""
+"""What every risk measure is, the bounds that any monotone one has for free, and their spelling."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from decimal import Decimal
-from typing import Any, ClassVar, NamedTuple
+from functools import partial
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evaluators.bounds import band, bins, concentration, pilot, resampling
+from evaluators.bounds import band, concentration, pilot
 from evaluators.bounds.evidence import Bound, Evidence
-from evaluators.data.table import Design
 from evaluators.data.tails import SubExponential
+from evaluators.measures import bootstrap
 from evaluators.measures.law import Law
 from mcp_gym import checks as check
-from mcp_gym.aliases import Floats
 
-_FOR_THE_BAND = 0.05  # of the error of an upper bound that a pilot chooses
+#: The share of the error that the band keeps, when a pilot chooses an upper bound.
+_FOR_THE_BAND = 0.05
+#: More than the rounding of a measure of a law, relative to the size of the law's values.
+_ROUNDING = 1e-12
 #: The measures that can be spelled with numbers alone, by name.
 SPELLINGS: dict[str, Callable[..., "Measure"]] = {}
 
 
 class Method(NamedTuple):
-    """A way to bound a measure, proved for ``designs``. A ``joint`` error covers both sides.
+    """A way to bound a measure from independent episodes.
 
-    One with a condition ``when`` cannot be asked for by name. It takes the place of those after it
-    for the evidence that meets the condition, which must never read the values. One that is
-    ``anytime`` holds at every number of episodes at once.
+    Attributes
+    ----------
+    bound
+        Maps (evidence, error, upper) to one side's bound.
+    two_sided
+        Whether one error covers both sides at once.
+    approximate
+        Whether it guarantees nothing.
+    anytime
+        Whether it holds at every number of episodes at once.
+    when
+        A condition on the evidence, which must never read the totals. A method that has one cannot
+        be asked for by name. Where the condition holds, it takes the place of those after it.
     """
 
     bound: Bound
-    joint: bool = False
+    two_sided: bool = False
     approximate: bool = False
-    designs: frozenset[Design] = frozenset({Design.INDEPENDENT})
-    when: Callable[[Evidence], bool] | None = None
     anytime: bool = False
+    when: Callable[[Evidence], bool] | None = None
 
     def suits(self, evidence: Evidence) -> bool:
         return self.when is None or self.when(evidence)
@@ -73,7 +85,7 @@ class Measure(ABC):
 
     @property
     def share(self) -> float:
-        """The worst share of episodes that the measure reads."""
+        """The worst share of episodes that the measure reads. The others do not affect it."""
         return 1.0
 
     def stands_for(self, other: "Measure") -> bool:
@@ -87,74 +99,55 @@ class Measure(ABC):
     def methods(self) -> dict[str, Method]:
         """The ways to bound this measure, by name. The first that suits is the default."""
         return {
-            "binned-bootstrap": Method(self._binned_bootstrap, approximate=True, when=_is_large),
-            "bootstrap": Method(self._bootstrap, approximate=True),
+            "binned-bootstrap": Method(
+                partial(bootstrap.binned, self.of), approximate=True, when=bootstrap.suits_bins
+            ),
+            "bootstrap": Method(partial(bootstrap.plain, self.of), approximate=True),
         }
 
     def limit(self, a: float, b: float, upper: bool) -> float:
         """The most, or least, that the measure can be for a cost in [a, b]."""
         return math.inf if upper else -math.inf
 
-    def under_tail(
+    def bound_from_tail(
         self, evidence: Evidence, tail: SubExponential, error: float, upper: bool
     ) -> float | None:
-        """A bound from a declared tail, or None if the usual one should be used."""
+        """A bound from a declared tail, or None if the method's own should be used."""
         return None
 
     def _arguments(self) -> list[str]:
-        values = [getattr(self, item.name) for item in fields(self)]
-        return [
-            repr(value).removesuffix(".0")
-            if isinstance(value, int | float)
-            else getattr(value, "__name__", type(value).__name__).strip("<>")
-            for value in values
-        ]
+        return [spell(getattr(self, field.name)) for field in fields(self)]
 
-    def _set(self, name: str, within: str = "(-inf, inf)") -> None:
+    def _check_number(self, name: str, within: str = "(-inf, inf)") -> None:
         """Validate a numeric field, and store it as a float."""
         object.__setattr__(self, name, check.number(name, getattr(self, name), within))
 
-    def _bootstrap(self, evidence: Evidence, error: float, upper: bool) -> float:
-        if self not in evidence.memo:
-            draws = resampling.counts(evidence.n)
-            laws = (Law.of_sample(np.repeat(evidence.ranked, counts)) for counts in draws)
-            evidence.memo[self] = [self.of(law) for law in laws]
-        return float(np.quantile(evidence.memo[self], 1 - error if upper else error))
-
-    def _binned_bootstrap(self, evidence: Evidence, error: float, upper: bool) -> float:
-        """The same, with each value moved to the middle of its bin and the estimate moved back."""
-        if self not in evidence.memo:
-            values, shares = bins.middles(evidence.ranked)
-            moved = self.of(Law.of_ranked(values, shares)) - self.of(Law.of_sample(evidence.ranked))
-            draws = resampling.binned_shares(shares, evidence.n)
-            evidence.memo[self] = [self.of(Law.of_ranked(values, draw)) - moved for draw in draws]
-        return self._bootstrap(evidence, error, upper)
-
-
-def _is_large(evidence: Evidence) -> bool:
-    return evidence.n >= bins.FEWEST
-
 
 class MonotoneMeasure(Measure, ABC):
-    """A measure that never falls when a cost rises. Define `of`, and a band certifies it."""
+    """A measure that never falls when a cost rises. Define `of`, and a band certifies it.
+
+    Proofs: docs/methods.md, "The band".
+    """
 
     #: Whether `of` copes with an atom at minus infinity.
     takes_unbounded_gains: ClassVar[bool] = False
 
     def edge(self, law: Law, upper: bool) -> float:
-        """The measure of a law that may have infinite atoms, with numerical error pushed out."""
+        """`of`, rounded up or down, for a law that may have infinite atoms."""
         if law.values[0] == math.inf:
             return math.inf
         finite = law.values[np.isfinite(law.values)]
-        if len(finite) < len(law.values) and not (self.takes_unbounded_gains and finite.size):
+        has_infinite_gain = len(finite) < len(law.values)
+        if not finite.size or (has_infinite_gain and not self.takes_unbounded_gains):
             return -math.inf
-        value = self.of(law)
-        margin = 1e-12 * float(finite[0] - finite[-1] + abs(finite[0]))
-        return value + margin if upper else value - margin
+        rounding = _ROUNDING * float(finite[0] - finite[-1] + abs(finite[0]))
+        return outward(self.of(law), rounding, upper)
 
     def limit(self, a: float, b: float, upper: bool) -> float:
         end = b if upper else a
-        return end if math.isinf(end) else self.of(Law.of_sample(np.array([end])))
+        if math.isinf(end):
+            return end
+        return self.of(Law.of_sample(np.array([end])))
 
     def lipschitz(self, width: float) -> float | None:
         """The Lipschitz constant in Wasserstein distance over a range of this width, if known."""
@@ -163,35 +156,44 @@ class MonotoneMeasure(Measure, ABC):
     def methods(self) -> dict[str, Method]:
         methods = {"band": Method(self._band), "dkw": Method(self._dkw)}
         if self.lipschitz(1.0) is not None:
-            methods["truncation"] = Method(self._wasserstein, joint=True)
+            methods["truncation"] = Method(self._wasserstein, two_sided=True)
         return methods | super().methods()
 
     def _band(self, evidence: Evidence, error: float, upper: bool) -> float:
-        edge = band.order_statistics(evidence, self.share, error, upper)
-        return self.edge(Law.of_ranked(*edge), upper)
+        """The measure of the extreme law in the band on the order statistics."""
+        values, weights = band.order_statistics(evidence, self.share, error, upper)
+        return self.edge(Law.of_ranked(values, weights), upper)
 
     def _dkw(self, evidence: Evidence, error: float, upper: bool) -> float:
-        return self.edge(Law.of_ranked(*band.dkw(evidence, error, upper)), upper)
+        """The measure of the extreme law in the DKW band."""
+        values, weights = band.dkw(evidence, error, upper)
+        return self.edge(Law.of_ranked(values, weights), upper)
 
     def _wasserstein(self, evidence: Evidence, error: float, upper: bool) -> float:
+        """The estimate ± the Lipschitz constant times a bound on the Wasserstein distance."""
         width = evidence.b - evidence.a
         radius = concentration.wasserstein_radius(width, evidence.n, error)
         if 0 < width < math.inf:
-            radius *= self.lipschitz(width) or 0.0
-        return self._around(evidence, radius, upper)
+            constant = self.lipschitz(width)
+            assert constant is not None  # or `methods` would not offer this
+            radius *= constant
+        return outward(self._of_side(evidence, upper), radius, upper)
 
-    def _around(self, evidence: Evidence, radius: float, upper: bool) -> float:
-        """The measure of one side's sample, moved outward by a radius."""
-        value = self.edge(Law.of_sample(evidence.side(upper)[0]), upper)
-        return value + radius if upper else value - radius
+    def _of_side(self, evidence: Evidence, upper: bool) -> float:
+        """The measure of the tops of the episodes' intervals, or of their bottoms."""
+        values, _ = evidence.side(upper)
+        return self.edge(Law.of_sample(values), upper)
 
 
 class LeastMean(MonotoneMeasure, ABC):
-    """A measure that is the least of a family of means, of which a pilot can choose one."""
+    """A measure that is the least of a family of means, of which a pilot can choose one.
+
+    Proof: docs/methods.md, "EVaR, OCE and spectral risk".
+    """
 
     @abstractmethod
     def dual(self, seen: pilot.Pilot) -> pilot.Dual | None:
-        """The member of the family that is least for the pilot."""
+        """The member of the family that is least for the pilot, or None if that is unclear."""
 
     def methods(self) -> dict[str, Method]:
         return {"pilot": Method(self._piloted, when=pilot.suits), **super().methods()}
@@ -201,8 +203,8 @@ class LeastMean(MonotoneMeasure, ABC):
             return self._band(evidence, error, upper)
         # The band stands by for a pilot that was misled, or whose episodes were left unfinished.
         banded = self._band(evidence, error * _FOR_THE_BAND, upper)
-        piloted = pilot.upper(evidence, self.dual, error * (1 - _FOR_THE_BAND))
-        rounding = 1e-12 * (abs(evidence.b) + abs(float(evidence.highs[-1])))
+        piloted = pilot.upper_bound(evidence, self.dual, error * (1 - _FOR_THE_BAND))
+        rounding = _ROUNDING * (abs(evidence.b) + abs(float(evidence.highs[-1])))
         return min(banded, piloted + rounding)
 
 
@@ -213,12 +215,27 @@ class Levelled(MonotoneMeasure, ABC):
     level: float = 0.95
 
     def __post_init__(self) -> None:
-        self._set("level", "(0, 1)")
+        self._check_number("level", "(0, 1)")
 
     @property
-    def tail(self) -> float:
-        """1 − level, subtracted in decimal so that 0.95 gives 0.05."""
+    def worst_share(self) -> float:
+        """β = 1 − level, subtracted in decimal so that 0.95 gives 0.05."""
         return float(1 - Decimal(repr(self.level)))
+
+    tail = worst_share
+
+
+def outward(value: float, distance: float, upper: bool) -> float:
+    """A value moved up for an upper bound, and down for a lower one."""
+    return value + distance if upper else value - distance
+
+
+def spell(argument: object) -> str:
+    """A measure's argument as its name shows it: a number in full, and a function by its name."""
+    if isinstance(argument, int | float):
+        return repr(argument).removesuffix(".0")
+    name: str = getattr(argument, "__name__", type(argument).__name__)
+    return name.strip("<>")  # of <lambda>
 
 
 def parse(text: str) -> Measure:
@@ -234,14 +251,16 @@ def parse(text: str) -> Measure:
     name, *numbers = text.strip().lower().split(":")
     build = SPELLINGS[check.choice("a measure's name", name, sorted(SPELLINGS))]
     takes_a_level = isinstance(build, type) and issubclass(build, Levelled)
+    read_number: Callable[[str], float] = _read_level if takes_a_level else float
     try:
-        return build(*map(_level if takes_a_level else float, numbers))
+        return build(*map(read_number, numbers))
     except (TypeError, ValueError) as error:
+        # Python's message for a wrong number of arguments opens with "CVaR.__init__() ".
         problem = str(error).split("() ")[-1].replace("positional ", "")
         raise ValueError(f"cannot read the measure {text!r}: {problem}") from None
 
 
-def _level(text: str) -> float:
+def _read_level(text: str) -> float:
     if not text.endswith("%"):
         return float(text)
     worst = float(text.removesuffix("%"))
@@ -250,20 +269,3 @@ def _level(text: str) -> float:
             f"a percentage is the worst share, so level {worst / 100:g} is {100 - worst:g}%"
         )
     return float(1 - Decimal(repr(worst)) / 100)
-
-
-def elementwise(name: str, function: Any) -> Callable[[Floats], Floats]:
-    """A user's function of one number, as a function of arrays."""
-    if not callable(function):
-        raise TypeError(f"{name} must be a function of one number, got {function!r}")
-    scalar = np.vectorize(function, otypes=[float])
-
-    def apply(values: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            try:
-                result = np.asarray(function(values), dtype=np.float64)
-            except (TypeError, ValueError):  # it takes one number at a time
-                return np.asarray(scalar(values))
-            return result if result.shape == values.shape else scalar(values)
-
-    return apply

@@ -1,38 +1,53 @@
-"""φ-entropic risk, solved through its dual on a fine piecewise-linear copy of φ."""
+"""φ-entropic risk, solved through its dual on a fine piecewise-linear copy of φ.
+
+With φ* the convex conjugate of φ, the risk is the least μ + ν·radius + ν·E φ*((cost − μ)/ν) over
+ν > 0 and μ. The conjugate of a piecewise-linear function is attained at one of its knots.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from evaluators.bounds import bins
 from evaluators.bounds.search import last_safe, minimum
-from evaluators.measures.base import MonotoneMeasure, elementwise
+from evaluators.measures.base import MonotoneMeasure, outward
+from evaluators.measures.custom import NumberFunction, elementwise
 from evaluators.measures.law import Law
 from mcp_gym.aliases import Floats
 
 __all__ = ["PhiEntropic"]
 
+# The density ratios between which φ is tabulated.
+_SMALLEST_RATIO = 1e-14
 _LARGEST_RATIO = 1e18
+#: The range of ln ν that is searched, for costs that span 1.
+_LOG_NUS = (-25.0, 16.0)
+#: More than the search for μ and ν can be off by, relative to the spread of the costs.
+_SEARCH_ERROR = 1e-8
 
 
-class _Curve(NamedTuple):
-    """A convex function that is linear between its knots."""
+class _Polyline(NamedTuple):
+    """A convex function that is linear between its knots, and stands for φ.
+
+    Attributes
+    ----------
+    knots, heights
+        Density ratios, and its value at each.
+    slopes, middles
+        For each piece, its slope and the ratio at its middle. The outermost are at the two ends.
+    slope_beyond
+        If φ goes on beyond the last knot and that must be allowed for, its least slope there.
+    """
 
     knots: Floats
     heights: Floats
     slopes: Floats
     middles: Floats
-
-    @classmethod
-    def through(cls, knots: Floats, heights: Floats) -> "_Curve":
-        slopes = np.maximum.accumulate(np.diff(heights) / np.diff(knots))
-        middles = (knots[:-1] + knots[1:]) / 2
-        middles[[0, -1]] = knots[[0, -1]]
-        return cls(knots, heights, slopes, middles)
+    slope_beyond: float | None = None
 
 
 @dataclass(frozen=True)
@@ -55,84 +70,113 @@ class PhiEntropic(MonotoneMeasure):
     0.75
     """
 
-    phi: Callable[[Any], Any]
+    phi: NumberFunction
     radius: float
 
     def __post_init__(self) -> None:
-        self._set("radius", "[0, inf)")
-        _ = self._curve
+        self._check_number("radius", "[0, inf)")
+        _ = self._above_phi  # which checks it
 
     def of(self, law: Law) -> float:
-        is_large = (law.episodes or 0) >= bins.FEWEST
-        guide = Law(*bins.means(law.values)) if is_large else law
-        return self._dual(law, guide, self._curve.heights)
+        if law.episodes and law.episodes >= bins.FEWEST:
+            return self._solve(law, self._above_phi, guide=Law(*bins.means(law.values)))
+        return self._solve(law, self._above_phi)
 
     def edge(self, law: Law, upper: bool) -> float:
         if not np.isfinite(law.values).all():
             return math.inf if upper else -math.inf
-        # Chords lie above φ, so they allow too few laws; the floor lies below it.
-        value = self._dual(law, law, self._floor if upper else self._curve.heights)
-        return value + (1e-8 if upper else -1e-8) * law.spread
+        # A smaller φ allows more laws, and so gives a larger risk.
+        value = self._solve(law, self._below_phi if upper else self._above_phi)
+        return outward(value, _SEARCH_ERROR * law.spread, upper)
 
-    def _dual(self, law: Law, guide: Law, heights: Floats) -> float:
-        """The least μ + ν·radius + ν·E φ*((cost − μ)/ν) over μ, at the best ν for ``guide``.
-
-        That is the law itself, or bins of it, which are quicker to search and almost as good.
-        """
+    def _solve(self, law: Law, phi: _Polyline, guide: Law | None = None) -> float:
+        """The least value of the dual. A ``guide`` is a smaller law on which to search for ν."""
+        worst = float(law.values[0])
         if law.spread == 0:
-            return float(law.values[0])
+            return worst
 
         def scaled(other: Law) -> Law:
-            return replace(other, values=(other.values - law.values[0]) / law.spread)
+            return replace(other, values=(other.values - worst) / law.spread)
 
-        at_nu = partial(self._at_nu, scaled(guide), heights)
-        value, log_nu = minimum(at_nu, -25.0, 16.0, steps=56)
-        if guide is not law:
-            value = self._at_nu(scaled(law), heights, log_nu)
-        return float(law.values[0]) + law.spread * min(value, 0.0)
+        searched = scaled(guide or law)
+        best = minimum(lambda log_nu: self._at_nu(searched, phi, log_nu), *_LOG_NUS, steps=56)
+        value = best.value if guide is None else self._at_nu(scaled(law), phi, best.at)
+        return worst + law.spread * min(value, 0.0)
 
-    def _at_nu(self, law: Law, heights: Floats, log_nu: float) -> float:
-        """The least over μ alone, for costs in [−1, 0]."""
-        curve, costs, nu = self._curve, law.values, math.exp(log_nu)
-        at_one = int(np.searchsorted(curve.knots, 1.0))
-        pivots = curve.slopes[[max(at_one - 1, 0), min(at_one, len(curve.slopes) - 1)]]
+    def _at_nu(self, law: Law, phi: _Polyline, log_nu: float) -> float:
+        """The dual's least value over μ alone, for costs in [−1, 0]."""
+        costs = law.values
+        nu = math.exp(log_nu)
 
-        def surplus(mu: float) -> float:  # interpolated, since a smooth root is found sooner
-            return law.mean(np.interp((costs - mu) / nu, curve.slopes, curve.middles)) - 1
+        def surplus(mu: float) -> float:
+            """The mean of the worst law's density ratio, less 1. It is 0 at the best μ."""
+            # The ratios are interpolated, since a smooth root is found sooner.
+            return law.mean(np.interp((costs - mu) / nu, phi.slopes, phi.middles)) - 1
 
-        mu = last_safe(surplus, 1e-9 - nu * pivots[0], -1 - 1e-9 - nu * pivots[1], 1e-11)
-        if heights is not curve.heights and curve.knots[-1] == _LARGEST_RATIO:
-            mu = max(mu, -nu * curve.slopes[-1])  # φ goes on, at least this steeply
-        knot = np.searchsorted(curve.slopes, (costs - mu) / nu)
-        conjugate = curve.knots[knot] * (costs - mu) - nu * heights[knot]
-        return mu + nu * self.radius + law.mean(conjugate)
+        # At one of these μ every ratio is under 1, and at the other every ratio is over 1.
+        at_one = int(np.searchsorted(phi.knots, 1.0))
+        slope_before = phi.slopes[max(at_one - 1, 0)]
+        slope_after = phi.slopes[min(at_one, len(phi.slopes) - 1)]
+        highest = 1e-9 - nu * slope_before
+        lowest = -1 - 1e-9 - nu * slope_after
+        mu = last_safe(surplus, safe=highest, unsafe=lowest, precision=1e-11)
+        if phi.slope_beyond is not None:  # keep the worst cost's ratio within the knots
+            mu = max(mu, -nu * phi.slope_beyond)
+
+        best_knots = np.searchsorted(phi.slopes, (costs - mu) / nu)
+        conjugates = phi.knots[best_knots] * (costs - mu) - nu * phi.heights[best_knots]
+        return mu + nu * self.radius + law.mean(conjugates)
 
     @cached_property
-    def _floor(self) -> Floats:
-        """Heights lowered by the most that φ can sag below the chords on either side."""
-        knots, heights, slopes, _ = self._curve
-        padded = np.pad(slopes, 1, "edge")
-        sag = np.pad((padded[2:] - padded[:-2]) * np.diff(knots) / 2, 1)
-        return np.asarray(heights - np.maximum(sag[:-1], sag[1:]))
-
-    @cached_property
-    def _curve(self) -> _Curve:
+    def _above_phi(self) -> _Polyline:
+        """φ's chords."""
         phi = elementwise("phi", self.phi)
-        if not abs(phi(np.ones(1))[0]) < 1e-12:
-            raise ValueError(f"phi(1) must be 0, got {phi(np.ones(1))[0]}")
-
-        def beyond(q: float) -> float:
-            return -1.0 if math.isfinite(phi(np.array([q]))[0]) else 1.0
-
-        least, most = (last_safe(beyond, 1.0, end, 0.0) for end in (1e-14, _LARGEST_RATIO))
-        half = 1e-3 * np.sinh(np.linspace(0, 11.4, 2**16))
-        grid = np.exp(np.concatenate([-half[:0:-1], half]))
-        grid = np.rint(grid * 2.0**30) / 2.0**30  # closer knots would give noisy slopes
-        inner = grid[(grid > least * (1 + 1e-7)) & (grid < most * (1 - 1e-7))]
-        knots = np.unique(np.concatenate([[least, 1.0, most], inner]))
+        at_one = phi(np.ones(1))[0]
+        if not abs(at_one) < 1e-12:
+            raise ValueError(f"phi(1) must be 0, got {at_one}")
+        knots = _knots(phi)
         heights = phi(knots)
-        coarse = np.diff(heights[::64]) / np.diff(knots[::64])
-        noise = 1e-6 * (1 + np.abs(coarse[1:])) + 1e-13 / np.diff(knots[::64])[1:]
-        if len(knots) < 3 or not (np.diff(coarse) >= -noise).all():
+        if len(knots) < 3 or not _is_convex(knots, heights):
             raise ValueError("phi must be convex on [0, inf), and finite on an interval around 1")
-        return _Curve.through(knots, heights)
+        slopes = np.maximum.accumulate(np.diff(heights) / np.diff(knots))
+        middles = (knots[:-1] + knots[1:]) / 2
+        middles[0] = knots[0]
+        middles[-1] = knots[-1]
+        return _Polyline(knots, heights, slopes, middles)
+
+    @cached_property
+    def _below_phi(self) -> _Polyline:
+        """The chords, with each knot lowered by the most that φ can sag on either side of it."""
+        chords = self._above_phi
+        # Within a piece, φ's slope lies between those of the two neighbouring chords.
+        slopes = np.pad(chords.slopes, 1, "edge")
+        sags = np.pad((slopes[2:] - slopes[:-2]) * np.diff(chords.knots) / 2, 1)
+        goes_on = chords.knots[-1] == _LARGEST_RATIO
+        return chords._replace(
+            heights=chords.heights - np.maximum(sags[:-1], sags[1:]),
+            slope_beyond=chords.slopes[-1] if goes_on else None,
+        )
+
+
+def _knots(phi: Callable[[Floats], Floats]) -> Floats:
+    """Ratios that span the interval on which φ is finite, and are closest together around 1."""
+
+    def is_infinite(ratio: float) -> float:
+        return -1.0 if math.isfinite(phi(np.array([ratio]))[0]) else 1.0
+
+    least = last_safe(is_infinite, safe=1.0, unsafe=_SMALLEST_RATIO, precision=0.0)
+    most = last_safe(is_infinite, safe=1.0, unsafe=_LARGEST_RATIO, precision=0.0)
+    logs = 1e-3 * np.sinh(np.linspace(0, 11.4, 2**16))  # from 0 to just past ln(10¹⁸)
+    grid = np.exp(np.concatenate([-logs[:0:-1], logs]))
+    # Knots that were closer to each other, or to an end, would give noisy slopes.
+    grid = np.rint(grid * 2.0**30) / 2.0**30
+    inner = grid[(grid > least * (1 + 1e-7)) & (grid < most * (1 - 1e-7))]
+    return np.unique(np.concatenate([[least, 1.0, most], inner]))
+
+
+def _is_convex(knots: Floats, heights: Floats) -> bool:
+    """Whether the slopes rise, but for rounding. It reads every 64th knot, where that is small."""
+    widths = np.diff(knots[::64])
+    slopes = np.diff(heights[::64]) / widths
+    rounding = 1e-6 * (1 + np.abs(slopes[1:])) + 1e-13 / widths[1:]
+    return bool((np.diff(slopes) >= -rounding).all())

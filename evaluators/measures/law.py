@@ -1,9 +1,9 @@
 """`Law`: a finite law of costs. Samples, the edges of bands and exact solutions are all laws."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from evaluators.bounds.evidence import downward
 from mcp_gym import checks as check
@@ -22,7 +22,7 @@ class Law:
     episodes: int | None = None
 
     @classmethod
-    def of(cls, values: Any, weights: Any = None) -> "Law":
+    def of(cls, values: ArrayLike, weights: ArrayLike | None = None) -> "Law":
         """Validate and sort a user's values. Weights need not sum to 1."""
         values = check.vector("values", values)
         if weights is None:
@@ -32,16 +32,21 @@ class Law:
             raise ValueError(f"weights must have shape {values.shape}, got {weights.shape}")
         if weights.min() < 0 or weights.max() == 0:
             raise ValueError(f"weights must be non-negative and not all zero, got {weights.min()}")
-        order, weights = np.argsort(-values), weights / weights.max()
-        return cls.of_ranked(values[order], weights[order] / weights.sum())
+        scaled = weights / weights.max()  # so that their sum cannot overflow
+        order = np.argsort(-values)
+        return cls.of_ranked(values[order], scaled[order] / scaled.sum())
 
     @classmethod
     def of_sample(cls, ranked: Floats) -> "Law":
-        return cls(ranked, np.broadcast_to(1 / len(ranked), ranked.shape), len(ranked))
+        """Equal weights on values that are already sorted downward."""
+        n = len(ranked)
+        return cls(ranked, np.broadcast_to(1 / n, ranked.shape), episodes=n)
 
     @classmethod
     def of_ranked(cls, ranked: Floats, weights: Floats) -> "Law":
-        return cls(ranked[weights > 0], weights[weights > 0])
+        """Values that are already sorted downward. Those with no weight are dropped."""
+        has_weight = weights > 0
+        return cls(ranked[has_weight], weights[has_weight])
 
     @property
     def survival(self) -> Floats:
@@ -50,6 +55,7 @@ class Law:
 
     @property
     def spread(self) -> float:
+        """The worst value less the best."""
         return float(self.values[0] - self.values[-1])
 
     def mean(self, values: Floats) -> float:
@@ -58,11 +64,12 @@ class Law:
             return float(np.sum(values)) / self.episodes
         return float(np.sum(values * self.weights[: len(values)]))
 
-    def rank(self, share: float) -> int:
+    def quantile_index(self, share: float) -> int:
         """The index of the least value with at most ``share`` of the weight above it."""
-        # The margin stops rounding from moving a rank: 1 − 0.95 is not 5/100 in binary.
+        # The margin stops rounding from moving the index: 1 − 0.95 is not 5/100 in binary.
         share = share * (1 + 1e-12) + 2e-16
-        index = (
-            share * self.episodes if self.episodes else self.survival.searchsorted(share, "right")
-        )
-        return min(int(index), len(self.values) - 1)
+        if self.episodes:
+            index = int(share * self.episodes)
+        else:
+            index = int(self.survival.searchsorted(share, "right"))
+        return min(index, len(self.values) - 1)

@@ -26,13 +26,14 @@ class Mean(MonotoneMeasure, spelled=True):
     def methods(self) -> dict[str, Method]:
         return {"gaffke": Method(self._gaffke), **super().methods()}
 
-    def under_tail(
+    def bound_from_tail(
         self, evidence: Evidence, tail: SubExponential, error: float, upper: bool
     ) -> float:
         return unbounded.mean(evidence, tail, error, upper)
 
     def _gaffke(self, evidence: Evidence, error: float, upper: bool) -> float:
-        return gaffke.mean(*evidence.side(upper), error, upper)
+        values, end = evidence.side(upper)
+        return gaffke.mean(values, end, error, upper)
 
 
 class Variance(Measure, spelled=True):
@@ -47,22 +48,24 @@ class Variance(Measure, spelled=True):
     in_cost_units = False
 
     def from_variance(self, value: float) -> float:
+        """This measure, for a law with this variance."""
         return value
 
     def of(self, law: Law) -> float:
         return self.from_variance(_variance(law))
 
     def limit(self, a: float, b: float, upper: bool) -> float:
-        return self.from_variance((b - a) * (b - a) / 4 if upper else 0.0)
+        width = b - a
+        return self.from_variance(width * width / 4 if upper else 0.0)
 
     def methods(self) -> dict[str, Method]:
         return {
             "gaffke": Method(self._gaffke),
-            "truncation": Method(self._truncation, joint=True),
+            "truncation": Method(self._truncation, two_sided=True),
             **super().methods(),
         }
 
-    def under_tail(
+    def bound_from_tail(
         self, evidence: Evidence, tail: SubExponential, error: float, upper: bool
     ) -> float | None:
         return self.from_variance(tail.sigma**2) if upper else None
@@ -71,13 +74,19 @@ class Variance(Measure, spelled=True):
         return self.from_variance(variance.variance(evidence, error, upper))
 
     def _truncation(self, evidence: Evidence, error: float, upper: bool) -> float:
+        """The sample's variance ± the radius of paper A's Theorem 4.12."""
         radius = concentration.variance_radius(evidence.b - evidence.a, evidence.n, error)
         if math.isinf(radius):
             return self.limit(evidence.a, evidence.b, upper)
-        middle = math.sqrt(_variance(Law.of_sample(downward((evidence.low + evidence.high) / 2))))
+        # A standard deviation is a norm. So that of the full totals is near that of the intervals'
+        # middles, within the same norm of their half-widths.
+        middles = (evidence.low + evidence.high) / 2
+        deviation = math.sqrt(_variance(Law.of_sample(downward(middles))))
         slack = float(np.linalg.norm(evidence.high - evidence.low)) / 2 / math.sqrt(evidence.n - 1)
-        bound = (middle + slack) ** 2 + radius if upper else max(middle - slack, 0) ** 2 - radius
-        return self.from_variance(max(bound, 0.0))
+        if upper:
+            return self.from_variance((deviation + slack) ** 2 + radius)
+        least_deviation = max(deviation - slack, 0)
+        return self.from_variance(max(least_deviation**2 - radius, 0.0))
 
 
 class Std(Variance, spelled=True):
@@ -88,5 +97,7 @@ class Std(Variance, spelled=True):
 
 
 def _variance(law: Law) -> float:
-    n = law.episodes or 1
-    return law.mean((law.values - Mean().of(law)) ** 2) * n / max(n - 1, 1)
+    mean_square = law.mean((law.values - Mean().of(law)) ** 2)
+    if law.episodes is None or law.episodes == 1:
+        return mean_square
+    return mean_square * law.episodes / (law.episodes - 1)

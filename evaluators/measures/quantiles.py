@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from evaluators.bounds import binomial, concentration, gaffke, martingale, unbounded
-from evaluators.bounds.evidence import Evidence, slack_of
+from evaluators.bounds.evidence import Evidence, rounding_of
 from evaluators.data.tails import SubExponential
-from evaluators.measures.base import Levelled, Method, MonotoneMeasure
+from evaluators.measures.base import Levelled, Method, MonotoneMeasure, outward
 from evaluators.measures.law import Law
 from mcp_gym.aliases import Bools
 
@@ -27,28 +27,31 @@ class VaR(Levelled, spelled=True):
 
     @property
     def share(self) -> float:
-        return self.tail
+        return self.worst_share
 
     def of(self, law: Law) -> float:
-        return float(law.values[law.rank(self.tail)])
+        return float(law.values[law.quantile_index(self.worst_share)])
 
     def edge(self, law: Law, upper: bool) -> float:
         return self.of(law)
 
     def methods(self) -> dict[str, Method]:
-        # Theorem 4.8 needs a bound on the density. Exact ranks need none, and are tighter.
-        ranks = Method(self._ranks)
-        return {"order-statistics": ranks, **super().methods(), "truncation": ranks}
+        # Paper A's Theorem 4.8 needs a bound on the density. These need none, and are tighter.
+        exact = Method(self._order_statistics)
+        return {"order-statistics": exact, **super().methods(), "truncation": exact}
 
-    def under_tail(
+    def bound_from_tail(
         self, evidence: Evidence, tail: SubExponential, error: float, upper: bool
     ) -> float | None:
-        if binomial.quantile_rank(evidence.n, self.tail, error, upper) is not None:
+        if binomial.quantile_index(evidence.n, self.worst_share, error, upper) is not None:
             return None
-        return unbounded.envelope(evidence, tail, self.tail if upper else self.level, error, upper)
+        # VaR is at most the mean of what lies above it, and at least the mean of what lies below.
+        share_beyond = self.worst_share if upper else self.level
+        return unbounded.envelope(evidence, tail, share_beyond, error, upper)
 
-    def _ranks(self, evidence: Evidence, error: float, upper: bool) -> float:
-        return binomial.quantile(*evidence.side(upper), self.tail, error, upper)
+    def _order_statistics(self, evidence: Evidence, error: float, upper: bool) -> float:
+        values, end = evidence.side(upper)
+        return binomial.quantile(values, end, self.worst_share, error, upper)
 
 
 class CVaR(Levelled, spelled=True):
@@ -66,44 +69,50 @@ class CVaR(Levelled, spelled=True):
 
     @property
     def share(self) -> float:
-        return self.tail
+        return self.worst_share
 
     def of(self, law: Law) -> float:
-        rank = law.rank(self.tail)
-        var = float(law.values[rank])
+        index = law.quantile_index(self.worst_share)
+        var = float(law.values[index])
         if var == -math.inf:
             return var
-        return min(var + law.mean(law.values[:rank] - var) / self.tail, float(law.values[0]))
+        mean_excess = law.mean(law.values[:index] - var)
+        return min(var + mean_excess / self.worst_share, float(law.values[0]))
 
     def methods(self) -> dict[str, Method]:
         return {
             "gaffke": Method(self._gaffke),
             **super().methods(),
-            "truncation": Method(self._truncation, joint=True),
+            "truncation": Method(self._truncation, two_sided=True),
             "reduction": Method(self._reduction),
         }
 
-    def under_tail(
+    def bound_from_tail(
         self, evidence: Evidence, tail: SubExponential, error: float, upper: bool
     ) -> float | None:
         if upper:
-            return unbounded.cvar_upper(evidence, tail, self.tail, error)
-        enough = evidence.n >= binomial.episodes_to_see(self.level, error)
-        return None if enough else unbounded.mean(evidence, tail, error, upper)
+            return unbounded.cvar_upper(evidence, tail, self.worst_share, error)
+        if evidence.n >= binomial.episodes_to_see(self.level, error):
+            return None  # the usual lower bound is finite with no range
+        return unbounded.mean(evidence, tail, error, upper)  # CVaR is at least the mean
 
     def _gaffke(self, evidence: Evidence, error: float, upper: bool) -> float:
-        return gaffke.cvar(*evidence.side(upper), self.tail, error, upper)
+        values, end = evidence.side(upper)
+        return gaffke.cvar(values, end, self.worst_share, error, upper)
 
     def _truncation(self, evidence: Evidence, error: float, upper: bool) -> float:
-        radius = concentration.cvar_radius(evidence.b - evidence.a, evidence.n, self.tail, error)
-        return self._around(evidence, radius, upper)
+        """The estimate ± the radius of paper A's Theorem 4.4."""
+        width = evidence.b - evidence.a
+        radius = concentration.cvar_radius(width, evidence.n, self.worst_share, error)
+        return outward(self._of_side(evidence, upper), radius, upper)
 
     def _reduction(self, evidence: Evidence, error: float, upper: bool) -> float:
+        """Paper B's Theorem 11, for the cost scaled to [0, 1]."""
         width = evidence.b - evidence.a
         if not 0 < width < math.inf:
-            return evidence.side(upper)[1]
-        estimate = (self._around(evidence, 0.0, upper) - evidence.a) / width
-        scaled = concentration.reduction(estimate, evidence.n, self.tail, error, upper)
+            return evidence.b if upper else evidence.a
+        estimate = (self._of_side(evidence, upper) - evidence.a) / width
+        scaled = concentration.reduction(estimate, evidence.n, self.worst_share, error, upper)
         return evidence.a + width * scaled
 
 
@@ -114,35 +123,48 @@ class Chance(MonotoneMeasure, ABC):
 
     @property
     @abstractmethod
-    def cut(self) -> float: ...
+    def cut(self) -> float:
+        """The threshold, as a cost."""
 
     def of(self, law: Law) -> float:
         count = int(np.count_nonzero(law.values > self.cut))
-        return count / law.episodes if law.episodes else min(float(law.weights[:count].sum()), 1.0)
+        if law.episodes:
+            return count / law.episodes
+        return min(float(law.weights[:count].sum()), 1.0)
 
     def edge(self, law: Law, upper: bool) -> float:
         return self.of(law)
 
     def limit(self, a: float, b: float, upper: bool) -> float:
-        return float((b if upper else a) > self.cut)
+        end = b if upper else a
+        return 1.0 if end > self.cut else 0.0
 
     def methods(self) -> dict[str, Method]:
-        watched = Method(self._martingale, when=lambda evidence: evidence.anytime > 0, anytime=True)
-        return {"martingale": watched, "clopper-pearson": Method(self._count), **super().methods()}
+        return {
+            "martingale": Method(self._martingale, anytime=True, when=_has_anytime_error),
+            "clopper-pearson": Method(self._clopper_pearson),
+            **super().methods(),
+        }
 
     def counted(self, evidence: Evidence, upper: bool) -> Bools:
         """The episodes that may be above the cut, or if not ``upper`` those that surely are."""
-        values = evidence.high if upper else evidence.low
-        slack = slack_of(values, evidence.rounding)
-        return np.asarray((values + slack if upper else values - slack) > self.cut)
+        if upper:
+            return evidence.high + rounding_of(evidence.high, evidence.rounding) > self.cut
+        return evidence.low - rounding_of(evidence.low, evidence.rounding) > self.cut
 
-    def _count(self, evidence: Evidence, error: float, upper: bool) -> float:
-        count = np.count_nonzero(self.counted(evidence, upper))
-        return binomial.probability(int(count), evidence.n, error, upper)
+    def count(self, evidence: Evidence, upper: bool) -> int:
+        """The number of those episodes."""
+        return int(np.count_nonzero(self.counted(evidence, upper)))
+
+    def _clopper_pearson(self, evidence: Evidence, error: float, upper: bool) -> float:
+        return binomial.probability(self.count(evidence, upper), evidence.n, error, upper)
 
     def _martingale(self, evidence: Evidence, error: float, upper: bool) -> float:
-        count = np.count_nonzero(self.counted(evidence, upper))
-        return martingale.probability(int(count), evidence.n, error, upper)
+        return martingale.probability(self.count(evidence, upper), evidence.n, error, upper)
+
+
+def _has_anytime_error(evidence: Evidence) -> bool:
+    return evidence.anytime > 0
 
 
 @dataclass(frozen=True)
@@ -158,7 +180,7 @@ class Exceedance(Chance, spelled=True):
     threshold: float
 
     def __post_init__(self) -> None:
-        self._set("threshold")
+        self._check_number("threshold")
 
     @property
     def cut(self) -> float:
@@ -172,11 +194,11 @@ class Below(Chance, spelled=True):
     threshold: float
 
     def __post_init__(self) -> None:
-        self._set("threshold")
+        self._check_number("threshold")
 
     @property
     def cut(self) -> float:
-        return 0.0 - self.threshold
+        return 0.0 - self.threshold  # a cost is a negated return, and this is never −0.0
 
 
 class Probability(Chance, spelled=True):

@@ -2,39 +2,43 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from evaluators.bounds import gaffke
-from evaluators.bounds.dirichlet import Prefixes
+from evaluators.bounds.dirichlet import PrefixMeans
 from evaluators.bounds.evidence import Evidence, with_end
 from evaluators.bounds.pilot import Dual, Pilot
 from evaluators.bounds.search import first_safe, last_safe, minimum
-from evaluators.measures.base import LeastMean, Levelled, Method, MonotoneMeasure, elementwise
+from evaluators.measures.base import LeastMean, Levelled, Method, MonotoneMeasure
+from evaluators.measures.custom import NumberFunction, elementwise
 from evaluators.measures.law import Law
 from mcp_gym.aliases import Floats
 
 __all__ = ["OCE", "Expectile", "Shortfall"]
 
-_PROBE = np.concatenate([-np.geomspace(100, 1e-4, 61), [0.0], np.geomspace(1e-4, 100, 61)])
+#: The points at which the shape of a loss is checked, sorted downward.
+_PROBES = np.concatenate([np.geomspace(100, 1e-4, 61), [0.0], -np.geomspace(1e-4, 100, 61)])
+#: Stands for infinity where a search needs a number.
 _HUGE = 1e300
-_CHORD = 1e-8  # the step over which a slope is taken, as a share of the way to the range's top
+#: The step over which a slope is taken, as a share of the way to the range's top.
+_SLOPE_STEP = 1e-8
 
 
-def _losses(loss: Any, values: Floats) -> Floats:
-    """A loss at values sorted downward, checked wherever it is used."""
-    result = elementwise("loss", loss)(values)
-    rising = result[1:] - 1e-12 * np.minimum(np.abs(result[1:]), _HUGE) > result[:-1]
-    for i in np.flatnonzero(np.isnan(result) | np.append(rising, False))[:1]:
-        raise ValueError(
-            f"loss must be a non-decreasing number, but it is {result[i]} at {values[i]:.6g}"
-            + (f" and {result[i + 1]} at {values[i + 1]:.6g}" if i < len(rising) else "")
-        )
-    return result
+def _checked_losses(loss: NumberFunction, points: Floats) -> Floats:
+    """The loss at points that are sorted downward. It is refused if it does not fall with them."""
+    losses = elementwise("loss", loss)(points)
+    rounding = 1e-12 * np.minimum(np.abs(losses[1:]), _HUGE)
+    is_below_the_next = np.append(losses[:-1] < losses[1:] - rounding, False)
+    is_wrong = np.isnan(losses) | is_below_the_next
+    if is_wrong.any():
+        first = int(is_wrong.argmax())
+        shown = range(first, min(first + 2, len(points)))
+        found = " and ".join(f"{losses[i]} at {points[i]:.6g}" for i in shown)
+        raise ValueError(f"loss must be a non-decreasing number, but it is {found}")
+    return losses
 
 
 @dataclass(frozen=True)
@@ -52,101 +56,136 @@ class OCE(LeastMean):
     98.0
     """
 
-    loss: Callable[[Any], Any]
+    loss: NumberFunction
 
     def __post_init__(self) -> None:
-        values = _losses(self.loss, _PROBE[::-1])[::-1]
-        points, values = _PROBE[np.isfinite(values)], values[np.isfinite(values)]
-        slopes = np.diff(values) / np.diff(points)
-        convex = (np.diff(slopes) >= -1e-6 * (1 + slopes[1:])).all()
-        if not (convex and (values >= points - 1e-9).all() and abs(values[points == 0]) < 1e-12):
+        probed = _checked_losses(self.loss, _PROBES)
+        is_finite = np.isfinite(probed)
+        points = _PROBES[is_finite]
+        losses = probed[is_finite]
+        slopes = np.diff(losses) / np.diff(points)  # these must fall, as the points do
+        is_convex = (np.diff(slopes) <= 1e-6 * (1 + slopes[:-1])).all()
+        is_above_the_diagonal = (losses >= points - 1e-9).all()
+        is_zero_at_zero = abs(probed[_PROBES == 0][0]) < 1e-12
+        if not (is_convex and is_above_the_diagonal and is_zero_at_zero):
             raise ValueError("loss must be convex, with loss(0) = 0 and loss(x) >= x for every x")
 
     def of(self, law: Law) -> float:
+        loss = elementwise("loss", self.loss)
+        worst = float(law.values[0])
+        costs = law.values - worst
+
+        def objective(shift: float) -> float:
+            return shift + law.mean(loss(costs - shift))
+
         # With 1 a slope of the loss at 0, a best ξ lies between the extreme costs.
-        loss, below = elementwise("loss", self.loss), law.values - law.values[0]
         with np.errstate(over="ignore"):
-            value = minimum(lambda x: x + law.mean(loss(below - x)), -law.spread, 0.0)[0]
-        return float(law.values[0]) + min(value, 0.0)
+            best = minimum(objective, -law.spread, 0.0)
+        return worst + min(best.value, 0.0)
 
     def dual(self, seen: Pilot) -> Dual:
-        """The best ξ rises with each cost, and ξ + loss(cost − ξ) is convex in ξ."""
+        """ξ + loss(D − ξ), at the ξ that is best for the pilot.
+
+        That ξ rises with each total, so it lies between those for the bottoms and for the tops of
+        the pilot's intervals. The function is convex in ξ, so it is largest at one of the two.
+        """
         loss = elementwise("loss", self.loss)
-        shifts = {self._best_shift(seen, costs) for costs in (seen.lows, seen.highs)}
+        shifts = {self._best_shift(seen, seen.lows), self._best_shift(seen, seen.highs)}
         return Dual(lambda costs: np.max([shift + loss(costs - shift) for shift in shifts], axis=0))
 
-    def _best_shift(self, seen: Pilot, costs: Floats) -> float:
-        """The least ξ among the costs at which the mean slope of loss(cost − ξ) is down to 1."""
-        loss, below = elementwise("loss", self.loss), costs - costs[0]
+    def _best_shift(self, seen: Pilot, values: Floats) -> float:
+        """The least ξ among the values at which the mean slope of loss(value − ξ) is down to 1."""
+        loss = elementwise("loss", self.loss)
+        top = float(values[0])
+        costs = values - top
 
-        def excess(shift: float) -> float:
-            step = -_CHORD * shift
-            if step == 0:
+        def log_mean_slope(shift: float) -> float:
+            step = -_SLOPE_STEP * shift
+            if step == 0:  # at the top, no slope is over 1
                 return -1.0
             with np.errstate(over="ignore", invalid="ignore"):
-                slope = seen.mean(loss(below - shift) - loss(below - shift - step)) / step
+                slope = seen.mean(loss(costs - shift) - loss(costs - shift - step)) / step
+            if not slope < _HUGE:  # it overflowed, perhaps to NaN
+                return _HUGE
             # The logarithm keeps the search quick when the loss is exponential.
-            return math.log(max(slope, _CHORD)) if slope < _HUGE else _HUGE
+            return math.log(max(slope, _SLOPE_STEP))
 
-        return float(costs[0]) + last_safe(excess, 0.0, float(below[-1]), 1e-12)
+        return top + last_safe(log_mean_slope, safe=0.0, unsafe=float(costs[-1]), precision=1e-12)
 
     def lipschitz(self, width: float) -> float:
         # By convexity, a chord beyond the largest argument is steeper than any slope before it.
-        far, near = _losses(self.loss, np.array([1.001, 1.0]) * width).tolist()
+        far, near = _checked_losses(self.loss, np.array([1.001, 1.0]) * width).tolist()
         return (far - near) / (0.001 * width) if math.isfinite(far) else math.inf
 
 
-class _Root(MonotoneMeasure, ABC):
+class _RootOfMean(MonotoneMeasure, ABC):
     """The least ξ with E residual(cost − ξ) ≤ 0, for a non-decreasing residual."""
 
     @abstractmethod
-    def _residual(self, excess: Floats) -> Floats: ...
+    def _residual(self, excesses: Floats) -> Floats:
+        """The residual of each cost − ξ. They come sorted downward."""
 
     @property
     def _offset(self) -> float:
-        """The largest argument at which the residual is at most 0."""
+        """The largest argument at which the residual is at most 0.
+
+        The measure of a constant is that constant less this.
+        """
         return 0.0
 
     def of(self, law: Law) -> float:
         with np.errstate(over="ignore"):
             return last_safe(
-                lambda x: law.mean(self._residual(law.values - x)),
-                float(law.values[0]) - self._offset,
-                float(law.values[-1]) - self._offset,
+                lambda shift: law.mean(self._residual(law.values - shift)),
+                safe=float(law.values[0]) - self._offset,
+                unsafe=float(law.values[-1]) - self._offset,
             )
 
     def methods(self) -> dict[str, Method]:
         return {"gaffke": Method(self._gaffke), **super().methods()}
 
     def _gaffke(self, evidence: Evidence, error: float, upper: bool) -> float:
-        """The last ξ at which Gaffke's bound on the mean residual is clear of 0."""
+        """The least ξ at which Gaffke's upper bound on the mean residual is at most 0.
+
+        The lower bound is the largest ξ at which Gaffke's lower bound is at least 0.
+        Proof: docs/methods.md, "Entropic risk, shortfall and expectiles".
+        """
         values, end = evidence.side(upper)
-        joined = with_end(values, end, upper)
-        finite = joined[np.isfinite(joined)]
-        if not finite.size or (math.isinf(end) and not self._bounded_towards(end)):
+        costs = with_end(values, end, upper)
+        finite = costs[np.isfinite(costs)]
+        if not finite.size or (math.isinf(end) and not self._has_finite_residual(end)):
             return end
 
-        def excess(x: float) -> float:
-            residuals = self._residual(joined - x)
-            if not abs(residuals[0 if upper else -1]) < _HUGE:
+        def overspend(shift: float) -> float:
+            residuals = self._residual(costs - shift)
+            at_the_end = residuals[0] if upper else residuals[-1]
+            if not abs(at_the_end) < _HUGE:
                 return _HUGE
+            # They are sorted already, but for rounding.
             ordered = np.minimum.accumulate(np.clip(residuals, -_HUGE, _HUGE))
-            return gaffke.excess(Prefixes(ordered, len(ordered)).beyond(0.0, upper), error)
+            means = PrefixMeans(ordered, shortest=len(ordered))
+            return gaffke.overspend(means.beyond(0.0, upper), error)
 
-        safe, unsafe = (float(finite[i]) - self._offset for i in ((0, -1) if upper else (-1, 0)))
-        if math.isinf(end):
-            safe = first_safe(excess, safe, math.copysign(abs(safe - unsafe) or 1.0, end))
-        return safe if math.isinf(safe) else last_safe(excess, safe, unsafe)
+        highest = float(finite[0]) - self._offset
+        lowest = float(finite[-1]) - self._offset
+        safe = highest if upper else lowest
+        unsafe = lowest if upper else highest
+        if math.isinf(end):  # then the bound may lie beyond every finite cost
+            step = math.copysign(highest - lowest or 1.0, end)
+            safe = first_safe(overspend, start=safe, step=step)
+        if math.isinf(safe):
+            return safe
+        return last_safe(overspend, safe, unsafe)
 
-    def _bounded_towards(self, end: float) -> bool:
+    def _has_finite_residual(self, cost: float) -> bool:
         try:
-            return math.isfinite(self._residual(np.array([end]))[0])
+            return math.isfinite(self._residual(np.array([cost]))[0])
         except (ValueError, ArithmeticError):
             return False
 
 
 @dataclass(frozen=True)
-class Shortfall(_Root):
+class Shortfall(_RootOfMean):
     """Utility-based shortfall risk: the least ξ with E loss(cost − ξ) ≤ threshold.
 
     Parameters
@@ -157,33 +196,33 @@ class Shortfall(_Root):
         The expected loss that is acceptable.
     """
 
-    loss: Callable[[Any], Any]
+    loss: NumberFunction
     threshold: float
 
     def __post_init__(self) -> None:
-        self._set("threshold")
-        self._residual(_PROBE[::-1])
-        _ = self._offset
+        self._check_number("threshold")
+        _checked_losses(self.loss, _PROBES)
+        _ = self._offset  # which checks that the loss crosses the threshold
 
-    def _residual(self, excess: Floats) -> Floats:
-        return _losses(self.loss, excess) - self.threshold
+    def _residual(self, excesses: Floats) -> Floats:
+        return _checked_losses(self.loss, excesses) - self.threshold
 
     @cached_property
     def _offset(self) -> float:
         def residual(x: float) -> float:
             return float(self._residual(np.array([x]))[0])
 
-        below = first_safe(residual, 0.0, -1.0)
-        above = first_safe(lambda x: float(residual(x) <= 0), 0.0, 1.0)
-        if math.isinf(above - below):
+        below = first_safe(residual, start=0.0, step=-1.0)
+        above = first_safe(lambda x: -1.0 if residual(x) > 0 else 1.0, start=0.0, step=1.0)
+        if math.isinf(below) or math.isinf(above):
             raise ValueError(
                 f"threshold must lie inside the range of loss, got {self.threshold}; otherwise "
                 "the risk is infinite"
             )
-        return last_safe(residual, below, above)
+        return last_safe(residual, safe=below, unsafe=above)
 
 
-class Expectile(Levelled, _Root, spelled=True):
+class Expectile(Levelled, _RootOfMean, spelled=True):
     """The ξ with level·E(cost − ξ)₊ = (1 − level)·E(ξ − cost)₊. At level 0.5 it is the mean.
 
     Examples
@@ -192,8 +231,8 @@ class Expectile(Levelled, _Root, spelled=True):
     0.9
     """
 
-    def _residual(self, excess: Floats) -> Floats:
-        return excess * np.where(excess > 0, self.level, self.tail)
+    def _residual(self, excesses: Floats) -> Floats:
+        return excesses * np.where(excesses > 0, self.level, self.worst_share)
 
     def lipschitz(self, width: float) -> float:
-        return max(self.level / self.tail, self.tail / self.level)
+        return max(self.level / self.worst_share, self.worst_share / self.level)

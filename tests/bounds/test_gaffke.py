@@ -107,8 +107,8 @@ def test_the_large_sample_route_agrees_with_the_recursion_and_is_never_inside(
 @pytest.mark.parametrize("points", [3, 10, 10**5])
 def test_an_unfinished_contour_is_still_an_upper_bound(upward, points, monkeypatch):
     values = downward(np.random.default_rng(2).random(5000))
-    means, c = dirichlet.Prefixes(values, 4950), values.mean() + 0.004
-    monkeypatch.setattr(dirichlet, "_MOST_CELLS", 0)
+    means, c = dirichlet.PrefixMeans(values, 4950), values.mean() + 0.004
+    monkeypatch.setattr(dirichlet, "_MOST_STEPS", 0)
     monkeypatch.setattr(dirichlet, "_MOST_POINTS", points)
     bounds = means.beyond(c, upward)
     monkeypatch.setattr(dirichlet, "_FEWEST_POINTS", np.inf)

@@ -107,13 +107,13 @@ def test_a_sorted_input_does_not_spoil_the_pilot(measure):
 
 
 def test_it_would_spoil_a_pilot_of_every_tenth_episode(monkeypatch):
-    monkeypatch.setattr(pilot, "places", lambda evidence: np.arange(5, evidence.n, 10))
+    monkeypatch.setattr(pilot, "pilot_rows", lambda evidence: np.arange(5, evidence.n, 10))
     assert misses_at_an_atom(HINGE, 0.2) > 0.2
 
 
 def test_the_places_depend_on_the_totals_but_not_on_their_order():
     def places(totals):
-        return set(pilot.places(Evidence(totals, totals, totals, -1.0, 1.0)))
+        return set(pilot.pilot_rows(Evidence(totals, totals, totals, -1.0, 1.0)))
 
     totals = np.append(np.random.default_rng(0).random(998), [0.0, -0.0])
     assert places(totals) == places(totals[::-1]) == places(np.abs(totals))

@@ -1,4 +1,10 @@
-"""Scores whose mean is at least the target's, and the pilot's choice of how much to hedge them."""
+"""Scores whose mean is at least the target's, and the pilot's choice of how much to hedge them.
+
+The hedge is a bet on each step's ratio. It averages 0, and offsets the noise of the weights. Its
+*room* is the most that it may win: more room cancels more noise, but raises the top of the scores.
+
+Proof: docs/off-policy.md, "The score".
+"""
 
 import math
 from collections.abc import Callable
@@ -12,7 +18,8 @@ from evaluators.bounds.evidence import downward
 from evaluators.bounds.off_policy.paths import Paths
 from mcp_gym.aliases import Floats
 
-_LEAST_ROOM = 1 / 16  # of what one stake of the usual size could win, if ratios can reach 2
+#: The least room that is tried, as a share of what one usual stake could win at a ratio of 2.
+_LEAST_ROOM = 1 / 16
 _ROOMS_IN_A_DOUBLING = 2
 
 
@@ -23,56 +30,67 @@ class Scores(NamedTuple):
     top: float
 
     def upper_bound(self, error: float) -> float:
-        return gaffke.mean(downward(self.values), self.top, error, True)
+        """Gaffke's bound on their mean."""
+        return gaffke.mean(downward(self.values), self.top, error, upper=True)
 
     def likely_width(self, episodes: int, error: float) -> float:
         """About how far that bound would lie above the mean, with this many such scores.
 
         It is exact in the limit where the scores are constant, and where they are normal.
         """
-        lift = (self.top - float(self.values.mean())) / episodes  # from appending the top
-        spread = -ndtri(error) * float(self.values.std()) / math.sqrt(episodes)
-        return lift + math.hypot(spread, max(-math.log(error) - 1, 0) * lift)
+        # The bound appends the top. That lifts the mean, and adds the noise of the top's weight.
+        lift = (self.top - float(self.values.mean())) / episodes
+        from_the_top = max(-math.log(error) - 1, 0) * lift
+        from_the_scores = -ndtri(error) * float(self.values.std()) / math.sqrt(episodes)
+        return lift + math.hypot(from_the_scores, from_the_top)
 
 
 class Scoring(NamedTuple):
-    """A way to score some paths, but for the room that the hedge has above ``start``.
+    """All that is needed to score some paths, except the hedge's room.
 
     Attributes
     ----------
     start, ceilings
-        F₀, and Fₜ for each step.
-    gaps
+        The most that the payoff can be: before any step (F₀), and after each (Fₜ).
+    unit_stakes
         For each step, the stake that is wanted for each unit of weight. None if it cannot hedge.
     """
 
     paths: Paths
     start: float
     ceilings: Floats
-    gaps: Floats | None
+    unit_stakes: Floats | None
 
     def scores(self, room: float) -> Scores:
         from evaluators.bounds.off_policy import loops  # numba is slow to import
 
-        paths, top = self.paths, self.start + room
-        gaps = np.zeros(0) if self.gaps is None else self.gaps
-        assert len(gaps) or not room
+        unit_stakes = self.unit_stakes
+        if unit_stakes is None:
+            assert room == 0
+            unit_stakes = np.zeros(0)
         values = loops.scores(
-            paths.counts, paths.ratios, self.start, self.ceilings, gaps, paths.ratio_limit, room
+            counts=self.paths.counts,
+            ratios=self.paths.ratios,
+            start=self.start,
+            ceilings=self.ceilings,
+            unit_stakes=unit_stakes,
+            ratio_limit=self.paths.ratio_limit,
+            room=room,
         )
-        if room:  # the hedge of a broken episode might have gone on to win all that it can
-            values[paths.broken] = top
+        top = self.start + room
+        if room > 0:  # the hedge of a broken episode might have gone on to win all that it can
+            values[self.paths.broken] = top
         return Scores(values, top)
 
 
 class Tuning(NamedTuple):
-    """A room, and about how far above their mean the scores' bound will then lie."""
+    """A room, and about how far above the target's mean the scores' bound will then lie."""
 
     width: float
     room: float
 
 
-def tuned(
+def tune(
     pilot: Scoring, episodes: int, error: float, finish: Callable[[Scores], Scores] | None = None
 ) -> Tuning:
     """The room that promises the least bound from this many episodes. 0 means no hedge.
@@ -80,28 +98,29 @@ def tuned(
     ``finish`` gives the scores that will be bounded, if they are not just the scoring's own.
     """
 
-    def scores(room: float) -> Scores:
-        return pilot.scores(room) if finish is None else finish(pilot.scores(room))
+    def scores_at(room: float) -> Scores:
+        scores = pilot.scores(room)
+        return scores if finish is None else finish(scores)
 
-    broken, unhedged = pilot.paths.broken, scores(0.0)
+    unhedged = scores_at(0.0)
+    tunings = [Tuning(unhedged.likely_width(episodes, error), room=0.0)]
+    for room in _rooms_to_try(pilot, episodes):
+        hedged = scores_at(room)
+        # The hedge averages 0, except on broken episodes.
+        winnings = hedged.values - unhedged.values
+        bias = float(winnings[pilot.paths.broken].sum()) / len(pilot.paths)
+        tunings.append(Tuning(bias + hedged.likely_width(episodes, error), room))
+    return min(tunings)
 
-    def tuning(room: float) -> Tuning:
-        """The hedge averages 0, except on broken episodes."""
-        hedged = scores(room)
-        bias = float((hedged.values - unhedged.values)[broken].sum()) / len(broken)
-        return Tuning(bias + hedged.likely_width(episodes, error), room)
 
-    return min(map(tuning, [0.0, *_rooms(pilot, episodes)]))
-
-
-def _rooms(pilot: Scoring, episodes: int) -> list[float]:
-    """The rooms for a hedge that are worth trying."""
-    if pilot.gaps is None:
+def _rooms_to_try(pilot: Scoring, episodes: int) -> list[float]:
+    stakes = pilot.unit_stakes
+    if stakes is None:
         return []
-    usual = max(float(pilot.gaps[pilot.paths.firsts].mean()), float(pilot.gaps.mean()))
-    least = usual * min(pilot.paths.ratio_limit - 1, 1) * _LEAST_ROOM
-    most = usual * episodes  # with more, the top alone would swamp the bound
+    usual_stake = max(float(stakes[pilot.paths.firsts].mean()), float(stakes.mean()))
+    least = usual_stake * min(pilot.paths.ratio_limit - 1, 1) * _LEAST_ROOM
+    most = usual_stake * episodes  # with more, the top alone would swamp the bound
     if least <= 0:
         return []
     count = math.ceil(_ROOMS_IN_A_DOUBLING * math.log2(most / least))
-    return list(np.geomspace(least, most, count).tolist())
+    return [float(room) for room in np.geomspace(least, most, count)]

@@ -1,4 +1,7 @@
-"""Compiled passes over weighted steps. A bound's pass pads its result for its own rounding."""
+"""Compiled passes over weighted steps. A bound's pass pads its result for its own rounding.
+
+``counts`` has the number of steps in each episode. Arrays of steps hold one episode after another.
+"""
 
 import numpy as np
 
@@ -15,43 +18,57 @@ def scores(
     ratios: Floats,
     start: float,
     ceilings: Floats,
-    gaps: Floats,
+    unit_stakes: Floats,
     ratio_limit: float,
     room: float,
 ) -> Floats:
     """S = F₀ − Σ wₜ(Fₜ₋₁ − Fₜ) + Σ kₜ(ρₜ − 1) for each episode, which is at most F₀ + ``room``.
 
     F₀ is ``start``, and Fₜ is the least of it and the ``ceilings`` so far. The stake kₜ is wₜ₋₁
-    times the step's gap, or as much as could not carry the score past its top. With no room there
-    is no hedge, and ``gaps`` are not read.
+    times the step's unit stake, or as much as could not carry the score past its top. With no room
+    there is no hedge, and ``unit_stakes`` are not read.
     """
-    result, top, step = np.empty(len(counts)), start + room, 0
+    result = np.empty(len(counts))
+    top = start + room
+    step = 0
     for episode in range(len(counts)):
-        weight, ceiling, score, size = 1.0, start, start, abs(start)
+        weight = 1.0
+        ceiling = start
+        score = start
+        absolute_sum = abs(start)
         for _ in range(counts[episode]):
             if room > 0:
-                stake = max(min(weight * gaps[step], (top - score) / (ratio_limit - 1)), 0.0)
+                affordable = (top - score) / (ratio_limit - 1)
+                stake = max(min(weight * unit_stakes[step], affordable), 0.0)
                 winnings = stake * (ratios[step] - 1)
-                score, size = score + winnings, size + abs(winnings)
+                score += winnings
+                absolute_sum += abs(winnings)
             weight *= ratios[step]
             if ceilings[step] < ceiling:
                 fall = weight * (ceiling - ceilings[step])
-                score, size, ceiling = score - fall, size + fall, ceilings[step]
+                score -= fall
+                absolute_sum += fall
+                ceiling = ceilings[step]
             step += 1
-        result[episode] = min(score + _ROUNDING * (counts[episode] + 1) * size, top)
+        rounding = _ROUNDING * (counts[episode] + 1) * absolute_sum
+        result[episode] = min(score + rounding, top)
     return result
 
 
 @compiled
 def excesses(counts: Ints, ratios: Floats, start: float, floors: Floats) -> Floats:
     """Σ wₜ(Gₜ − Gₜ₋₁) for each episode: Gₜ is the greatest of ``start`` and the floors so far."""
-    result, step = np.empty(len(counts)), 0
+    result = np.empty(len(counts))
+    step = 0
     for episode in range(len(counts)):
-        weight, floor, total = 1.0, start, 0.0
+        weight = 1.0
+        floor = start
+        total = 0.0
         for _ in range(counts[episode]):
             weight *= ratios[step]
             if floors[step] > floor:
-                total, floor = total + weight * (floors[step] - floor), floors[step]
+                total += weight * (floors[step] - floor)
+                floor = floors[step]
             step += 1
         result[episode] = total * (1 - _ROUNDING * (counts[episode] + 1))
     return result
@@ -63,25 +80,32 @@ def weighted_mean(counts: Ints, ratios: Floats, paid: Floats, totals: Floats) ->
 
     An episode's last step pays the rest of its total. After that it pays nothing, at its weight.
     """
-    size = counts.max() + 1
-    costs, weights, retired = np.zeros(size), np.zeros(size), np.zeros(size)
+    ages = counts.max() + 1
+    weighted_costs = np.zeros(ages)
+    running_weights = np.zeros(ages)
+    ending_weights = np.zeros(ages)
     step = 0
     for episode in range(len(counts)):
-        weight, before = 1.0, 0.0
+        weight = 1.0
+        before = 0.0
         for age in range(counts[episode]):
             weight *= ratios[step]
-            after = totals[episode] if age == counts[episode] - 1 else paid[step]
-            costs[age] += weight * (after - before)
-            weights[age] += weight
-            before, step = after, step + 1
-        retired[counts[episode]] += weight
-    return float((costs / (weights + np.cumsum(retired))).sum())
+            is_last = age == counts[episode] - 1
+            after = totals[episode] if is_last else paid[step]
+            weighted_costs[age] += weight * (after - before)
+            running_weights[age] += weight
+            before = after
+            step += 1
+        ending_weights[counts[episode]] += weight
+    all_weights = running_weights + np.cumsum(ending_weights)
+    return float((weighted_costs / all_weights).sum())
 
 
 @compiled
 def running_sums(counts: Ints, values: Floats) -> Floats:
     """For each step, the sum of its episode's values up to it."""
-    result, step = np.empty(len(values)), 0
+    result = np.empty(len(values))
+    step = 0
     for episode in range(len(counts)):
         total = 0.0
         for _ in range(counts[episode]):

@@ -17,10 +17,15 @@ class Paths:
 
     Attributes
     ----------
-    counts, broken, pilot, ratio_limit
-        As in `Decisions`.
+    counts, broken, pilot
+        For each episode, as in `Decisions`: its number of steps, whether it stops unfinished for
+        no known reason, and whether it is in the pilot.
     ratios, paid, low, high
         For each step: its ratio, and once it is over, the cost so far and the total's interval.
+    ratio_limit
+        What no ratio can pass.
+    can_hedge
+        Whether the ratios are known to average 1, so that a bet on them is fair.
     """
 
     counts: Ints
@@ -40,14 +45,17 @@ class Paths:
 
     @cached_property
     def firsts(self) -> Ints:
+        """The index of each episode's first step."""
         return first_steps(self.counts)
 
     @cached_property
     def lasts(self) -> Ints:
+        """The index of each episode's last step."""
         return self.firsts + self.counts - 1
 
     @cached_property
     def ages(self) -> Ints:
+        """For each step, the number of steps before it in its episode."""
         return ages_of(self.counts)
 
     @cached_property
@@ -57,10 +65,11 @@ class Paths:
         It is 0 for a broken episode, whose later ratios might have made it so.
         """
         products = np.multiply.reduceat(self.ratios, self.firsts)
-        return np.where(self.broken, 0.0, products * (1 - np.finfo(float).eps * self.counts))
+        rounded_down = products * (1 - np.finfo(float).eps * self.counts)
+        return np.where(self.broken, 0.0, rounded_down)
 
     @cached_property
-    def mirrored(self) -> "Paths":
+    def negated(self) -> "Paths":
         """The same for the negated cost, whose upper bounds are this one's lower bounds."""
         return replace(self, paid=-self.paid, low=-self.high, high=-self.low, a=-self.b, b=-self.a)
 
@@ -101,10 +110,14 @@ class WeightedEvidence(Evidence):
 
     @cached_property
     def paths(self) -> Paths:
-        decisions, paid = self.course.decisions, self.course.paid
-        ends = paid + self.course.ahead[:, ages_of(decisions.counts)]
-        ends[:, np.cumsum(decisions.counts) - 1] = self.low, self.high
-        low, high = np.clip(ends, self.a, self.b)  # which also applies any cap
+        decisions = self.course.decisions
+        paid = self.course.paid
+        # Each step's interval, as a row of bottoms and a row of tops. An episode's last is its own.
+        intervals = paid + self.course.ahead[:, ages_of(decisions.counts)]
+        last_steps = np.cumsum(decisions.counts) - 1
+        intervals[0, last_steps] = self.low
+        intervals[1, last_steps] = self.high
+        low, high = np.clip(intervals, self.a, self.b)  # which also applies any cap
         paths = Paths(
             counts=decisions.counts,
             broken=decisions.broken & (self.low < self.high),
@@ -122,9 +135,11 @@ class WeightedEvidence(Evidence):
         is_settled = paths.before(low, self.a) == paths.before(high, self.b)
         return replace(paths, ratios=np.where(is_settled, 1.0, decisions.ratios))
 
-    def hull(self, points: bool = False) -> "WeightedEvidence":
-        low, high = (self.totals, self.totals) if points else (self.low, self.high)
-        return replace(self, low=low, high=high, a=float(low.min()), b=float(high.max()))
+    def without_unseen(self) -> "WeightedEvidence":
+        return replace(self, a=float(self.low.min()), b=float(self.high.max()))
+
+    def as_finished(self) -> "WeightedEvidence":
+        return replace(self, low=self.totals, high=self.totals)
 
     def _refuse(self) -> NoReturn:
         raise ValueError(
