@@ -15,6 +15,7 @@ import numpy as np
 from evaluators.bounds import binomial, gaffke
 from evaluators.bounds.dirichlet import PrefixMeans
 from evaluators.bounds.evidence import Evidence, downward
+from evaluators.bounds.rounding import difference_up, differences_up
 from mcp_gym.aliases import Floats, Range
 
 # Shares of the error of a bound on a difference of CVaRs. Each is spent twice.
@@ -41,11 +42,12 @@ def mean(first: Evidence, second: Evidence, error: float) -> float:
         Gaffke's bound on the mean of X − Y, whose range ends at the top of X's less the bottom of
         Y's. It is infinite if either of those is.
     """
-    top = first.b - second.a
+    top = difference_up(first.b, second.a)
     if math.isinf(top):
         return math.inf
-    bound = gaffke.mean(downward(first.high - second.low), top, error, upper=True)
-    return bound + (first.rounding + second.rounding)
+    differences = differences_up(first.high, second.low)
+    bound = gaffke.mean(downward(differences), top, error, upper=True)
+    return difference_up(bound, -(first.rounding + second.rounding))
 
 
 def cvar(first: Evidence, second: Evidence, share: float, error: float) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evaluators.bounds import clipping, paired
 from evaluators.bounds.evidence import Evidence
+from evaluators.bounds.rounding import difference_down, difference_up
 from evaluators.inference import spending
 from evaluators.inference.certificates import Certificate, side_name
 from evaluators.inference.certifier import bracket_ends, clips_both_ends
@@ -138,7 +139,7 @@ class Contrast:
         error = self.error * side_share / len(self.evidence)
         most = self._own_bound(first, error, upper=True)
         least = self._own_bound(second, error, upper=False)
-        return most - least
+        return difference_up(most, least)
 
     def _own_bound(self, name: str, error: float, *, upper: bool) -> float:
         key = name, upper, error
@@ -187,8 +188,8 @@ def difference(
     low = -math.inf
     high = math.inf
     if of_first.share == of_second.share == clip_share:
-        low = of_first.low - of_second.high
-        high = of_first.high - of_second.low
+        low = difference_down(of_first.low, of_second.high)
+        high = difference_up(of_first.high, of_second.low)
     if contrast is not None:
         if of_first.share != clip_share:
             estimate = contrast.estimate(first, second)

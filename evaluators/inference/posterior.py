@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from evaluators.bounds import pac_bayes
 from evaluators.bounds.evidence import downward
+from evaluators.bounds.rounding import difference_down, difference_up
 from evaluators.data.sample import CostSample
 from evaluators.inference.certificates import SIDES, Certificate
 from evaluators.measures import CVaR
@@ -105,7 +106,10 @@ def pac_bayes_cvar(
     def bound(upper: bool) -> float:
         if upper not in SIDES[side] or math.isinf(divergence):
             return b if upper else a
-        return a + (b - a) * pac_bayes.bound(seen, budget, share, upper)
+        above_a = difference_up(b, a) * pac_bayes.bound(seen, budget, share, upper)
+        if upper:
+            return min(difference_up(above_a, -a), b)
+        return difference_down(above_a, -a)
 
     return PosteriorCertificate(
         measure,

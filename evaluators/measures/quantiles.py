@@ -113,6 +113,8 @@ class CVaR(Levelled, spelled=True):
             return evidence.b if upper else evidence.a
         estimate = (self._of_side(evidence, upper) - evidence.a) / width
         scaled = concentration.reduction(estimate, evidence.n, self.worst_share, error, upper)
+        if scaled >= 1:  # a + width may round to less than b
+            return evidence.b
         return evidence.a + width * scaled
 
 
