@@ -181,5 +181,21 @@ def test_any_totals_give_ordered_bounds_or_a_clear_error(measure, totals, total_
         assert "nan" not in str(report)
 
 
+@pytest.mark.parametrize("parent", [Mean, CVaR, VaR, EVaR, Expectile, Variance])
+def test_a_subclass_that_computes_something_else_does_not_get_its_parents_bounds(parent):
+    class Doubled(parent):
+        def of(self, law):
+            return 2 * super().of(law)
+
+    class Renamed(parent):
+        pass
+
+    with pytest.raises(ValueError, match="not proved for it; subclass Levelled"):
+        certify(X, Doubled(), total_range=(0, 20))
+    (renamed,) = certify(X, Renamed(), total_range=(0, 20))
+    (original,) = certify(X, parent(), total_range=(0, 20))
+    assert (renamed.low, renamed.high) == (original.low, original.high)
+
+
 def test_a_spectrums_lipschitz_constant_ignores_its_value_at_one_point():
     assert Spectral(lambda u: 20.0 * ((u >= 0.95) & (u < 1))).lipschitz(1) == 20

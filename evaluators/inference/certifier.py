@@ -154,6 +154,8 @@ class Certifier:
 
     def _choose_method(self, evidence: Evidence) -> tuple[str, Method]:
         """The method that was asked for, or the first of its kind that suits. It reads no total."""
+        if self.method != "bootstrap":
+            self.measure.refuse_borrowed_bounds()
         methods = self.measure.methods()
         if self.method not in ("auto", "bootstrap"):
             return self.method, methods[self.method]

@@ -101,7 +101,7 @@ class Contrast:
     def method(self) -> str:
         """The paired bounds are Gaffke's, serve only some measures, and use no declared tail."""
         has_paired_bound = (
-            isinstance(self.measure, Mean | CVaR | Chance)
+            type(self.measure).of in (Mean.of, CVaR.of, Chance.of)  # a subclass may differ
             and self.request.method == "auto"
             and all(evidence.tail is None for evidence in self.evidence.values())
         )

@@ -22,6 +22,8 @@ from mcp_gym import checks as check
 _FOR_THE_BAND = 0.05
 #: More than the rounding of a measure of a law, relative to the size of the law's values.
 _ROUNDING = 1e-12
+#: A class that has any of these has bounds of its own.
+_DEFINE_BOUNDS = {"methods", "dual", "edge"}
 #: The measures that can be spelled with numbers alone, by name.
 SPELLINGS: dict[str, Callable[..., "Measure"]] = {}
 
@@ -104,6 +106,19 @@ class Measure(ABC):
             ),
             "bootstrap": Method(partial(bootstrap.plain, self.of), approximate=True),
         }
+
+    def refuse_borrowed_bounds(self) -> None:
+        """Refuse a subclass that changes `of`, but keeps bounds that are only for its parent."""
+        kind = type(self)
+        source = next(cls for cls in kind.__mro__ if vars(cls).keys() & _DEFINE_BOUNDS)
+        proved_for = getattr(source, "of", Measure.of)
+        # Bounds that were written for the abstract `of` serve any.
+        if proved_for not in (kind.of, Measure.of):
+            raise ValueError(
+                f"{kind.__name__} changes what {source.__name__} computes, so the bounds of "
+                f"{source.__name__} are not proved for it; subclass Levelled or MonotoneMeasure "
+                "instead, or use Monotone(function)"
+            )
 
     def limit(self, a: float, b: float, upper: bool) -> float:
         """The most, or least, that the measure can be for a cost in [a, b]."""

@@ -159,6 +159,19 @@ def test_the_error_is_shared_among_all_pairs_and_leans_to_passing():
     assert apart.bound("x", "y", upper=True) == pytest.approx(1 - 0.01**0.01)
 
 
+def test_a_subclass_that_computes_something_else_is_not_paired():
+    class DoubledMean(Mean):
+        def of(self, law):
+            return 2 * super().of(law)
+
+        def methods(self):
+            return {"band": super().methods()["band"]}
+
+    found = contrast(DoubledMean(), evidence(np.ones(100)), evidence(np.zeros(100)))
+    assert found.method == "unpaired"
+    assert found.bound("x", "y", upper=True) == 2
+
+
 class TestRuns:
     @staticmethod
     def median(values, error=0.04, worse_is_higher=True):
