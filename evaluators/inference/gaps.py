@@ -11,6 +11,7 @@ from evaluators.bounds.binomial import episodes_to_see
 from evaluators.data.sample import CostSample
 from evaluators.inference import spending
 from evaluators.inference.certificates import SIDES, Certificate
+from evaluators.inference.certifier import bracket_ends
 from evaluators.inference.request import Request
 from evaluators.measures import Measure, VaR
 from evaluators.measures.base import Levelled
@@ -97,5 +98,5 @@ def _unfinished_at_the_end(sample: CostSample, upper: bool) -> int:
 
 def _episodes_to_clip(found: Certificate, request: Request) -> int:
     whole_error = found.error * len(SIDES[request.side])
-    errors = spending.over_clipping(whole_error, 4)
+    errors = spending.over_clipping(whole_error, bracket_ends(found.measure))
     return episodes_to_see(found.share, errors.each_bracket_end)

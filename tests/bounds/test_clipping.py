@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -124,6 +125,16 @@ def test_a_share_too_small_for_the_sample_says_so_and_offers_a_larger():
     report = certify(np.random.default_rng(0).normal(size=300), Mean(), clip=0.001)
     assert report[Mean()].high == math.inf and report[Mean()].clipped.share == 0.019
     assert "needs about 5,584 episodes" in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize("measure", [Mean(), CVaR(0.9)], ids=str)
+def test_the_episodes_that_a_share_is_said_to_need_are_the_fewest_that_do(measure):
+    def report(episodes):
+        return certify(np.arange(episodes), measure, clip=0.01)
+
+    needed = int(re.search(r"needs\s+about\s+(\d+)", str(report(100)))[1])
+    assert report(needed - 1)[measure].high == math.inf
+    assert report(needed)[measure].high < needed
 
 
 def test_what_cannot_be_clipped_is_refused():
