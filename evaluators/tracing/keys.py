@@ -1,7 +1,8 @@
-"""A key for each step of each episode.
+"""A random key for each step of each episode.
 
-A Threefry key is two words: here an episode's seed, with the step added to its high word. An env's
-seed fits in the low word, and no two episodes of a run share it, so no two steps share a key.
+A key of JAX's Threefry generator is two 32-bit words. Here those are the two halves of an episode's
+seed, with the step added to the high one. An env's seed fits in the low word, and no two episodes
+of a run share it, so no two steps share a key.
 """
 
 import jax
@@ -11,22 +12,26 @@ from numpy.typing import ArrayLike, NDArray
 
 from mcp_gym import checks as check
 
-_WORD = np.uint64(32)
-_THREEFRY = "threefry2x32"
-#: The shape and type of one seed's words.
+#: The shapes and types of one seed's words, and of the number of steps taken.
 SEED = jax.ShapeDtypeStruct((2,), np.uint32)
 AGE = jax.ShapeDtypeStruct((), np.int32)
 
+_WORD_BITS = np.uint64(32)
 
-def words(seeds: ArrayLike) -> NDArray[np.uint32]:
+
+def seed_words(seeds: ArrayLike) -> NDArray[np.uint32]:
     """The high and the low word of 64-bit seeds, along a new last axis."""
     whole = np.asarray(seeds, dtype=np.uint64)
-    return np.stack([whole >> _WORD, whole], axis=-1).astype(np.uint32)
+    high = (whole >> _WORD_BITS).astype(np.uint32)
+    low = whole.astype(np.uint32)
+    return np.stack([high, low], axis=-1)
 
 
-def key_at(seed: jax.Array, step: jax.Array) -> jax.Array:
-    data = jnp.stack([seed[0] + step.astype(np.uint32), seed[1]])
-    key: jax.Array = jax.random.wrap_key_data(data, impl=_THREEFRY)
+def key_at(words: jax.Array, step: jax.Array) -> jax.Array:
+    """`step_key` for use inside a trace, from a seed's words."""
+    data = jnp.stack([words[0] + step.astype(np.uint32), words[1]])
+    # Named, so that episodes do not change with the generator that JAX is set to use by default.
+    key: jax.Array = jax.random.wrap_key_data(data, impl="threefry2x32")
     return key
 
 
@@ -43,4 +48,4 @@ def step_key(seed: int, step: int) -> jax.Array:
     """
     seed = check.integer("seed", seed, 0, 2**64 - 1)
     step = check.integer("step", step, 0, check.MAX_STEPS)
-    return key_at(jnp.asarray(words(seed)), jnp.asarray(step))
+    return key_at(jnp.asarray(seed_words(seed)), jnp.asarray(step))

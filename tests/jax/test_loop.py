@@ -14,7 +14,7 @@ from evaluators import Cost, CVaR, Event, Mean, Report, Return, RiskEvaluator, V
 from evaluators.jax import JaxEnv, JaxPolicy, step_key
 from evaluators.results.collection import Check, Engine, Reason
 from evaluators.seeding.seeds import seed_columns
-from evaluators.tracing.keys import words
+from evaluators.tracing.keys import seed_words
 from mcp_gym import FixedHorizon, Geometric
 from tests.jax.worlds import LANES, LIMIT, STEER, Params, Walk, cost_of, plain_steps, walk
 
@@ -50,7 +50,7 @@ def test_an_episode_depends_on_neither_its_block_nor_the_cores(monkeypatch):
 
 
 def test_no_two_episodes_or_steps_share_a_key():
-    env, policy = words(seed_columns(0, 0, 0, 2_000_000)[:2]).astype(np.uint64)
+    env, policy = seed_words(seed_columns(0, 0, 0, 2_000_000)[:2]).astype(np.uint64)
     assert not env[:, 0].any()  # so the word that counts steps is free
     both = np.sort(np.concatenate([env, policy]) @ np.array([2**32, 1], np.uint64))
     assert np.diff(both).all()

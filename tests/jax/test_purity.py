@@ -306,7 +306,7 @@ def test_new_weights_sizes_seeds_ranges_and_looks_compile_nothing():
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
         report = run(walk(), first)
-        assert compiled == ["jit(advanced)"]
+        assert compiled == ["jit(run)"]
         compiled.clear()
         evaluator = RiskEvaluator(walk(), cost_range=(0, 4), gamma=0.9, **LANES)
         assert evaluator.audit(second, {Mean(): 25}, seed=1)

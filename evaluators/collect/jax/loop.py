@@ -1,11 +1,18 @@
 """The compiled loop: a fixed number of lanes, each taking the next episode when its own is over.
 
+In plain Python it would be::
+
+    while some episode is running or waiting:
+        start a waiting episode in each idle lane
+        while too few lanes are idle to be worth refilling:
+            step every lane
+        write each lane's totals to its episode's row of the table
+
 One program serves every block, budget and replay, since it can be stopped after any step and go on.
 The user's functions keep their own precision. Totals are kept in double precision, as in the plain
 run, so call these under ``jax.enable_x64``.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -14,33 +21,38 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from evaluators.collect.jax.signals import Reading, arguments
-from evaluators.simulators.jax.dynamics import Dynamics, Episode
-from evaluators.tracing.rows import blank, chosen, zeros
+from evaluators.collect.jax.signals import SignalArguments, TracedSignal
+from evaluators.simulators.jax.dynamics import Dynamics, EpisodeState, Fault, StepResult
+from evaluators.tracing.rows import fill_idle_rows, select_rows, zero_rows, zeros
 from evaluators.tracing.traced import Traced, Tree
 
-#: The fault of a step whose signal is not finite, or not in its range.
+#: In place of a `Fault`, for a step whose signal is not finite, or not in its range.
 BAD_VALUE = -1
-_IDLE_PARTS = 8  # lanes are refilled when one in this many is idle, since that resets them all
+
+# A refill computes a start for every lane, so it waits until one lane in this many is idle.
+_LANES_PER_IDLE_LANE = 8
+_COLUMNS_BEFORE_TOTALS = 3
 
 
 class Program(NamedTuple):
+    """The user's code. The loop is compiled once for each of these, whatever its constants."""
+
     dynamics: Dynamics
     policy: Traced
-    readings: tuple[Reading, ...]
+    signals: tuple[TracedSignal, ...]
 
 
 class Rules(NamedTuple):
-    """What a block is to run.
+    """What a block is to run. These are all arrays, so that new values compile nothing.
 
     Attributes
     ----------
-    env_seeds, policy_seeds, count
-        The words of the episodes' seeds, of which the first ``count`` are to be run.
+    env_seeds, policy_seeds, n_episodes
+        The words of the episodes' seeds, of which the first ``n_episodes`` are to be run.
     steps, time_limit, threshold
         An episode is stopped after ``steps``, is truncated after ``time_limit``, and is stopped if
         it is sure to end below ``threshold``.
-    discounts, rests
+    discounts, most_to_pay
         By age: the discount, and the most that the first signal can still pay.
     ranges, tolerated
         For each signal, the range of a step's value, and the same with room for rounding.
@@ -48,25 +60,26 @@ class Rules(NamedTuple):
 
     env_seeds: ArrayLike
     policy_seeds: ArrayLike
-    count: ArrayLike  # type: ignore[assignment]
+    n_episodes: ArrayLike
     steps: ArrayLike
     time_limit: ArrayLike
     threshold: ArrayLike
     discounts: ArrayLike
-    rests: ArrayLike
+    most_to_pay: ArrayLike
     ranges: ArrayLike
     tolerated: ArrayLike
 
 
-class Lanes(NamedTuple):
-    """A row for each lane: its episode's place in the block, its totals, and its latest step."""
+class LaneStates(NamedTuple):
+    """A row for each lane. ``totals`` and ``values`` have an array for each signal."""
 
-    place: jax.Array
+    place: jax.Array  # of its episode in the block
     running: jax.Array
     policy_seed: jax.Array
-    episode: Episode
+    episode: EpisodeState
     observation: Tree
     totals: tuple[jax.Array, ...]
+    # The rest are of its latest step.
     action: Tree
     reward: jax.Array
     values: tuple[jax.Array, ...]
@@ -75,134 +88,156 @@ class Lanes(NamedTuple):
     fault: jax.Array
 
 
-class Progress(NamedTuple):
+class LoopState(NamedTuple):
     """A block in progress.
 
-    ``table`` has a row for each episode: its length, terminated, truncated, and then its totals.
+    Attributes
+    ----------
+    table
+        A row for each episode: its length, terminated, truncated, and then its totals.
+    started, transitions
+        How many episodes have begun, and how many steps they have taken in all.
     """
 
-    lanes: Lanes
+    lanes: LaneStates
     table: jax.Array
     started: jax.Array
-    taken: jax.Array
+    transitions: jax.Array
 
 
-def beginning(program: Program, width: int, capacity: int) -> Progress:
-    """Idle lanes, and an empty table."""
-
-    rows = partial(blank, width=width)
-    stepped, signals = program.dynamics.step.result, len(program.readings)
-    lanes = Lanes(
-        place=jax.device_put(np.full(width, capacity)),
-        running=rows(stepped.terminated),
-        policy_seed=rows(stepped.episode.seed),
-        episode=rows(stepped.episode),
-        observation=rows(stepped.observation),
-        totals=(zeros((width,), np.float64),) * signals,
-        action=rows(program.policy.result),
-        reward=rows(stepped.reward),
-        values=(zeros((width,), np.float64),) * signals,
-        terminated=rows(stepped.terminated),
-        truncated=rows(stepped.truncated),
-        fault=rows(stepped.fault),
+def initial_state(program: Program, width: int, capacity: int) -> LoopState:
+    """``width`` idle lanes, and an empty table for ``capacity`` episodes."""
+    step = zero_rows(program.dynamics.step_shapes._replace(info={}), width)
+    by_signal = tuple(zeros((width,), np.float64) for _ in program.signals)
+    lanes = LaneStates(
+        place=jax.device_put(np.full(width, capacity)),  # past the table's end, so never recorded
+        running=zeros((width,), bool),
+        policy_seed=step.episode.seed,
+        episode=step.episode,
+        observation=step.observation,
+        totals=by_signal,
+        action=zero_rows(program.policy.result_shapes, width),
+        reward=step.reward,
+        values=by_signal,
+        terminated=step.terminated,
+        truncated=step.truncated,
+        fault=step.fault,
     )
-    none = zeros((), np.int64)
-    return Progress(lanes, zeros((capacity, 3 + signals), np.float64), none, none)
+    table = zeros((capacity, _COLUMNS_BEFORE_TOTALS + len(program.signals)), np.float64)
+    return LoopState(lanes, table, started=zeros((), np.int64), transitions=zeros((), np.int64))
 
 
 @jax.jit
-def advanced(program: Program, rules: Rules, progress: Progress, budget: ArrayLike) -> Progress:
+def run(program: Program, rules: Rules, state: LoopState, budget: ArrayLike) -> LoopState:
     """Go on until all episodes are over, a step has a fault, or the next would pass ``budget``."""
 
-    def can_refill(now: Progress) -> jax.Array:
-        idle = now.lanes.running.size - now.lanes.running.sum()
-        return (now.started < rules.count) & (idle * _IDLE_PARTS >= now.lanes.running.size)
+    def can_refill(state: LoopState) -> jax.Array:
+        width = state.lanes.running.size
+        idle = width - state.lanes.running.sum()
+        return (state.started < rules.n_episodes) & (idle * _LANES_PER_IDLE_LANE >= width)
 
-    def can_step(now: Progress) -> jax.Array:
-        running = now.lanes.running.sum()
-        return (running > 0) & (now.taken + running <= budget)
+    def can_step(state: LoopState) -> jax.Array:
+        running = state.lanes.running.sum()
+        return (running > 0) & (state.transitions + running <= budget)
 
-    def while_sound(
-        wanted: Callable[[Progress], jax.Array], work: Callable[[Progress], Progress], now: Progress
-    ) -> Progress:
-        return jax.lax.while_loop(lambda it: wanted(it) & ~it.lanes.fault.any(), work, now)
+    def keeps_stepping(state: LoopState) -> jax.Array:
+        return can_step(state) & ~can_refill(state) & ~state.lanes.fault.any()
 
-    def one_round(now: Progress) -> Progress:
-        now = _refilled(program, rules, now)
-        step = partial(_stepped, program, rules)
-        return _tabulated(while_sound(lambda it: can_step(it) & ~can_refill(it), step, now))
+    def has_work(state: LoopState) -> jax.Array:
+        return (can_step(state) | can_refill(state)) & ~state.lanes.fault.any()
 
-    return while_sound(lambda it: can_step(it) | can_refill(it), one_round, progress)
+    def one_round(state: LoopState) -> LoopState:
+        state = _refill(program, rules, state)
+        state = jax.lax.while_loop(keeps_stepping, partial(_step, program, rules), state)
+        return _record(state)
+
+    return jax.lax.while_loop(has_work, one_round, state)
 
 
-def _refilled(program: Program, rules: Rules, progress: Progress) -> Progress:
-    lanes = progress.lanes
+def _refill(program: Program, rules: Rules, state: LoopState) -> LoopState:
+    """Start the next episodes in the idle lanes."""
+    lanes = state.lanes
     idle = ~lanes.running
-    places = progress.started + jnp.cumsum(idle) - 1
-    starts = idle & (places < rules.count)
-    env_seeds, policy_seeds = (
-        jnp.take(seeds, places, axis=0, mode="clip")
-        for seeds in (rules.env_seeds, rules.policy_seeds)
-    )
+    places = state.started + jnp.cumsum(idle) - 1
+    starting = idle & (places < rules.n_episodes)
+    env_seeds = jnp.take(rules.env_seeds, places, axis=0, mode="clip")
     episode, observation = program.dynamics.start.for_each(env_seeds)
     fresh = lanes._replace(
         place=places,
-        running=starts,
-        policy_seed=policy_seeds,
+        running=starting,
+        policy_seed=jnp.take(rules.policy_seeds, places, axis=0, mode="clip"),
         episode=episode,
         observation=observation,
         totals=tuple(map(jnp.zeros_like, lanes.totals)),
-        terminated=jnp.zeros_like(starts),
-        truncated=jnp.zeros_like(starts),
+        terminated=jnp.zeros_like(starting),
+        truncated=jnp.zeros_like(starting),
     )
-    lanes = chosen(starts, fresh, lanes)
-    return progress._replace(lanes=lanes, started=progress.started + starts.sum())
+    lanes = select_rows(starting, fresh, lanes)
+    return state._replace(lanes=lanes, started=state.started + starting.sum())
 
 
-def _stepped(program: Program, rules: Rules, progress: Progress) -> Progress:
-    lanes = progress.lanes
-    # Idle lanes step too. A finished episode may have no next step, so they copy a running one.
-    inputs = lanes.episode, lanes.observation
-    running_one = jax.tree.map(lambda rows: rows[jnp.argmax(lanes.running)][None], inputs)
-    episode, observation = chosen(lanes.running, inputs, running_one)
+def _step(program: Program, rules: Rules, state: LoopState) -> LoopState:
+    """Take one step in each running lane."""
+    lanes = state.lanes
+    episode, observation = fill_idle_rows(lanes.running, (lanes.episode, lanes.observation))
     action = program.policy.for_each(observation, lanes.policy_seed, episode.age)
     # The condition always holds. Without a branch, XLA would work the env's step out again for each
     # array that is made from it.
-    stepped = jax.lax.cond(
-        progress.started > 0,
+    result: StepResult = jax.lax.cond(
+        state.started > 0,
         lambda: program.dynamics.step.for_each(episode, action),
-        lambda: blank(program.dynamics.step.result, len(lanes.place)),
+        lambda: zero_rows(program.dynamics.step_shapes, lanes.running.size),
     )
+
+    arguments = SignalArguments.of(observation, action, result)
+    values, fault = _read_signals(program, rules, arguments, result.fault)
     discount = jnp.take(rules.discounts, lanes.episode.age, mode="clip")
-    ranges, tolerated = jnp.asarray(rules.ranges), jnp.asarray(rules.tolerated)
-    values, totals, fault = [], [], stepped.fault
-    for index, reading in enumerate(program.readings):
-        value = reading.values(*arguments(observation, action, stepped))
-        is_good = (tolerated[index, 0] <= value) & (value <= tolerated[index, 1])
-        fault = jnp.where(is_good | (fault != 0), fault, BAD_VALUE)
-        values.append(jnp.where(is_good, jnp.clip(value, *ranges[index]), value))
-        totals.append(reading.added(lanes.totals[index], values[-1], discount))
-    age = stepped.episode.age
-    truncated = stepped.truncated | (age >= rules.time_limit)
-    misses_tail = totals[0] + jnp.take(rules.rests, age, mode="clip") < rules.threshold
-    following = lanes._replace(
-        running=~(stepped.terminated | truncated | (age >= rules.steps) | misses_tail),
-        episode=stepped.episode,
-        observation=stepped.observation,
-        totals=tuple(totals),
+    totals = tuple(
+        signal.add(total, value, discount)
+        for signal, total, value in zip(program.signals, lanes.totals, values, strict=True)
+    )
+
+    age = result.episode.age
+    truncated = result.truncated | (age >= rules.time_limit)
+    highest_total = totals[0] + jnp.take(rules.most_to_pay, age, mode="clip")
+    is_cut = (age >= rules.steps) | (highest_total < rules.threshold)
+    stepped = lanes._replace(
+        running=~(result.terminated | truncated | is_cut),
+        episode=result.episode,
+        observation=result.observation,
+        totals=totals,
         action=action,
-        reward=stepped.reward,
-        values=tuple(values),
-        terminated=stepped.terminated,
+        reward=result.reward,
+        values=values,
+        terminated=result.terminated,
         truncated=truncated,
         fault=fault,
     )
-    taken = progress.taken + lanes.running.sum()
-    return progress._replace(lanes=chosen(lanes.running, following, lanes), taken=taken)
+    return state._replace(
+        lanes=select_rows(lanes.running, stepped, lanes),
+        transitions=state.transitions + lanes.running.sum(),
+    )
 
 
-def _tabulated(progress: Progress) -> Progress:
-    lanes = progress.lanes
-    columns = lanes.episode.age, lanes.terminated, lanes.truncated, *lanes.totals
+def _read_signals(
+    program: Program, rules: Rules, arguments: SignalArguments, fault: jax.Array
+) -> tuple[tuple[jax.Array, ...], jax.Array]:
+    """Each signal's values, and each lane's fault with any bad value added."""
+    values = []
+    for index, signal in enumerate(program.signals):
+        value = signal.values(arguments)
+        least, most = jnp.asarray(rules.tolerated)[index]
+        is_good = (least <= value) & (value <= most)
+        fault = jnp.where(~is_good & (fault == Fault.NONE), BAD_VALUE, fault)
+        # What only rounding took out of its range is put back. A bad value is kept for the message.
+        low, high = jnp.asarray(rules.ranges)[index]
+        values.append(jnp.where(is_good, jnp.clip(value, low, high), value))
+    return tuple(values), fault
+
+
+def _record(state: LoopState) -> LoopState:
+    """Write every lane to the table. An episode that is still running is written again later."""
+    lanes = state.lanes
+    columns = (lanes.episode.age, lanes.terminated, lanes.truncated, *lanes.totals)
     rows = jnp.stack(columns, axis=1, dtype=np.float64)
-    return progress._replace(table=progress.table.at[lanes.place].set(rows, mode="drop"))
+    return state._replace(table=state.table.at[lanes.place].set(rows, mode="drop"))

@@ -1,6 +1,7 @@
 """`JaxEnv`: a functional env as a Gymnasium env. Stepping it is the plain run."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -9,21 +10,30 @@ import numpy as np
 from gymnasium.envs.functional_jax_env import FunctionalJaxEnv, FunctionalJaxVectorEnv
 
 from evaluators.simulators import known
-from evaluators.simulators.jax.dynamics import Dynamics, Episode, Fault
-from evaluators.simulators.jax.interfaces import FUNCTIONS, Interface
-from evaluators.tracing.actions import conformed
-from evaluators.tracing.keys import words
-from evaluators.tracing.memory import Memory, Sealed
+from evaluators.simulators.jax.dynamics import Dynamics, EpisodeState, Fault
+from evaluators.simulators.jax.interfaces import FUNC_ENV_METHODS, Interface, interface_of
+from evaluators.tracing.actions import conform_action
+from evaluators.tracing.keys import seed_words
+from evaluators.tracing.reachable import ReachableState, Sealed
 from evaluators.tracing.traced import Traced, Tree
 from mcp_gym import checks as check
-from mcp_gym.aliases import Array
+from mcp_gym.aliases import Action, Array, Env, Observation
 from mcp_gym.chain import layers
 
-_SEEDS = 2**64
-_jitted = jax.jit(Traced.__call__)
+_N_SEEDS = 2**64
+_jitted_call = jax.jit(Traced.__call__)
 
 
-class JaxEnv(gym.Env[Any, Any], Sealed):
+@dataclass
+class _Derived:
+    """What has been worked out from the user's env, which holds while ``state`` is unchanged."""
+
+    state: ReachableState
+    interface: Interface
+    dynamics: Dynamics | None = None
+
+
+class JaxEnv(gym.Env[Observation, Action], Sealed):
     """An env that is written in JAX. With a `JaxPolicy`, whole episodes run on JAX's device.
 
     It is also an ordinary Gymnasium env, so any other policy or wrapper works with it.
@@ -39,23 +49,27 @@ class JaxEnv(gym.Env[Any, Any], Sealed):
         A time limit. gymnax's envs have theirs in ``params``, and an id brings its own.
     """
 
-    def __init__(self, env: Any, params: Any = None, *, max_episode_steps: int | None = None):
-        self.name = env if isinstance(env, str) else ""
+    def __init__(
+        self, env: object, params: Tree = None, *, max_episode_steps: int | None = None
+    ) -> None:
+        env_id = env if isinstance(env, str) else None
         if isinstance(env, str | gym.Env):
-            env, registered_limit = _functional_inside(env)
-            max_episode_steps = registered_limit if max_episode_steps is None else max_episode_steps
+            env, registered_limit = _unwrap_func_env(env)
+            if max_episode_steps is None:
+                max_episode_steps = registered_limit
         if max_episode_steps is not None:
             check.integer("max_episode_steps", max_episode_steps, most=check.MAX_STEPS)
-        self.env, self.params, self.max_episode_steps = env, params, max_episode_steps
-        self.name = self.name or str(getattr(env, "name", type(env).__name__))
-        self.metadata = {"render_modes": ["rgb_array"] if _draws(env) else []}
-        self._seen: tuple[Memory, Interface] | None = None
-        self._dynamics: Dynamics | None = None
-        self._episode: Episode | None = None
-        self.refresh()
+        self.env = env
+        self.params = params
+        self.max_episode_steps = max_episode_steps
+        self.name = env_id or str(getattr(env, "name", type(env).__name__))
+        self.metadata = {"render_modes": ["rgb_array"] if _can_draw(env) else []}
+        self._episode: EpisodeState | None = None
+        self._derived: _Derived | None = self._derive()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_seen": None, "_dynamics": None}
+        """A copy makes its own trace."""
+        return {**vars(self), "_derived": None}
 
     def __repr__(self) -> str:
         return f"JaxEnv({self.name})"
@@ -65,83 +79,98 @@ class JaxEnv(gym.Env[Any, Any], Sealed):
 
     def refresh(self) -> None:
         """Take the env and its parameters as they are now. Each evaluation begins with this."""
-        interface = Interface.of(self.env, self.params)
-        self.observation_space, self.action_space = interface.spaces
-        self._seen, self._dynamics = (Memory(self), interface), None
+        self._derived = self._derive()
 
     @property
     def time_limit(self) -> int | None:
         """The most steps that an episode can take."""
-        return min(filter(None, [self._interface.time_limit, self.max_episode_steps]), default=None)
+        limits = (self._current.interface.time_limit, self.max_episode_steps)
+        return min((limit for limit in limits if limit is not None), default=None)
 
     @property
     def hides_last_observation(self) -> bool:
-        return self._interface.is_wrapped and self.dynamics.hides_last_observation
+        """Whether an episode's last step shows the first observation of another episode."""
+        # Only a wrapped env can, and asking that first spares the others a trace.
+        return self._current.interface.is_wrapped and self.dynamics.hides_last_observation
 
     @property
     def dynamics(self) -> Dynamics:
-        if self._dynamics is None:
-            interface = self._interface
-            self._dynamics = Dynamics.of(interface, self.max_episode_steps, self.name)
-            self._seen = Memory(self), interface  # a first call may have built something
-        return self._dynamics
+        """The env's trace, which is made when it is first needed."""
+        derived = self._current
+        if derived.dynamics is None:
+            derived.dynamics = Dynamics.of(derived.interface, self.max_episode_steps, self.name)
+            derived.state = ReachableState(self)  # a first call may have built something
+        return derived.dynamics
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is None:
-            seed = int(self.np_random.integers(_SEEDS, dtype=np.uint64))
-        if self._seen is None or not self._seen[0].same_as(Memory(self)):
+            seed = int(self.np_random.integers(_N_SEEDS, dtype=np.uint64))
+        if self._derived is None or not self._derived.state.same_as(ReachableState(self)):
             self.refresh()
-        self._episode, observation = _jitted(self.dynamics.start, words(seed % _SEEDS))
-        return on_host(observation), {}
+        self._episode, observation = _jitted_call(self.dynamics.start, seed_words(seed % _N_SEEDS))
+        return to_numpy(observation), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Action) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if self._episode is None:
             raise gym.error.ResetNeeded("call reset() before step()")
-        action = conformed(action, self.action_space)
-        self._episode, *rest = _jitted(self.dynamics.step, self._episode, action)
-        observation, reward, terminated, truncated, info, fault = on_host(rest)
-        if fault:
-            raise Fault(fault).error(action)
-        return observation, float(reward), bool(terminated), bool(truncated), info
+        action = conform_action(action, self.action_space)
+        result = _jitted_call(self.dynamics.step, self._episode, action)
+        self._episode = result.episode
+        shown = to_numpy(result._replace(episode=None))  # the state stays on the device
+        if shown.fault != Fault.NONE:
+            raise Fault(shown.fault).error(action)
+        reward = float(shown.reward)
+        return shown.observation, reward, bool(shown.terminated), bool(shown.truncated), shown.info
 
     def render(self) -> Any:
-        return None if self._episode is None else self.picture(self._episode)
+        if self._episode is None:
+            return None
+        return self.picture(self._episode)
 
-    def picture(self, episode: Episode) -> Array | None:
-        return self._interface.picture(episode.state) if _draws(self.env) else None
+    def picture(self, episode: EpisodeState) -> Array | None:
+        """A drawing of any episode of this env, if it can make one."""
+        if not _can_draw(self.env):
+            return None
+        return self._current.interface.picture(episode.state)
 
     @property
-    def _interface(self) -> Interface:
-        if self._seen is None:
-            self.refresh()
-        assert self._seen is not None
-        return self._seen[1]
+    def _current(self) -> _Derived:
+        if self._derived is None:
+            self._derived = self._derive()
+        return self._derived
+
+    def _derive(self) -> _Derived:
+        interface = interface_of(self.env, self.params)
+        self.observation_space, self.action_space = interface.spaces
+        return _Derived(ReachableState(self), interface)
 
 
 def stand_in_for(vector: FunctionalJaxVectorEnv[Any, Any, Any]) -> JaxEnv:
     """One copy of Gymnasium's vector env, which has put ``vmap`` around its env's functions."""
     env = copy.copy(vector.func_env)
-    for name in (*FUNCTIONS, "state_info"):
+    for name in (*FUNC_ENV_METHODS, "state_info"):
         setattr(env, name, getattr(env, name).__wrapped__)
-    single = JaxEnv(env, max_episode_steps=vector.time_limit or None)
-    single.name = getattr(vector.spec, "id", single.name)
+    single = JaxEnv(env, max_episode_steps=vector.time_limit or None)  # it has 0 for no limit
+    if vector.spec is not None:
+        single.name = vector.spec.id
     return single
 
 
-def on_host(tree: Tree) -> Tree:
-    """As numpy's arrays, and its scalars where there is one number."""
+def to_numpy(tree: Tree) -> Tree:
+    """As numpy's arrays, and as its scalars where an array has no axes."""
     return jax.tree.map(lambda leaf: np.array(leaf)[()], tree)
 
 
-def _draws(env: object) -> bool:
-    """Whether it has a way of drawing itself, beyond the one in its base class that raises."""
-    return sum("render_image" in vars(kind) for kind in type(env).__mro__) > 1
+def _can_draw(env: object) -> bool:
+    """Whether it overrides the ``render_image`` of its base class, which only raises."""
+    defining_it = [kind for kind in type(env).__mro__ if "render_image" in vars(kind)]
+    return len(defining_it) > 1
 
 
-def _functional_inside(env: str | gym.Env[Any, Any]) -> tuple[Any, int | None]:
+def _unwrap_func_env(env: str | Env) -> tuple[object, int | None]:
     """The ``FuncEnv`` in one of Gymnasium's JAX envs, and its time limit."""
     built = gym.make(env) if isinstance(env, str) else env
     core = built.unwrapped
