@@ -8,7 +8,15 @@ import jax
 import numpy as np
 
 from evaluators.data.batches import as_columns, as_rows
-from evaluators.policies.base import ROWS_AT_ONCE, ActTogether, Policy, Rows, Spaces, padded_indices
+from evaluators.policies.base import (
+    ROWS_AT_ONCE,
+    ActTogether,
+    Policy,
+    Rows,
+    Spaces,
+    padded_indices,
+    policy_seeds,
+)
 from evaluators.policies.introspection import function_name
 from evaluators.policies.stages import Stage, pipeline
 from evaluators.tracing.actions import conform_action
@@ -99,6 +107,17 @@ class TracedPolicy(Policy):
             return as_rows(self._act_on_rows(observations, seeds, ages)).copy()
 
         return act
+
+    def for_states(self, count: int) -> ActTogether | None:
+        """None if it draws from its key, however rarely that changes its action."""
+        # Acting once traces it, for whatever observation the env's wrappers make of a state.
+        self.for_episode(policy_seeds(0))(0, True, None)
+        assert self._traced is not None
+        n_leaves = len(self._traced.code.jaxpr.invars)
+        seed_leaf = n_leaves - 2  # the observation's leaves come before it, and the age after
+        if self._traced.reads(range(seed_leaf, seed_leaf + 1)):
+            return None
+        return self.for_lanes(count)  # a trace is of one row, so rows cannot mix
 
     def _act(self, observation: Tree, seed: jax.Array, age: jax.Array) -> Tree:
         action = self._function(observation, key_at(seed, age))

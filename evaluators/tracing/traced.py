@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from evaluators.seeding.generators import DrawWatch, isolated
 from evaluators.tracing.reachable import ReachableState
@@ -99,11 +100,11 @@ class Traced:
         return self.code == other.code and self.fingerprint == other.fingerprint
 
     def reads(self, leaves: range) -> bool:
-        """Whether it makes any use of these arrays, counted through all its arguments."""
+        """Whether its result can depend on these arrays, counted through all its arguments."""
         jaxpr = self.code.jaxpr
-        used = {id(variable) for equation in jaxpr.eqns for variable in equation.invars}
-        used.update(map(id, jaxpr.outvars))
-        return any(id(jaxpr.invars[leaf]) in used for leaf in leaves)
+        # Dead-code elimination, which also sees into any jitted function that it calls.
+        _, is_used = dce_jaxpr(jaxpr, used_outputs=[True] * len(jaxpr.outvars))
+        return any(is_used[leaf] for leaf in leaves)
 
 
 def trace(function: Callable[..., Tree], *arguments: Tree, user_code: object) -> Traced:

@@ -14,7 +14,7 @@ from gymnasium.envs.functional_jax_env import FunctionalJaxEnv, FunctionalJaxVec
 from gymnasium.utils.env_checker import check_env
 from pytest import approx
 
-from evaluators import Cost, Return, RiskEvaluator, batched
+from evaluators import Cost, Mean, Return, RiskEvaluator, batched
 from evaluators.jax import JaxEnv, JaxPolicy
 from evaluators.results.collection import Engine, Reason
 from tests.jax.worlds import (
@@ -186,6 +186,15 @@ def test_a_jax_policy_that_reads_the_env_is_not_frozen():
     expert = JaxPolicy(lambda x, key: jnp.asarray(env.unwrapped.state)[2] > 0)
     expected = run(env, lambda x: int(x[2] > 0), 8).sample.totals
     assert np.array_equal(run(env, expert, 8).sample.totals, expected)
+
+
+def test_a_jax_policy_has_an_exact_law_only_if_it_ignores_its_key():
+    evaluator = RiskEvaluator("MCP-Commute-v0")
+    slow_at_first = JaxPolicy(jax.jit(lambda state, key: state == 0))
+    assert evaluator.exact(slow_at_first)[Mean()] == evaluator.exact([1] + [0] * 6)[Mean()]
+    rarely_slow = JaxPolicy(lambda state, key: jax.random.bernoulli(key, 1e-6))
+    with pytest.raises(ValueError, match="depends on the state alone"):
+        evaluator.exact(rarely_slow)
 
 
 def test_the_wrong_things_are_named():
