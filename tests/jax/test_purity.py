@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from evaluators import Mean, RiskEvaluator
+from evaluators import Mean, RiskEvaluator, batched
 from evaluators.jax import JaxEnv, JaxPolicy
 from evaluators.results.collection import Engine, Reason
 from tests.jax.worlds import LANES, LIMIT, STEER, OldWalk, Params, Walk, Wrapper, walk
@@ -249,11 +249,14 @@ class Tells(Walk):
         return super().transition(state, action, rng, params)
 
 
-def test_a_finished_episode_is_never_stepped(capfd):
-    report = run(JaxEnv(Tells(), max_episode_steps=LIMIT))
+@pytest.mark.parametrize(
+    ("policy", "engine"), [(STEER, Engine.JAX), (batched(np.zeros_like), Engine.VMAP)]
+)
+def test_a_finished_episode_is_never_stepped(policy, engine, capfd):
+    report = run(JaxEnv(Tells(), max_episode_steps=LIMIT), policy, episodes=120)
     jax.effects_barrier()
     said = capfd.readouterr().out
-    assert report.collection.engine is Engine.JAX and report["terminated"].estimate > 0
+    assert report.collection.engine is engine and report["terminated"].estimate > 0
     assert "over: False" in said and "over: True" not in said
 
 

@@ -16,7 +16,7 @@ from evaluators.simulators.jax.env import JaxEnv
 from evaluators.simulators.simulator import Simulator
 from evaluators.tracing.actions import conform_action
 from evaluators.tracing.keys import seed_words
-from evaluators.tracing.rows import select_rows
+from evaluators.tracing.rows import fill_idle_rows, select_rows
 from evaluators.tracing.traced import Traced, Tree
 from mcp_gym.aliases import Action, Array, Bools, Ints
 
@@ -107,7 +107,7 @@ class JaxLanes(Lanes):
 def _step_lanes(
     step: Traced, running: jax.Array, episodes: EpisodeState, actions: Tree
 ) -> StepResult:
-    result: StepResult = step.for_each(episodes, actions)
+    result: StepResult = step.for_each(*fill_idle_rows(running, (episodes, actions)))
     return result._replace(episode=select_rows(running, result.episode, episodes))
 
 
