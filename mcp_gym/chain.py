@@ -93,7 +93,8 @@ class ResettedChain(
             # ``paid`` is the reward, followed by the cost if the env's steps have six values.
             observation, *paid, terminated, truncated, info = self.env.step(action)
         self._observation = observation
-        if fired and not truncated and not isinstance(self.reset_policy, FixedHorizon):
+        is_cut = fired and not (terminated or truncated)
+        if is_cut and not isinstance(self.reset_policy, FixedHorizon):
             info = {**info, CUT_SHORT: True}
         return observation, *paid, terminated, bool(truncated or fired), info  # type: ignore[return-value]
 

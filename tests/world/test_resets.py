@@ -18,6 +18,10 @@ def lengths(env, count, seed=0):
     return found
 
 
+def in_a_vector(env, policy):
+    return ResettedChain(SyncVectorEnv([lambda: env]), policy)
+
+
 def one_longer_each_time(history, state):
     return history.age >= sum(history.resets)
 
@@ -49,6 +53,23 @@ def test_the_policy_sees_the_past_and_the_state_about_to_be_paid():
 
     assert lengths(ResettedChain(Scripted([1] * 9), policy), 2) == [2, 2]
     assert seen[:3] == [([], [], 0), ([0], [False], 1), ([0, 1], [False, True], 0)]
+
+
+@pytest.mark.parametrize(
+    ("env", "policy", "is_cut_short"),
+    [
+        (Scripted([1, 1]), Geometric(1), True),
+        (Scripted([1, 1]), FixedHorizon(1), False),
+        (Scripted([1]), Geometric(1), False),
+        (gym.wrappers.TimeLimit(Scripted([1, 1]), 1), Geometric(1), False),
+    ],
+    ids=["cut", "fixed horizon", "terminates anyway", "truncated anyway"],
+)
+def test_only_an_episode_that_would_have_gone_on_is_cut_short(env, policy, is_cut_short):
+    for chain, action in [(ResettedChain(env, policy), 0), (in_a_vector(env, policy), [0])]:
+        chain.reset(seed=0)
+        *_, truncated, info = chain.step(action)
+        assert truncated and bool(info.get("cut_short")) == is_cut_short
 
 
 def test_resets_have_their_own_stream():
