@@ -130,8 +130,9 @@ class VectorResettedChain(VectorWrapper):
         # Read first, since Gymnasium's vector envs take this option out of the dict.
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool))
         self._observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
-        if seed is not None and mask.all():
-            entropy = [s for s in seed if s is not None] if isinstance(seed, list) else seed
+        seeds = seed if isinstance(seed, list) else [seed]
+        entropy = [item for item in seeds if item is not None]
+        if entropy and mask.all():
             self._resetter = Resetter(self.reset_policy, self.num_envs, entropy)
         self._resetter.restarted(np.flatnonzero(mask))
         self._ended = self._ended & ~mask

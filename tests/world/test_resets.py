@@ -84,6 +84,18 @@ def test_resets_have_their_own_stream():
     assert abs(np.corrcoef(paid, fired)[0, 1]) < 0.08
 
 
+def test_a_vector_chain_repeats_its_resets_only_if_it_is_seeded():
+    env = ResettedChain(gym.make_vec("MCP-TwoState-v0", 2, "sync"), Geometric(0.5))
+
+    def resets(seed):
+        env.reset(seed=seed)
+        return [env.step([0, 0])[3].tolist() for _ in range(60)]
+
+    assert resets(1) == resets(1) != resets(2)
+    assert resets([1, None]) == resets([1, None])
+    assert resets([None, None]) != resets([None, None])
+
+
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize(
     ("policy", "expected"),
