@@ -87,11 +87,11 @@ def solve(
         tolerance = max(_DEFAULT_TOLERANCE * (high - low), finest)
     if high - low <= check.number("tolerance", tolerance, "[0, inf)"):
         return Brackets(np.array([low]), np.ones(1), offsets=(0.0, high - low), error=0.0)
-    solver = _Solver(process, remainder, tolerance)
     if tolerance < finest:
         raise ValueError(
             f"tolerance must be at least {finest:.3g} for these costs, got {tolerance}"
         )
+    solver = _Solver(process, remainder, tolerance)
     grid = solver.choose_grid(check.number("memory", memory, "(0, inf)"))
     return solver.run(grid)
 
@@ -337,11 +337,16 @@ def _depth_needed(remainder: Remainder, tolerance: float) -> int:
     depth = remainder.horizon
     if gamma == 0:
         depth = 1
-    elif gamma < 1 and tolerance > 0:
+    elif gamma < 1:
         widest_future = np.abs(remainder.steps.total(gamma, math.inf)).sum()
         discount = _FUTURE_SHARE * tolerance / widest_future
         depth = min(depth, math.ceil(math.log(discount) / math.log(gamma)))
-    return check.integer("the depth that gamma and horizon need", depth, 1, _MOST_DEPTH)
+    if depth > _MOST_DEPTH:
+        raise ValueError(
+            f"an exact law would need {depth:,.0f} steps, and the limit is {_MOST_DEPTH:,}; lower "
+            "gamma or horizon"
+        )
+    return int(depth)
 
 
 @compiled

@@ -136,9 +136,17 @@ def test_costs_by_function_termination_and_cap():
     assert contains(capped[Mean()], 0.75) and contains(capped[Variance()], 5 / 48)
 
 
-def test_too_much_memory_is_refused_before_it_is_used():
-    with pytest.raises(ValueError, match="GB of memory"):
-        RiskEvaluator("MCP-TwoState-v0").exact(tolerance=2e-7)
+@pytest.mark.parametrize(
+    ("gamma", "tolerance", "message"),
+    [
+        (0.99, 2e-7, "GB of memory.*raise tolerance or memory"),
+        (0.99, 0, "tolerance must be at least 1e-07"),
+        (1 - 1e-6, None, "the limit is 1,000,000; lower gamma or horizon"),
+    ],
+)
+def test_a_law_that_is_out_of_reach_is_refused_with_a_remedy(gamma, tolerance, message):
+    with pytest.raises(ValueError, match=message):
+        RiskEvaluator("MCP-TwoState-v0", gamma=gamma).exact(tolerance=tolerance)
 
 
 class Mine(type(gym.make("FrozenLake-v1").unwrapped)):
