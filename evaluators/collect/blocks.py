@@ -1,20 +1,21 @@
-"""Blocks: runs of consecutive episodes, which are the unit of work and of saving."""
+"""Blocks of consecutive episodes, and the plain data that running one gives."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from evaluators.seeding.seeds import Seeds, seeds_of
-from evaluators.simulators.base import Info
-from mcp_gym.aliases import Array, Bools, Floats, Ints
+from evaluators.seeding.seeds import Seeds, seeds_of, seeds_of_one
+from mcp_gym.aliases import Action, Array, Bools, Floats, Info, Ints, Observation
 
 
 class Block(NamedTuple):
-    """Episodes ``first`` to ``first + size`` of a stream.
+    """The ``size`` episodes of a stream that begin with number ``first``.
 
     Each stops after ``steps``, or once its cost is sure to end below ``threshold``. Together they
-    take at most ``budget`` transitions.
+    take at most ``budget`` transitions. An episode's *place* is its index within the block.
+
+    The fields are stored in records and journals.
     """
 
     stream: int
@@ -25,7 +26,11 @@ class Block(NamedTuple):
     budget: int | None = None
 
     def seeds(self, seed: int) -> list[Seeds]:
+        """Each episode's seeds, in the run of this ``seed``."""
         return seeds_of(seed, self.stream, self.first, self.size)
+
+    def seeds_at(self, seed: int, place: int) -> Seeds:
+        return seeds_of_one(seed, self.stream, self.first + place)
 
     def cut(self, count: int) -> tuple["Block", "Block"]:
         """Its first ``count`` episodes, and the rest."""
@@ -34,11 +39,22 @@ class Block(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """What a block saw, for each episode.
+    """The results of a block, with an entry for each episode. The fields are stored in journals.
 
-    ``sums`` are the lead signal's, and ``others`` has a row for each other signal. ``ended`` marks
-    the episodes with nothing left to pay, and ``states`` are where the rest stopped, if the env has
-    a model.
+    Attributes
+    ----------
+    sums
+        The lead signal's totals.
+    lengths
+        The steps taken, which are 0 for an episode that the budget never started.
+    ended
+        Whether nothing is left to pay.
+    states
+        The state in which each stopped, if the env has a tabular model.
+    transitions
+        All the steps that the block took.
+    others
+        A row of totals for each other signal.
     """
 
     sums: Floats
@@ -50,71 +66,95 @@ class Episodes(NamedTuple):
 
     @property
     def totals(self) -> list[Floats]:
-        """Of every signal."""
+        """A row for each signal, the lead first."""
         return [self.sums, *self.others]
+
+    def totals_at(self, place: int) -> list[float]:
+        """One episode's total for each signal."""
+        return [float(row[place]) for row in self.totals]
 
     @classmethod
     def blank(cls, size: int, others: int) -> "Episodes":
-        lengths, states = np.zeros((2, size), dtype=np.int32)
+        """Episodes that have not started, with so many ``others`` beside the lead signal."""
         return cls(
-            np.zeros(size), lengths, np.zeros(size, dtype=bool), states, 0, np.zeros((others, size))
+            sums=np.zeros(size),
+            lengths=np.zeros(size, dtype=np.int32),
+            ended=np.zeros(size, dtype=bool),
+            states=np.zeros(size, dtype=np.int32),
+            transitions=0,
+            others=np.zeros((others, size)),
         )
 
     @classmethod
     def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
         if len(parts) == 1:
             return parts[0]
-        *columns, transitions, others = zip(*parts, strict=True)
-        sums, lengths, ended, states = map(np.concatenate, columns)
-        return cls(sums, lengths, ended, states, sum(transitions), np.hstack(others))
+        return cls(
+            sums=np.concatenate([part.sums for part in parts]),
+            lengths=np.concatenate([part.lengths for part in parts]),
+            ended=np.concatenate([part.ended for part in parts]),
+            states=np.concatenate([part.states for part in parts]),
+            transitions=sum(part.transitions for part in parts),
+            others=np.hstack([part.others for part in parts]),
+        )
 
     def same_as(self, other: "Episodes") -> bool:
-        return np.array_equal(self.totals, other.totals) and np.array_equal(
-            self.lengths, other.lengths
-        )
+        """Whether all totals and lengths are equal to the bit."""
+        same_totals = np.array_equal(self.totals, other.totals)
+        return same_totals and np.array_equal(self.lengths, other.lengths)
 
 
 class Played(NamedTuple):
-    """An episode that has been run, with its ``actions`` if they were kept."""
+    """What it takes to run an episode again: its seeds, its lane, and its actions if kept."""
 
     seeds: Seeds
     totals: list[float]
     length: int
     lane: int = 0
-    actions: list[Any] | None = None
+    actions: list[Action] | None = None
 
 
 class Schedule(NamedTuple):
-    """Each block is ``growth`` times the episodes before it, within two limits."""
+    """The sizes of a run's blocks: ``growth`` times the episodes so far, within two limits."""
 
     smallest: int
     growth: float
     largest: int
 
     def size(self, done: int) -> int:
+        """The size of the block that follows ``done`` episodes."""
         return min(max(int(done * self.growth), self.smallest), self.largest)
 
 
 class Moment(NamedTuple):
-    """One step of an episode, in snapshots. ``place`` is the episode's in its block.
+    """One step of an episode, in snapshots.
 
-    ``values`` are what the step gave each signal.
+    Attributes
+    ----------
+    place
+        The episode's index in its block.
+    observation, fresh, mask
+        What the policy was shown, as in `Rows`.
+    values
+        What the step gave each signal, the lead first.
+    following
+        The next observation.
     """
 
     place: int
-    observation: Any
+    observation: Observation
     fresh: bool
-    mask: Any
-    action: Any
+    mask: Array | None
+    action: Action
     values: list[float]
-    following: Any
+    following: Observation
     reward: float
     terminated: bool
     truncated: bool
     info: Info
 
 
-#: Hears of each step, with a function that draws the env as it then is.
+#: Is called after each step, with a function that draws the env as it then is.
 Watcher = Callable[[Moment, Callable[[], Array | None]], None]
-#: Hears how many more episodes have finished.
+#: Is called with the number of episodes that have just finished.
 Advance = Callable[[int], None]

@@ -5,7 +5,7 @@ number of threads, and wherever it is stopped.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,104 +15,177 @@ from evaluators.data.events import NO, YES
 from evaluators.seeding.noise import GOLDEN, mixed
 from evaluators.seeding.seeds import stream_key
 from mcp_gym import sampling
-from mcp_gym.aliases import Ints
+from mcp_gym.aliases import Array, Bools, Floats, Ints
 from mcp_gym.compilation import compiled, in_threads
 
 _WIDTH = 256  # episodes advanced together, so that their reads of memory overlap
 _WORTH_A_THREAD = 400_000  # steps
 _MOST_PIECES = 64
-# Episodes are an odd stride apart, longer than any episode can be.
+_NO_BUDGET = 2**62
+_ONLY_ROW = np.uint64(0)  # of the table of starts
+# The counters of episodes are an odd stride apart, longer than any episode can be.
 _STRIDE = np.uint64(int(GOLDEN) * 0x2545F491 % 2**64)
-_U = np.uint64
-_pick, _mixed = compiled(sampling.pick), compiled(mixed)
+
+_pick = compiled(sampling.pick)
+_mixed = compiled(mixed)
 
 
-@compiled
-def _bits(counter: Any) -> Any:
-    return _mixed(counter) >> _U(64 - sampling.BITS)
+class _Chain(NamedTuple):
+    """A cost process as arrays. ``starts`` and ``moves`` are the tables of `sampling.pick`."""
+
+    starts: tuple[Ints, ...]
+    first_states: Ints
+    moves: tuple[Ints, ...]
+    next_states: Ints
+    costs: Floats
+    terminal: Bools
 
 
-@compiled
-def _simulate(
-    origin: Any, starts: Any, moves: Any, ceilings: Any, limits: Any, out: Any, path: Any
-) -> int:
-    """Fill ``out`` with episodes, and ``path`` with the outcomes of a single one."""
-    start_column, start_shift, start_threshold, start_outcomes, first_states = starts
-    column, shift, threshold, outcomes, following, cost, terminal = moves
-    discount, rows, rest, ahead = ceilings
-    cut_below, budget, can_end = limits
-    sums, lengths, ended, states = out
-    episode, state = np.empty(_WIDTH, np.uint64), np.empty(_WIDTH, np.uint64)
-    total, drawn, taken = np.empty(_WIDTH), np.empty(_WIDTH, np.uint64), 0
-    steps, cutting = len(discount) - 1, cut_below > -math.inf
-    for first in range(0, len(sums), _WIDTH):
-        live = min(_WIDTH, len(sums) - first)
-        for i in range(live):
-            episode[i], total[i] = first + i, 0.0
-            bits = _bits(origin + episode[i] * _STRIDE)
-            start = _pick(start_column, start_shift, start_threshold, start_outcomes, _U(0), bits)
-            state[i] = first_states[start]
-        age = 0
-        while live and age < steps and taken + live <= budget:
-            weight, counter = discount[age], origin + _U(age + 1) * GOLDEN
-            age, taken = age + 1, taken + live
-            beyond, later, floor = ahead[rows[age]], discount[age], cut_below - rest[age]
-            # Short loops with no branches keep many reads of memory in flight at once.
-            for i in range(live):
-                drawn[i] = _bits(counter + episode[i] * _STRIDE)
-            for i in range(live):
-                drawn[i] = _pick(column, shift, threshold, outcomes, state[i], drawn[i])
-            for i in range(live):
-                state[i] = following[drawn[i]]
-                total[i] += weight * cost[drawn[i]]
-            if len(path):
-                path[age - 1] = drawn[0]
-            for i in range(live - 1 if can_end or cutting else -1, -1, -1):
-                over = can_end and terminal[drawn[i]]
-                if over or (cutting and total[i] + later * beyond[state[i]] < floor):
-                    mine, live = episode[i], live - 1
-                    sums[mine], lengths[mine] = total[i], age
-                    ended[mine], states[mine] = over, state[i]
-                    episode[i], state[i], total[i] = episode[live], state[live], total[live]
-        for i in range(live):
-            sums[episode[i]], lengths[episode[i]], states[episode[i]] = total[i], age, state[i]
-    return taken
+class _Stops(NamedTuple):
+    """When an episode stops. The arrays are those of `Outlook`."""
+
+    discount: Floats
+    rows: Ints
+    rest: Floats
+    ahead: Floats
+    threshold: float
+    budget: int
+    can_terminate: bool
 
 
 def run_block(task: Task, seed: int, block: Block, path: Ints | None = None) -> Episodes:
     """Run a block on all cores. For a block of one episode, ``path`` receives its outcomes."""
-    chain, result = task.chain, Episodes.blank(block.size, len(task.others))
-    assert chain is not None
-    sampler, first_states = chain.initial_sampler
-    table = chain.outcomes
-    # Unsigned indices spare the check for negative ones.
-    starts = (*map(_unsigned, sampler), _unsigned(first_states))
-    moves = (
-        *map(_unsigned, chain.sampler),
-        _unsigned(table.next_state),
-        table.cost,
-        table.terminal,
-    )
-    outlook = task.outlook(block.steps)
-    ceilings = (outlook.discount, outlook.rows, outlook.rest, outlook.ahead)
-    cut_below = -math.inf if block.threshold is None else block.threshold
-    can_end = task.target.remainder.steps.ending is not None
-    limits = (cut_below, 2**62 if block.budget is None else block.budget, can_end)
-    base = stream_key(seed, block.stream)
+    chain = _chain_of(task)
+    stops = _stops_of(task, block)
+    outcomes = np.zeros(0, np.int64) if path is None else path
+    result = Episodes.blank(block.size, len(task.others))
+    columns = (result.sums, result.lengths, result.ended, result.states)
+    key = stream_key(seed, block.stream)
 
     def simulate(begin: int, end: int) -> int:
-        origin = np.uint64((base + (block.first + begin) * int(_STRIDE)) % 2**64)
-        out = tuple(array[begin:end] for array in result[:4])
-        trace = np.zeros(0, np.int64) if path is None else path
-        return _simulate(origin, starts, moves, ceilings, limits, out, trace)
+        origin = np.uint64((key + (block.first + begin) * int(_STRIDE)) % 2**64)
+        out = tuple(column[begin:end] for column in columns)
+        return _simulate(origin, chain, stops, out, outcomes)
 
-    pieces = min(block.size * block.steps // _WORTH_A_THREAD, block.size // _WIDTH, _MOST_PIECES)
-    taken = in_threads(simulate, block.size, pieces if block.budget is None else 1)
+    pieces = 1  # a budget is spent in order
+    if block.budget is None:
+        worthwhile = block.size * block.steps // _WORTH_A_THREAD
+        pieces = min(worthwhile, block.size // _WIDTH, _MOST_PIECES)
+    transitions = sum(in_threads(simulate, block.size, pieces))
     result.others[:] = np.where(result.ended, YES, NO)  # termination is the only other signal here
-    return result._replace(transitions=sum(taken))
+    return result._replace(transitions=transitions)
 
 
-def _unsigned(array: Ints) -> Any:
+def _chain_of(task: Task) -> _Chain:
+    process = task.chain
+    assert process is not None
+    initial_sampler, first_states = process.initial_sampler
+    return _Chain(
+        starts=tuple(map(_unsigned, initial_sampler)),
+        first_states=_unsigned(first_states),
+        moves=tuple(map(_unsigned, process.sampler)),
+        next_states=_unsigned(process.outcomes.next_state),
+        costs=process.outcomes.cost,
+        terminal=process.outcomes.terminal,
+    )
+
+
+def _stops_of(task: Task, block: Block) -> _Stops:
+    outlook = task.outlook(block.steps)
+    return _Stops(
+        discount=outlook.discount,
+        rows=outlook.rows,
+        rest=outlook.rest,
+        ahead=outlook.ahead,
+        threshold=-math.inf if block.threshold is None else block.threshold,
+        budget=_NO_BUDGET if block.budget is None else block.budget,
+        can_terminate=task.target.remainder.steps.ending is not None,
+    )
+
+
+def _unsigned(array: Ints) -> Ints:
+    """Unsigned indices spare numba its check for negative ones."""
     view = array.view(f"u{array.itemsize}")
     view.flags.writeable = False  # one signature, whether or not the array was frozen
     return view
+
+
+@compiled
+def _bits(counter: np.uint64) -> np.uint64:
+    return _mixed(counter) >> np.uint64(64 - sampling.BITS)
+
+
+@compiled
+def _simulate(
+    origin: np.uint64, chain: _Chain, stops: _Stops, out: tuple[Array, ...], path: Ints
+) -> int:
+    """Fill ``out`` with episodes, and ``path`` with the outcomes of a single one.
+
+    ``origin`` is the first episode's counter. Returns the transitions taken.
+    """
+    # Unpacked once, so that the loops do not count references to the arrays.
+    starts, first_states, moves, next_states, costs, terminal = chain
+    start_column, start_shift, start_cutoff, start_outcomes = starts
+    column, shift, cutoff, outcomes = moves
+    discount, rows, rest, ahead, threshold, budget, can_terminate = stops
+    sums, lengths, ended, states = out
+    steps = len(discount) - 1
+    cuts_short = threshold > -math.inf
+
+    # The first `running` entries of these are the episodes in progress.
+    place = np.empty(_WIDTH, np.uint64)
+    state = np.empty(_WIDTH, np.uint64)
+    total = np.empty(_WIDTH)
+    drawn = np.empty(_WIDTH, np.uint64)
+    transitions = 0
+    for first in range(0, len(sums), _WIDTH):
+        running = min(_WIDTH, len(sums) - first)
+        for i in range(running):
+            place[i] = first + i
+            total[i] = 0.0
+            bits = _bits(origin + place[i] * _STRIDE)
+            start = _pick(start_column, start_shift, start_cutoff, start_outcomes, _ONLY_ROW, bits)
+            state[i] = first_states[start]
+
+        age = 0
+        while running and age < steps and transitions + running <= budget:
+            weight = discount[age]
+            age += 1
+            transitions += running
+            counter = origin + np.uint64(age) * GOLDEN
+            # Short loops with no branches keep many reads of memory in flight at once.
+            for i in range(running):
+                drawn[i] = _bits(counter + place[i] * _STRIDE)
+            for i in range(running):
+                drawn[i] = _pick(column, shift, cutoff, outcomes, state[i], drawn[i])
+            for i in range(running):
+                state[i] = next_states[drawn[i]]
+                total[i] += weight * costs[drawn[i]]
+            if len(path):
+                path[age - 1] = drawn[0]
+            if not (can_terminate or cuts_short):
+                continue
+
+            most_ahead = ahead[rows[age]]
+            next_weight = discount[age]
+            needed = threshold - rest[age]
+            # Backwards, since the last entry moves into the place of one that stops.
+            for i in range(running - 1, -1, -1):
+                is_over = can_terminate and terminal[drawn[i]]
+                if is_over or (
+                    cuts_short and total[i] + next_weight * most_ahead[state[i]] < needed
+                ):
+                    sums[place[i]] = total[i]
+                    lengths[place[i]] = age
+                    ended[place[i]] = is_over
+                    states[place[i]] = state[i]
+                    running -= 1
+                    place[i] = place[running]
+                    state[i] = state[running]
+                    total[i] = total[running]
+
+        for i in range(running):
+            sums[place[i]] = total[i]
+            lengths[place[i]] = age
+            states[place[i]] = state[i]
+    return transitions

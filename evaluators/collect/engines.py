@@ -2,8 +2,7 @@
 
 from collections.abc import Collection as Places
 from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import Any, Protocol
+from typing import Protocol
 
 from evaluators.collect import alone
 from evaluators.collect.blocks import Advance, Block, Episodes, Played, Schedule, Watcher
@@ -14,15 +13,15 @@ from evaluators.collect.task import Task
 from evaluators.collect.together import Rollout, SharedDraw
 from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import DrawWatch
-from evaluators.seeding.seeds import seeds_of
 from evaluators.simulators.base import Copies, Lanes
 from evaluators.simulators.blame import blame, is_blamed
 from evaluators.simulators.kernels import ProcessLanes
 
-_COMPILED = Schedule(64, 1, 2**18)
-_ARRAYS = Schedule(250, 3, 4000)
-_COPIES = Schedule(250, 1 / 16, 2000)
-_ROUNDS_A_BLOCK = 32
+# The quicker an engine, the larger its blocks must be to outweigh their checks and their saving.
+_FOR_COMPILED = Schedule(smallest=64, growth=1, largest=2**18)
+_FOR_ARRAYS = Schedule(smallest=250, growth=3, largest=4000)
+_FOR_COPIES = Schedule(smallest=250, growth=1 / 16, largest=2000)
+_EPISODES_PER_LOCKSTEP_COPY = 32  # in the largest block, since most copies idle at its end
 
 
 class BlockRunner(Protocol):
@@ -42,10 +41,11 @@ class BlockRunner(Protocol):
         watcher: Watcher | None = None,
         watched: Places[int] = (),
     ) -> Episodes:
-        """Run a block. ``watcher`` hears of each step of the episodes at the ``watched`` places."""
+        """Run a block. ``watcher`` is shown each step of the episodes at the ``watched`` places."""
 
 
 def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockRunner:
+    """Build the engine that ``collection`` describes."""
     if collection.engine is Engine.COMPILED:
         return CompiledEngine(task)
     if collection.engine is Engine.JAX:
@@ -53,14 +53,12 @@ def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockRun
 
         return device_engine(problem, task, collection)
     if collection.engine is Engine.ALONE:
-        return AloneEngine(
-            task, problem.simulator.copies(reuse=collection.supply is not Supply.NEW)
-        )
+        copies = problem.simulator.copies(reuse=collection.supply is not Supply.NEW)
+        return AloneEngine(task, copies)
     if collection.engine is Engine.MODEL:
         process, task = problem.on_model(task)
-        return TogetherEngine(
-            task, ProcessLanes(process, collection.width, problem.time_limit), collection
-        )
+        model_lanes = ProcessLanes(process, collection.width, problem.time_limit)
+        return TogetherEngine(task, model_lanes, collection)
     lanes = lanes_for(problem, collection.engine, collection.supply, collection.width)
     if lanes is None:  # only a replay can ask for a way that was not chosen for this env
         raise ValueError("the report is of another kind of env or policy than this one")
@@ -82,14 +80,16 @@ def lanes_for(problem: Problem, engine: Engine, supply: Supply, width: int) -> L
 
 
 class CompiledEngine:
-    schedule = _COMPILED
+    """Runs a tabular policy on a tabular model. It has no steps to show a watcher."""
+
+    schedule = _FOR_COMPILED
     copies: Copies | None = None
     worst: Sequence[Played] = ()
 
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def run(self, seed: int, block: Block, advance: Advance, *unused: Any) -> Episodes:
+    def run(self, seed: int, block: Block, advance: Advance, *unused: object) -> Episodes:
         from evaluators.collect import compiled  # numba is slow to load
 
         episodes = compiled.run_block(self._task, seed, block)
@@ -98,7 +98,9 @@ class CompiledEngine:
 
 
 class AloneEngine:
-    schedule = _COPIES
+    """The plain run. A watcher is shown every episode."""
+
+    schedule = _FOR_COPIES
 
     def __init__(self, task: Task, copies: Copies) -> None:
         self._task = task
@@ -114,29 +116,31 @@ class AloneEngine:
         watched: Places[int] = (),
     ) -> Episodes:
         assert self.copies is not None
-        episodes = alone.run_block(self._task, self.copies, seed, block, advance, watcher)
-        places = {int(episodes.totals[signal].argmax()) for signal in self._task.risky_signals}
+        task = self._task
+        episodes = alone.run_block(task, self.copies, seed, block, advance=advance, watcher=watcher)
+        costliest = {int(episodes.totals[signal].argmax()) for signal in task.risky_signals}
         self.worst = [
             Played(
-                seeds_of(seed, block.stream, block.first + place, 1)[0],
-                [float(column[place]) for column in episodes.totals],
-                int(episodes.lengths[place]),
+                seeds=block.seeds_at(seed, place),
+                totals=episodes.totals_at(place),
+                length=int(episodes.lengths[place]),
             )
-            for place in sorted(places)
+            for place in sorted(costliest)
         ]
         return episodes
 
 
 class TogetherEngine:
+    """Runs episodes side by side, in any kind of `Lanes`."""
+
     def __init__(self, task: Task, lanes: Lanes, collection: Collection) -> None:
-        self._task, self._lanes, self._collection = task, lanes, collection
-        self.copies: Copies | None = lanes
-        self.schedule = _COPIES if collection.engine is Engine.SIDE_BY_SIDE else _ARRAYS
-        if lanes.lockstep:  # a block ends with a few busy copies, so it should have many rounds
-            largest = max(_ARRAYS.largest, _ROUNDS_A_BLOCK * lanes.size)
-            self.schedule = Schedule(max(_ARRAYS.smallest, lanes.size), _ARRAYS.growth, largest)
-        self.worst: Sequence[Played] = ()
+        self._task = task
+        self._lanes = lanes
+        self._collection = collection
         self._copy_tests = CopyTests()
+        self.schedule = _schedule_for(lanes, collection.engine)
+        self.copies: Copies | None = lanes
+        self.worst: Sequence[Played] = ()
 
     def run(
         self,
@@ -146,41 +150,53 @@ class TogetherEngine:
         watcher: Watcher | None = None,
         watched: Places[int] = (),
     ) -> Episodes:
-        task, lanes, way = self._task, self._lanes, self._collection
-        may_remember = way.engine is Engine.SIDE_BY_SIDE and way.supply is not Supply.TWINS
-        rollout = Rollout(
-            task, lanes, seed, block, most=way.width, batched=way.batched, keeps_worst=may_remember
-        )
-        # A native vector env may draw as it likes, since its episodes have no seeds of their own.
-        is_watched = not lanes.lockstep and watcher is None
-        shared = [*task.generators, *lanes.generators]
+        lanes = self._lanes
+        rollout = Rollout(self._task, lanes, seed, block, collection=self._collection)
         try:
-            with DrawWatch(shared) if is_watched else nullcontext() as watch:
-                episodes = rollout.run(advance, watch, watcher, watched)
+            # A native vector env may draw as it likes, since its episodes have no seeds of their
+            # own. So may whatever draws a picture for a watcher.
+            if lanes.lockstep or watcher is not None:
+                episodes = rollout.run(advance, watcher=watcher, watched=watched)
+            else:
+                with DrawWatch([*self._task.generators, *lanes.generators]) as draws:
+                    episodes = rollout.run(advance, draws=draws)
         except SharedDraw:
-            raise Disagreement(Caution.ONE_AT_A_TIME, rollout.taken) from None
+            raise Disagreement(Caution.ONE_AT_A_TIME, rollout.transitions) from None
         except Exception as error:
             if not is_blamed(error):
                 self._find_culprit(rollout, error)
             raise
-        self.worst = list({played.seeds: played for played in rollout.worst.values()}.values())
+        self.worst = rollout.worst
         if lanes.lockstep:
             self._compare_copies(block, episodes, rollout)
         return episodes
 
     def _find_culprit(self, rollout: Rollout, error: Exception) -> None:
         """One call served many episodes and failed. Run each alone, to raise in the guilty one."""
-        if self._lanes.lockstep or rollout.block.budget is not None:
-            if running := rollout.running:
-                blame(error, f"one of {len(running)} running episodes, such as {running[0][0]}")
-            return
-        for seeds, age in rollout.running:
-            alone.run_episode(self._task, self._lanes, seeds, age + 1)
-        raise Disagreement(Caution.ONE_AT_A_TIME, rollout.taken) from error
+        running = rollout.running
+        can_run_alone = not self._lanes.lockstep and rollout.block.budget is None
+        if can_run_alone:
+            for seeds, age in running:
+                alone.run_episode(self._task, self._lanes, seeds, age + 1)
+            # None fails by itself, so the fault lies in running them together.
+            raise Disagreement(Caution.ONE_AT_A_TIME, rollout.transitions) from error
+        if running:
+            example, _ = running[0]
+            blame(error, f"one of {len(running)} running episodes, such as {example}")
 
     def _compare_copies(self, block: Block, episodes: Episodes, rollout: Rollout) -> None:
         ran = episodes.lengths > 0
-        totals, copies = episodes.sums[ran], rollout.lane_of[ran]
+        totals = episodes.sums[ran]
+        copies = rollout.lane_of[ran]
         self._copy_tests.refuse_repeats(block, totals, copies)
         if not self._lanes.distinct and ran.any():
             self._copy_tests.refuse_odd_copy(totals, copies)
+
+
+def _schedule_for(lanes: Lanes, engine: Engine) -> Schedule:
+    if lanes.lockstep:
+        return _FOR_ARRAYS._replace(
+            smallest=max(_FOR_ARRAYS.smallest, lanes.size),
+            largest=max(_FOR_ARRAYS.largest, _EPISODES_PER_LOCKSTEP_COPY * lanes.size),
+        )
+    return _FOR_COPIES if engine is Engine.SIDE_BY_SIDE else _FOR_ARRAYS

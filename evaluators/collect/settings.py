@@ -1,8 +1,7 @@
 """`Settings`: an evaluator's arguments about the cost and its episodes, validated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 from evaluators.data.declarations import checked_horizon
 from evaluators.data.signals import Signal
@@ -33,28 +32,44 @@ class Settings:
     must_end: bool
 
     @classmethod
-    def of(cls, signals: Mapping[str, Signal], *, ours: bool, **given: Any) -> "Settings":
-        def optional(name: str, most: int) -> int | None:
-            return None if given[name] is None else check.integer(name, given[name], most=most)
-
-        gamma = given["gamma"]
+    def of(
+        cls,
+        signals: Mapping[str, Signal],
+        *,
+        ours: bool,
+        gamma: float | None,
+        horizon: int | str | None,
+        reset_policy: ResetPolicy | None,
+        truncation: int | None,
+        max_steps: int,
+        n_envs: int | None,
+        model: bool | None,
+    ) -> "Settings":
+        """Validate the user's arguments. ``ours`` says that the env is one of `mcp_gym`."""
+        ways_to_stop = (gamma, horizon, truncation, reset_policy)
+        must_end = not ours and all(way is None for way in ways_to_stop)
         if gamma is None:
             gamma = OUR_GAMMA if ours else 1.0
         gamma = check.number("gamma", gamma, "[0, 1]")
-        reset_policy = given["reset_policy"]
-        settings = cls(
-            signals,
-            gamma,
-            checked_horizon(given["horizon"], gamma),
-            None if reset_policy is None else checked_reset_policy(reset_policy),
-            optional("truncation", check.MAX_STEPS),
-            check.integer("max_steps", given["max_steps"], most=check.MAX_STEPS),
-            optional("n_envs", check.MAX_COPIES),
-            given["model"],
-            must_end=False,
+        horizon = checked_horizon(horizon, gamma)
+        if reset_policy is not None:
+            reset_policy = checked_reset_policy(reset_policy)
+        if truncation is not None:
+            truncation = check.integer("truncation", truncation, most=check.MAX_STEPS)
+        max_steps = check.integer("max_steps", max_steps, most=check.MAX_STEPS)
+        if n_envs is not None:
+            n_envs = check.integer("n_envs", n_envs, most=check.MAX_COPIES)
+        return cls(
+            signals=signals,
+            gamma=gamma,
+            horizon=horizon,
+            reset_policy=reset_policy,
+            truncation=truncation,
+            max_steps=max_steps,
+            n_envs=n_envs,
+            model=model,
+            must_end=must_end,
         )
-        chosen = ("gamma", "horizon", "truncation", "reset_policy")
-        return replace(settings, must_end=not ours and all(given[name] is None for name in chosen))
 
     @property
     def episodic(self) -> bool:
@@ -62,4 +77,5 @@ class Settings:
 
     @property
     def setup(self) -> Setup:
+        """How the env is to be opened."""
         return Setup(self.episodic, replaces_resets=self.reset_policy is not None)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -13,30 +13,40 @@ from evaluators.data.batches import snapshot
 from evaluators.data.sample import CostSample
 from evaluators.data.target import Target
 from evaluators.policies.base import Policy
+from evaluators.seeding.generators import RandomGenerator
 from evaluators.seeding.held import holds_any
 from evaluators.seeding.seeds import Seeds
-from evaluators.simulators.base import Info
+from mcp_gym.aliases import Action, Floats, Info, Ints, Observation
 from mcp_gym.chain import CUT_SHORT
 from mcp_gym.processes import DecisionProcess
 from mcp_gym.resets import ResetPolicy
 
 
 class Outlook:
-    """By an episode's age: its discount, and the most that it can still pay."""
+    """By an episode's age: its discount, and the most that it can still pay.
+
+    That is ``discount[age] * ahead[rows[age], state] + rest[age]``: the upper ends of the target's
+    `Remainder`, laid out for the episode loops.
+    """
 
     def __init__(self, target: Target, steps: int) -> None:
         self.discount, self.rows, rest = target.remainder.by_age(np.arange(steps + 1))
-        self.rest = np.ascontiguousarray(rest[1])
-        self.ahead = np.ascontiguousarray(target.remainder.table[1])
+        _, rest_high = rest
+        _, ahead_high = target.remainder.table
+        self.rest = np.ascontiguousarray(rest_high)
+        self.ahead = np.ascontiguousarray(ahead_high)
 
     @cached_property
     def discounts(self) -> list[float]:
         """As Python numbers, which are quicker to use one at a time."""
         return list(self.discount.tolist())
 
-    def ceiling(self, total: Any, age: Any, state: Any) -> Any:
-        """The most that an episode can come to. Serves one episode, and arrays of them."""
-        return total + self.discount[age] * self.ahead[self.rows[age], state] + self.rest[age]
+    def ceiling(self, total: float | Floats, age: int | Ints, state: int | Ints) -> float | Floats:
+        """The most that an episode's total can come to, for one episode or an array of them."""
+        most: float | Floats = (
+            total + self.discount[age] * self.ahead[self.rows[age], state] + self.rest[age]
+        )
+        return most
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +78,8 @@ class Task:
     candidates: tuple[Track, ...] = ()
     _outlooks: dict[int, Outlook] = field(default_factory=dict)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
+        """A worker builds the outlooks again, since they can be large."""
         return {**vars(self), "_outlooks": {}}
 
     @cached_property
@@ -86,7 +97,7 @@ class Task:
 
     @cached_property
     def by_state(self) -> bool:
-        """Whether observations are the states that some remainder goes by."""
+        """Whether observations are a model's states, which bound what is left to pay."""
         return any(track.target.remainder.table.shape[2] > 1 for track in self.tracks)
 
     @cached_property
@@ -100,16 +111,17 @@ class Task:
 
     @cached_property
     def risky_signals(self) -> list[int]:
-        """The places among `tracks` of those whose worst episodes are worth checking."""
+        """The indices in `tracks` of the signals whose worst episodes are worth checking."""
         return [index for index, track in enumerate(self.tracks) if not track.is_termination]
 
     @property
-    def generators(self) -> list[Any]:
+    def generators(self) -> list[RandomGenerator]:
+        """The random generators that the user's policy and functions hold."""
         held = (generator for track in self.tracks for generator in track.reader.generators)
         return [*self.policy.generators, *held]
 
     def adopting(self, names: Collection[str]) -> "Task":
-        """With these candidates among the signals, and none left."""
+        """The task with these candidates among the signals, and none left."""
         adopted = [track for track in self.candidates if track.name in names]
         return replace(self, others=(*self.others, *adopted), candidates=())
 
@@ -120,18 +132,31 @@ class Task:
 
     def begin(self, seeds: Seeds) -> None:
         """Start the user's functions afresh, for an episode that runs alone."""
-        for track in self.tracks if self.calls_functions else ():
-            track.reader.begin(seeds, track.name)
+        if self.calls_functions:
+            for track in self.tracks:
+                track.reader.begin(seeds, track.name)
 
-    def read(self, tracks: Iterable[Track], before: Any, action: Any, *rest: Any) -> list[float]:
-        """What one step gives each of some signals. The rest are as for `StepCost.of_one`."""
+    def read(
+        self,
+        tracks: Iterable[Track],
+        before: Observation,
+        action: Action,
+        reward: SupportsFloat,
+        after: Observation,
+        terminated: bool,
+        info: Info,
+    ) -> list[float]:
+        """What one step gives each of some signals. It is given as to a cost function."""
         values = []
         for track in tracks:
-            # A function may do as it likes with its arguments.
-            own = snapshot((before, action)) if track.reader.is_function else (before, action)
-            value = track.reader.of_one(*own, *rest)
+            inputs = (before, action)
+            if track.reader.is_function:  # which may change its arguments
+                inputs = snapshot(inputs)
+            value = track.reader.of_one(*inputs, reward, after, terminated, info)
             least, most = track.finite_cost_range
-            values.append(value if least <= value <= most else track.into_range(value))
+            if not least <= value <= most:
+                value = track.into_range(value)
+            values.append(value)
         return values
 
     def samples(self, episodes: Episodes, first: int) -> dict[str, CostSample]:
@@ -147,14 +172,17 @@ class Task:
         return samples
 
     def outlook(self, steps: int) -> Outlook:
+        """The lead's, for episodes of at most ``steps``."""
         if steps not in self._outlooks:
             self._outlooks[steps] = Outlook(self.target, steps)
         return self._outlooks[steps]
 
     def is_complete(self, terminated: bool, truncated: bool, info: Info, age: int) -> bool:
         """Whether an episode that stops here has nothing more to pay."""
-        if terminated or not self.episodic:
-            return bool(terminated)
+        if terminated:
+            return True
+        if not self.episodic:
+            return False
         if not truncated and age >= self.target.remainder.horizon:
             raise ValueError(
                 f"an episode went on past the env's time limit of {age} steps, so a wrapper must "

@@ -1,11 +1,15 @@
-"""Running a block's episodes side by side, with one call to the policy for each step."""
+"""Running a block's episodes side by side, with one call to the policy for each step.
+
+An episode has three indices here: its *place* in the block, the *lane* that runs it, and its *row*
+among the episodes that are running now.
+"""
 
 import copy
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection as Places
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -13,16 +17,19 @@ from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Played, 
 from evaluators.collect.task import Task
 from evaluators.collect.tracks import Track
 from evaluators.data.batches import singles, snapshot
-from evaluators.policies.base import Rows, in_fixed_rows, round_size, row_by_row
+from evaluators.policies.base import ActTogether, Rows, in_fixed_rows, round_size, row_by_row
+from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import DrawWatch
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Lanes, Step
 from evaluators.simulators.blame import blame
 from evaluators.simulators.games import NEW_LIFE
-from mcp_gym.aliases import Array, Bools, Floats, Ints
+from mcp_gym.aliases import Action, Array, Bools, Floats, Ints
 from mcp_gym.resets import Resetter
 
 _FEWEST_STEPS_EACH = 8  # a small budget should finish some episodes, not start many
+
+_Actions = Array | Sequence[Action]
 
 
 class SharedDraw(Exception):
@@ -30,239 +37,335 @@ class SharedDraw(Exception):
 
 
 class Rollout:
-    """One block in progress. Its arrays hold the running episodes only.
+    """One block in progress.
 
-    At most ``most`` run at once. Unless ``batched``, the policy is shown them one by one. With
-    ``keeps_worst``, `worst` has the costliest episode so far for each signal.
-
-    On copies that we built, a block may be cut into pieces. So that no result depends on where,
-    each episode is then pinned to one row of a full batch, unless the policy rounds alike in any.
+    Attributes
+    ----------
+    transitions
+        The steps taken so far.
+    lane_of
+        The lane that ran each place.
     """
 
     def __init__(
-        self,
-        task: Task,
-        lanes: Lanes,
-        seed: int,
-        block: Block,
-        *,
-        most: int,
-        batched: bool,
-        keeps_worst: bool,
+        self, task: Task, lanes: Lanes, seed: int, block: Block, *, collection: Collection
     ) -> None:
-        self.task, self.lanes, self.block = task, lanes, block
-        self.seeds = block.seeds(seed)
-        self.result, self.taken, self.started = Episodes.blank(block.size, len(task.others)), 0, 0
+        self.block = block
+        self.transitions = 0
         self.lane_of = np.zeros(block.size, dtype=np.intp)
+        self._task = task
+        self._lanes = lanes
+        self._batched = collection.batched
+        self._seeds = block.seeds(seed)
+        self._policy_seeds = np.array([seeds.policy for seeds in self._seeds], dtype=np.uint64)
         self._outlook = task.outlook(block.steps)
-        self._policy_seeds = np.array([seeds.policy for seeds in self.seeds], dtype=np.uint64)
+        self._result = Episodes.blank(block.size, len(task.others))
+        self._started = 0
+
+        # Code that we do not know may remember an episode, so the worst ones are run again.
+        on_users_code = (
+            collection.engine is Engine.SIDE_BY_SIDE and collection.supply is not Supply.TWINS
+        )
+        self._worst = _WorstEpisodes(task.risky_signals, block.steps) if on_users_code else None
+        # On copies that we built, a block may be cut into pieces. So that no result depends on
+        # where, each episode keeps one row of a full batch, unless the policy rounds alike in any.
+        lanes.pinned = on_users_code and not (lanes.distinct or task.policy.rounds_alike)
         self._width = lanes.size
-        lanes.pinned = keeps_worst and not (lanes.distinct or task.policy.rounds_alike)
         if not (lanes.distinct or lanes.lockstep or lanes.pinned):
             self._width = min(lanes.size, round_size(block.size))
-        self._most = min(most, self._width)
+        self._most_running = min(collection.width, self._width)
         if block.budget is not None:
-            self._most = min(self._most, max(block.budget // _FEWEST_STEPS_EACH, 1))
-        self._batched = batched
-        self.worst: dict[int, Played] = {}
-        self._worst_ranks: dict[int, tuple[float, int]] = {}
-        self._keeps_worst = keeps_worst
-        self._recent: deque[tuple[Ints, Any]] = deque(maxlen=block.steps)
+            self._most_running = min(self._most_running, max(block.budget // _FEWEST_STEPS_EACH, 1))
         self._resetter = None
         if task.reset_policy is not None:
-            self._resetter = Resetter(task.reset_policy, self._width, self.seeds[0].build)
-        self.places = self.lane = self.age = np.zeros(0, dtype=np.intp)
-        self.fresh: Bools = np.zeros(0, dtype=bool)
-        self.total: Floats = np.zeros(0)
-        self.observations: Array = np.zeros(0)
+            self._resetter = Resetter(task.reset_policy, self._width, self._seeds[0].build)
+
+        # The running episodes, a row each.
+        self._place = np.zeros(0, dtype=np.intp)
+        self._lane = np.zeros(0, dtype=np.intp)
+        self._age = np.zeros(0, dtype=np.intp)
+        self._fresh: Bools = np.zeros(0, dtype=bool)
+        self._total: Floats = np.zeros(0)
+        self._observations: Array = np.zeros(0)
 
     @property
     def running(self) -> list[tuple[Seeds, int]]:
         """The seeds and the age of each episode in progress."""
-        return [(self.seeds[p], int(age)) for p, age in zip(self.places, self.age, strict=True)]
+        rows = zip(self._place.tolist(), self._age.tolist(), strict=True)
+        return [(self._seeds[place], age) for place, age in rows]
+
+    @property
+    def worst(self) -> list[Played]:
+        """The costliest episode for each signal, if they are to be run again."""
+        return [] if self._worst is None else self._worst.episodes
 
     def run(
         self,
         advance: Advance,
-        watch: DrawWatch | None = None,
+        *,
+        draws: DrawWatch | None = None,
         watcher: Watcher | None = None,
-        watched: Collection[int] = (),
+        watched: Places[int] = (),
     ) -> Episodes:
-        """With ``watch``, raise `SharedDraw` if anything but a reset draws from what it watches."""
-        policy, budget = self.task.policy, self.block.budget
-        self.lanes.load(self.seeds, self._width)
-        act = policy.for_lanes(self._width) if self._batched else row_by_row(policy)
-        if self.lanes.pinned:
-            act = in_fixed_rows(act, self._width)
-        if watch is not None:
-            watch.restart()
+        """Run the block. With ``draws``, raise `SharedDraw` if anything but a reset draws."""
+        self._lanes.load(self._seeds, self._width)
+        act = self._start_policy()
+        if draws is not None:
+            draws.restart()
         while True:
-            if self.started < self.block.size and len(self.lane) < self._most:
-                self._start(watch)
-            needed = self.lanes.size if self.lanes.lockstep else len(self.lane)
-            if not len(self.lane) or (budget is not None and self.taken + needed > budget):
+            if self._started < self.block.size and len(self._lane) < self._most_running:
+                self._start_episodes(draws)
+            if not len(self._lane) or not self._affords_a_step():
                 break
             self._step(act, advance, watcher, watched)
-        if len(self.lane):  # the budget ran out
-            everyone = np.ones(len(self.lane), dtype=bool)
-            self._finish(everyone, ~everyone)
-        _refuse_draws(watch)
-        return self.result._replace(transitions=self.taken)
+        if len(self._lane):  # the budget ran out
+            everyone = np.ones(len(self._lane), dtype=bool)
+            self._finish(everyone, ended=~everyone)
+        _refuse_draws(draws)
+        return self._result._replace(transitions=self.transitions)
 
-    def _start(self, watch: DrawWatch | None) -> None:
-        if not self.lanes.can_start():
+    def _start_policy(self) -> ActTogether:
+        policy = self._task.policy
+        act = policy.for_lanes(self._width) if self._batched else row_by_row(policy)
+        if self._lanes.pinned:
+            return in_fixed_rows(act, self._width)
+        return act
+
+    def _affords_a_step(self) -> bool:
+        if self.block.budget is None:
+            return True
+        stepping = self._lanes.size if self._lanes.lockstep else len(self._lane)
+        return self.transitions + stepping <= self.block.budget
+
+    def _start_episodes(self, draws: DrawWatch | None) -> None:
+        if not self._lanes.can_start():
             return
-        _refuse_draws(watch)
-        places, lanes, observations = self.lanes.start(self._most - len(self.lane))
-        if watch is not None:
-            watch.restart()
+        _refuse_draws(draws)
+        places, lanes, observations = self._lanes.start(self._most_running - len(self._lane))
+        if draws is not None:  # a reset may draw, since it is seeded for its own episode
+            draws.restart()
         if self._resetter is not None:
             self._resetter.restarted(lanes)
-        if len(self.lane):
-            observations = np.concatenate([self.observations, observations])
-        self.observations = observations
-        self.places = np.concatenate([self.places, places])
-        self.lane = np.concatenate([self.lane, lanes])
-        self.age = np.concatenate([self.age, np.zeros_like(lanes)])
-        self.fresh = np.concatenate([self.fresh, np.ones(len(lanes), dtype=bool)])
-        self.total = np.concatenate([self.total, np.zeros(len(lanes))])
+        if len(self._lane):
+            observations = np.concatenate([self._observations, observations])
+        self._observations = observations
+        self._place = np.concatenate([self._place, places])
+        self._lane = np.concatenate([self._lane, lanes])
+        self._age = np.concatenate([self._age, np.zeros_like(lanes)])
+        self._fresh = np.concatenate([self._fresh, np.ones(len(lanes), dtype=bool)])
+        self._total = np.concatenate([self._total, np.zeros(len(lanes))])
         self.lane_of[places] = lanes
-        self.started += len(lanes)
+        self._started += len(lanes)
 
     def _step(
-        self, act: Any, advance: Advance, watcher: Watcher | None, watched: Collection[int]
+        self, act: ActTogether, advance: Advance, watcher: Watcher | None, watched: Places[int]
     ) -> None:
-        task, block = self.task, self.block
-        masks = self.lanes.masks(self.lane) if task.policy.needs_masks else None
-        seeds = self._policy_seeds[self.places]
-        rows = Rows(self.observations, self.lane, seeds, self.age, self.fresh, masks)
-        fired = None
-        if self._resetter is not None:
-            fired = self._resetter.decide(self.lane, singles(rows.observations))
-        actions = act(rows)
-        # The env may change an action in place.
-        chosen = snapshot(actions)
-        if self._keeps_worst:
-            self._recent.append((self.places, chosen))
-        step = self.lanes.step(self.lane, actions)
-        self.taken += step.taken
+        """Advance every running episode by one step, and finish those that stop."""
+        task = self._task
+        rows = self._rows()
         before = rows.observations
+        is_reset = None
+        if self._resetter is not None:
+            is_reset = self._resetter.decide(self._lane, singles(before))
+        actions = act(rows)
+        chosen = snapshot(actions)  # the env may change an action in place
+        if self._worst is not None:
+            self._worst.note_actions(self._place, chosen)
+
+        step = self._lanes.step(self._lane, actions)
+        self.transitions += step.taken
+
         if task.others_read_every_step or watcher is not None:
-            values = self._read_others(np.arange(len(self.lane)), before, chosen, step)
-        costs = self._read(task.lead, self.places, self.age, before, chosen, step)
+            other_values = self._add_to_others(self._place, self._age, before, chosen, step)
+        costs = task.lead.reader.of_many(*_inputs_for(task.lead, before, chosen), step)
+        self._put_in_range(task.lead, costs, self._place, self._age)
         if watcher is not None:
-            self._show(watcher, watched, rows, chosen, [costs, *values], step)
-        self.total += self._outlook.discount[self.age] * costs
-        self.age, self.observations = self.age + 1, step.observations
+            values = np.transpose([costs, *other_values])
+            self._show(watcher, watched, rows, actions=chosen, values=values, step=step)
+        self._total += self._outlook.discount[self._age] * costs
+        self._age = self._age + 1  # a new array, since the policy may keep its rows
+        self._observations = step.observations
         if task.whole_games:
-            self.fresh = np.array([NEW_LIFE in info for info in step.infos])
+            self._fresh = np.array([NEW_LIFE in info for info in step.infos])
         else:
-            self.fresh = np.zeros(len(self.lane), dtype=bool)
-        done = step.terminated | step.truncated | (self.age >= block.steps)
-        if fired is not None:
-            done |= fired
-        if block.threshold is not None:
-            done |= self._outlook.ceiling(self.total, self.age, self._states()) < block.threshold
-        if count := np.count_nonzero(done):
-            if task.others and not task.others_read_every_step:  # they go by the last step alone
-                last = np.flatnonzero(done)
-                self._read_others(last, before[last], [None] * count, step.of_rows(last))
-            self._finish(done, self._complete(done, step))
-            advance(int(count))
+            self._fresh = np.zeros(len(self._lane), dtype=bool)
 
-    def _read_others(self, rows: Ints, before: Array, actions: Any, step: Step) -> list[Floats]:
-        """Add a step of these running episodes to their other signals, and return its values."""
-        places, ages, values = self.places[rows], self.age[rows], []
+        stops = self._stops(step, is_reset)
+        count = int(np.count_nonzero(stops))
+        if not count:
+            return
+        if task.others and not task.others_read_every_step:  # they go by the last step alone
+            last = np.flatnonzero(stops)
+            no_actions = [None] * count
+            self._add_to_others(
+                self._place[last], self._age[last], before[last], no_actions, step.of_rows(last)
+            )
+        self._finish(stops, ended=self._ended(stops, step))
+        advance(count)
+
+    def _rows(self) -> Rows:
+        """What the policy is shown."""
+        masks = self._lanes.masks(self._lane) if self._task.policy.needs_masks else None
+        return Rows(
+            observations=self._observations,
+            lanes=self._lane,
+            seeds=self._policy_seeds[self._place],
+            ages=self._age,
+            fresh=self._fresh,
+            masks=masks,
+        )
+
+    def _add_to_others(
+        self, places: Ints, ages: Ints, before: Array, actions: _Actions, step: Step
+    ) -> list[Floats]:
+        """Add a step of these episodes to each signal but the lead, and return its values."""
         discounts = self._outlook.discount[ages]
-        for track, totals in zip(self.task.others, self.result.others, strict=True):
-            values.append(self._read(track, places, ages, before, actions, step))
-            totals[places] = track.added(totals[places], values[-1], discounts)
-        return values
+        all_values = []
+        for track, totals in zip(self._task.others, self._result.others, strict=True):
+            values = track.reader.of_many(*_inputs_for(track, before, actions), step)
+            self._put_in_range(track, values, places, ages)
+            totals[places] = track.added(totals[places], values, discounts)
+            all_values.append(values)
+        return all_values
 
-    def _read(
-        self, track: Track, places: Ints, ages: Ints, before: Array, actions: Any, step: Step
-    ) -> Floats:
-        if track.reader.is_function:  # it may do as it likes with its arguments
-            before, actions = copy.deepcopy((before, actions))
-        values = track.reader.of_many(before, actions, step)
+    def _put_in_range(self, track: Track, values: Floats, places: Ints, ages: Ints) -> None:
+        """Apply `Track.into_range` in place, naming the episode in any error."""
         least, most = track.finite_cost_range
-        if least <= values[values.argmin()] and values[values.argmax()] <= most:  # NaN fails both
-            return values
-        for row in np.flatnonzero(~((least <= values) & (values <= most))):
+        # On small arrays, argmin is quicker than min. It finds any NaN, which fails the test.
+        if least <= values[values.argmin()] and values[values.argmax()] <= most:
+            return
+        is_inside = (least <= values) & (values <= most)
+        for row in np.flatnonzero(~is_inside):
             try:
                 values[row] = track.into_range(values[row])
             except ValueError as error:
-                blame(error, self.seeds[places[row]], int(ages[row]))
+                blame(error, self._seeds[places[row]], int(ages[row]))
                 raise
-        return values
 
-    def _states(self) -> Any:
-        return self.observations if self.task.by_state else np.zeros_like(self.age)
+    def _states(self) -> Ints:
+        return self._observations if self._task.by_state else np.zeros_like(self._age)
 
-    def _complete(self, done: Bools, step: Step) -> Bools:
-        complete = step.terminated.copy()
-        if self.task.episodic:
-            for row in np.flatnonzero(done & ~complete).tolist():
-                truncated, age = bool(step.truncated[row]), int(self.age[row])
-                complete[row] = self.task.is_complete(False, truncated, step.infos[row], age)
-        return complete
+    def _stops(self, step: Step, is_reset: Bools | None) -> Bools:
+        """Which rows go no further, for any reason."""
+        stops = step.terminated | step.truncated | (self._age >= self.block.steps)
+        if is_reset is not None:
+            stops |= is_reset
+        if self.block.threshold is not None:
+            ceilings = self._outlook.ceiling(self._total, self._age, self._states())
+            stops |= ceilings < self.block.threshold
+        return stops
 
-    def _finish(self, done: Bools, complete: Bools) -> None:
-        places, result, keep = self.places[done], self.result, ~done
-        result.sums[places], result.lengths[places] = self.total[done], self.age[done]
-        result.ended[places], result.states[places] = complete[done], self._states()[done]
-        for signal in self.task.risky_signals if self._keeps_worst else ():
-            for row in np.flatnonzero(done).tolist():
-                self._keep_if_worst(signal, row)
-        self.lanes.release(self.lane[done])
-        self.places, self.lane, self.age = self.places[keep], self.lane[keep], self.age[keep]
-        self.total, self.fresh = self.total[keep], self.fresh[keep]
-        self.observations = self.observations[keep]
+    def _ended(self, stops: Bools, step: Step) -> Bools:
+        """Which of the rows that stop have nothing more to pay."""
+        ended = step.terminated.copy()
+        if self._task.episodic:
+            for row in np.flatnonzero(stops & ~ended).tolist():
+                ended[row] = self._task.is_complete(
+                    terminated=False,
+                    truncated=bool(step.truncated[row]),
+                    info=step.infos[row],
+                    age=int(self._age[row]),
+                )
+        return ended
 
-    def _keep_if_worst(self, signal: int, row: int) -> None:
-        length, place = int(self.age[row]), int(self.places[row])
-        # The earliest of equals, whichever of them finishes first.
-        rank = float(self.result.totals[signal][place]), -place
-        if not length or rank < self._worst_ranks.get(signal, rank):
-            return
-        self._worst_ranks[signal] = rank
-        totals = [float(column[place]) for column in self.result.totals]
-        steps = reversed(list(islice(reversed(self._recent), length)))
-        actions = [singles(batch)[places.tolist().index(place)] for places, batch in steps]
-        self.worst[signal] = Played(self.seeds[place], totals, length, int(self.lane[row]), actions)
+    def _finish(self, stops: Bools, ended: Bools) -> None:
+        """Record the rows that stop, free their lanes, and drop them."""
+        places = self._place[stops]
+        lanes = self._lane[stops]
+        self._result.sums[places] = self._total[stops]
+        self._result.lengths[places] = self._age[stops]
+        self._result.ended[places] = ended[stops]
+        self._result.states[places] = self._states()[stops]
+        if self._worst is not None:
+            for place, lane in zip(places.tolist(), lanes.tolist(), strict=True):
+                self._worst.consider(self._result, place, self._seeds[place], lane)
+        self._lanes.release(lanes)
+
+        goes_on = ~stops
+        self._place = self._place[goes_on]
+        self._lane = self._lane[goes_on]
+        self._age = self._age[goes_on]
+        self._fresh = self._fresh[goes_on]
+        self._total = self._total[goes_on]
+        self._observations = self._observations[goes_on]
 
     def _show(
         self,
         watcher: Watcher,
-        watched: Collection[int],
+        watched: Places[int],
         rows: Rows,
-        actions: Any,
-        values: list[Floats],
+        *,
+        actions: _Actions,
+        values: Floats,
         step: Step,
     ) -> None:
-        shown = np.flatnonzero(np.isin(self.places, list(watched)))
-        observations, following = (
-            singles(rows.observations[shown]),
-            singles(step.observations[shown]),
-        )
-        each_action, each_values = singles(actions), np.transpose(values).tolist()
+        """``values`` has a row for each running episode, and a column for each signal."""
+        shown = np.flatnonzero(np.isin(self._place, list(watched)))
+        observations = singles(rows.observations[shown])
+        following = singles(step.observations[shown])
+        each_action = singles(actions)
         for index, row in enumerate(shown.tolist()):
             moment = Moment(
-                place=int(self.places[row]),
+                place=int(self._place[row]),
                 observation=observations[index],
                 fresh=bool(rows.fresh[row]),
                 mask=None if rows.masks is None else rows.masks[row],
                 action=each_action[row],
-                values=each_values[row],
+                values=values[row].tolist(),
                 following=following[index],
                 reward=float(step.rewards[row]),
                 terminated=bool(step.terminated[row]),
                 truncated=bool(step.truncated[row]),
                 info=step.infos[row],
             )
-            watcher(moment, partial(self.lanes.picture, int(self.lane[row])))
+            watcher(moment, partial(self._lanes.picture, int(self._lane[row])))
 
 
-def _refuse_draws(watch: DrawWatch | None) -> None:
-    if watch is not None and watch.drew():
+class _WorstEpisodes:
+    """The costliest episode so far for each of some signals, with the actions that it took."""
+
+    def __init__(self, signals: list[int], longest: int) -> None:
+        self._signals = signals
+        self._latest_steps: deque[tuple[Ints, _Actions]] = deque(maxlen=longest)
+        self._ranks: dict[int, tuple[float, int]] = {}
+        self._by_signal: dict[int, Played] = {}
+
+    @property
+    def episodes(self) -> list[Played]:
+        """Each once, even if it is the costliest for several signals."""
+        by_seeds = {played.seeds: played for played in self._by_signal.values()}
+        return list(by_seeds.values())
+
+    def note_actions(self, places: Ints, actions: _Actions) -> None:
+        self._latest_steps.append((places, actions))
+
+    def consider(self, result: Episodes, place: int, seeds: Seeds, lane: int) -> None:
+        """Keep an episode that has just stopped, if it is the costliest for a signal."""
+        length = int(result.lengths[place])
+        if not length:
+            return
+        totals = result.totals_at(place)
+        for signal in self._signals:
+            rank = (totals[signal], -place)  # the earliest of equals, whichever finishes first
+            if signal not in self._ranks or rank > self._ranks[signal]:
+                self._ranks[signal] = rank
+                actions = self._actions_of(place, length)
+                self._by_signal[signal] = Played(seeds, totals, length, lane, actions)
+
+    def _actions_of(self, place: int, length: int) -> list[Action]:
+        backwards = []
+        for places, actions in islice(reversed(self._latest_steps), length):
+            row = places.tolist().index(place)
+            backwards.append(singles(actions)[row])
+        return backwards[::-1]
+
+
+def _inputs_for(track: Track, before: Array, actions: _Actions) -> tuple[Array, _Actions]:
+    if track.reader.is_function:  # which may change its arguments
+        return copy.deepcopy((before, actions))
+    return before, actions
+
+
+def _refuse_draws(draws: DrawWatch | None) -> None:
+    if draws is not None and draws.drew():
         raise SharedDraw
