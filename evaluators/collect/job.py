@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,17 +16,18 @@ from evaluators.collect.checks.witness import Caution, Disagreement, Witness
 from evaluators.collect.engines import BlockRunner
 from evaluators.collect.task import Task
 from evaluators.results.collection import Collection, Engine, Supply
-from evaluators.seeding.generators import isolated
+from evaluators.seeding.generators import RandomGenerator, isolated
 from evaluators.seeding.held import held_accelerator
-from evaluators.seeding.seeds import seeds_of
 from evaluators.simulators.base import Copies, Lanes
 
 #: The most that cutting a block may add to a piece's time, in calls to the policy with few rows.
 _WASTE = 0.1
+_HIGHEST = 1
+_LOWEST = -1
 
 
 class Part(NamedTuple):
-    """The episodes of a block, or of a piece of one, with the costliest for each signal."""
+    """The results of a block, or of a piece of one, with the costliest episode for each signal."""
 
     block: Block
     episodes: Episodes
@@ -34,13 +35,26 @@ class Part(NamedTuple):
     seconds: float
 
 
-class Telling(NamedTuple):
-    """An episode of a part. Of two of one ``kind``, the more ``extreme`` tells more."""
+class Extreme(NamedTuple):
+    """The episode of a part that has a signal's highest total, or its lowest.
+
+    ``kind`` is the signal's index and a sign, and ``score`` is the total times that sign.
+    """
 
     kind: tuple[int, int]
-    extreme: float
+    score: float
     part: Part
     place: int
+
+
+class _BlockChecks(NamedTuple):
+    """The checks of one block that its budget allows, and the transitions that they take."""
+
+    #: The number of the trial to replay, if any.
+    trial: int | None
+    reruns: list[Played]
+    transitions: int
+    limit: float
 
 
 @dataclass
@@ -49,8 +63,12 @@ class Job:
 
     Attributes
     ----------
+    collection
+        The way that was chosen, as the report records it.
+    witness
+        The trial episodes that bore that choice out, and that are replayed as the run goes.
     env_generators
-        Those that the env's builder keeps.
+        The random generators that the env's builder holds.
     held_layers
         The user's env, if their policy or cost function holds it. In a worker it must hold it too.
     """
@@ -60,13 +78,22 @@ class Job:
     collection: Collection
     engine: BlockRunner
     witness: Witness
-    env_generators: list[Any] = field(default_factory=list)
-    held_layers: list[Any] = field(default_factory=list)
+    env_generators: Sequence[RandomGenerator] = ()
+    held_layers: Sequence[object] = ()
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Inside this, the user's code may run without leaving a trace in their generators."""
         with isolated([*self.task.generators, *self.env_generators]), self.task.policy.acting():
             yield
+
+    def close(self) -> None:
+        """Close the envs that were built. The job builds others if it runs again."""
+        if self.engine.copies is not None:
+            with isolated(self.env_generators):
+                self.engine.copies.close()
+
+    # Running and checking a block.
 
     def run(self, block: Block) -> Episodes:
         """Run a whole block here, and check it."""
@@ -80,27 +107,26 @@ class Job:
         if self.engine.copies is None:
             episodes = self.engine.run(self.seed, block, advance)
         else:
-            within = block
-            if block.budget is not None:
-                reserved = self.witness.steps_to_confirm(self._turn(block))
-                within = block._replace(budget=max(block.budget - reserved, 0))
             with self.running():
-                episodes = self.engine.run(self.seed, within, advance)
+                episodes = self.engine.run(self.seed, self._leaving_room(block), advance)
         return Part(block, episodes, self.engine.worst, time.perf_counter() - started)
 
     def check(self, parts: Sequence[Part]) -> None:
-        """Replay a trial and the worst of these parts, on the envs that have just run them."""
-        copies, turn = self.engine.copies, self._turn(parts[0].block)
+        """Replay a trial and the worst of these parts, on the envs that have just run them.
+
+        Raises `Disagreement` if one comes out differently.
+        """
+        copies = self.engine.copies
         if copies is None:
             return
-        confirms, reruns, planned = self._checks(parts, turn)
-        meter = Meter(planned.each, planned.limit)
+        checks = self._checks_of(parts)
+        meter = Meter(self.witness.step_cost, checks.limit)
         with self.running():
-            agrees = not confirms or self.witness.confirm(copies, turn, meter)
-            agrees = agrees and self._worst_repeats(copies, reruns, meter)
-        if not agrees:
-            taken = sum(part.episodes.transitions for part in parts)
-            raise Disagreement(self._next_caution, taken + meter.spent)
+            agrees = checks.trial is None or self.witness.confirm(copies, checks.trial, meter)
+            if agrees and self._worst_repeat(copies, checks.reruns, meter):
+                return
+        transitions = sum(part.episodes.transitions for part in parts) + meter.spent
+        raise Disagreement(self._next_caution, transitions)
 
     def joined(self, parts: Sequence[Part]) -> Episodes:
         """A block from its checked parts. Its transitions are those that one process would take."""
@@ -108,34 +134,104 @@ class Job:
         episodes = Episodes.joined([part.episodes for part in parts])
         if self.engine.copies is None:
             return episodes
-        *_, meter = self._checks(parts, self._turn(parts[0].block))
-        return episodes._replace(transitions=episodes.transitions + meter.spent)
+        for_checks = self._checks_of(parts).transitions
+        return episodes._replace(transitions=episodes.transitions + for_checks)
 
     def most_for_checks(self, steps: int) -> int:
         """The most transitions that checking a block can take, if its episodes have these steps."""
         witness = self.witness
-        turns = range(len(witness.trials))
-        reruns = len(self.task.risky_signals) if witness.of_env and witness.of_policy else 0
-        for_trial = max(map(witness.steps_to_confirm, turns), default=0)
-        return for_trial + reruns * steps * witness.step_cost
+        numbers = range(len(witness.trials))
+        for_trial = max(map(witness.steps_to_confirm, numbers), default=0)
+        if not self._reruns_worst:
+            return for_trial
+        return for_trial + len(self.task.risky_signals) * steps * witness.step_cost
+
+    @property
+    def _reruns_worst(self) -> bool:
+        """Whether the env and the policy are both known to repeat an episode."""
+        return self.witness.of_env and self.witness.of_policy
+
+    def _trial_number(self, block: Block) -> int:
+        """The trials take turns to confirm the blocks."""
+        return block.first // self.engine.schedule.smallest
+
+    def _leaving_room(self, block: Block) -> Block:
+        """The block, with the steps of its trial taken off its budget."""
+        if block.budget is None:
+            return block
+        for_trial = self.witness.steps_to_confirm(self._trial_number(block))
+        return block._replace(budget=max(block.budget - for_trial, 0))
+
+    def _checks_of(self, parts: Sequence[Part]) -> _BlockChecks:
+        first = parts[0]  # and the only one, if the block has a budget
+        meter = Meter(self.witness.step_cost)
+        if first.block.budget is not None:
+            meter.limit = first.block.budget - first.episodes.transitions
+
+        trial = None
+        number = self._trial_number(first.block)
+        for_trial = self.witness.steps_to_confirm(number)
+        if for_trial <= meter.limit:
+            trial = number
+            meter.spent = for_trial
+
+        reruns = []
+        for played in self._costliest(parts):
+            if played.length and meter.affords(played.length):
+                meter.add(played.length)
+                reruns.append(played)
+        return _BlockChecks(trial, reruns, meter.spent, meter.limit)
+
+    def _costliest(self, parts: Sequence[Part]) -> list[Played]:
+        """The episodes to run again: the costliest for each signal, and the earliest of equals."""
+        candidates = [played for part in parts for played in part.worst]
+        if not (candidates and self._reruns_worst):
+            return []
+        candidates.sort(key=lambda played: played.seeds.episode)
+        totals = np.array([played.totals for played in candidates])
+        winners = totals[:, self.task.risky_signals].argmax(axis=0)
+        return [candidates[index] for index in np.unique(winners)]
+
+    def _worst_repeat(self, copies: Copies, reruns: Sequence[Played], meter: Meter) -> bool:
+        for played in reruns:
+            if worst.repeats(self.task, copies, played, meter):
+                continue
+            # New envs would cure memory in those that we reuse, and a solver may only be rounding.
+            if self.collection.supply is not Supply.REUSED and not self.witness.has_solver:
+                worst.refuse_memory(self.task, copies, played, meter)
+            return False
+        return True
+
+    @property
+    def _next_caution(self) -> Caution:
+        """What to do without, once a check has failed."""
+        is_alone = self.collection.engine is Engine.ALONE
+        if is_alone and self.collection.supply in (Supply.NEW, Supply.GIVEN):
+            return Caution.NOT_REPRODUCIBLE  # this was the plain run already
+        return Caution.NO_REUSE
+
+    # What sharing it with workers needs to know.
 
     @property
     def expected_pace(self) -> float:
         """The seconds of an episode as the trials suggest, erring on the low side."""
-        collection, timing = self.collection, self.witness.timing
-        if collection.engine is Engine.ALONE:
+        timing = self.witness.timing
+        if self.collection.engine is Engine.ALONE:
             return timing.env + timing.policy
-        return timing.env if collection.engine is Engine.SIDE_BY_SIDE else 0.0
+        if self.collection.engine is Engine.SIDE_BY_SIDE:
+            return timing.env
+        return 0.0
 
     def smallest_piece(self, block: Block) -> int:
         """The fewest of a block's episodes that are worth running apart, and are the same if so."""
-        collection, timing = self.collection, self.witness.timing
+        engine = self.collection.engine
+        timing = self.witness.timing
         if block.budget is not None or self.task.reset_policy is not None:
             return block.size  # each episode's end depends on those before it
-        if collection.engine is Engine.ALONE and not isinstance(self.engine.copies, Lanes):
+        if engine is Engine.ALONE and not isinstance(self.engine.copies, Lanes):
             return 1
-        is_built = collection.supply in (Supply.NEW, Supply.REUSED)
-        if collection.engine is Engine.SIDE_BY_SIDE and is_built and timing.env:
+        is_built = self.collection.supply in (Supply.NEW, Supply.REUSED)
+        if engine is Engine.SIDE_BY_SIDE and is_built and timing.env:
             return max(math.ceil(timing.policy / timing.env / _WASTE), 1)
         return block.size
 
@@ -144,86 +240,41 @@ class Job:
         functions = (track.reader.spec for track in self.task.tracks)
         return held_accelerator(self.task.policy, self.engine.copies, *functions)
 
-    def telling(self, part: Part) -> list[Telling]:
-        """For each signal, the part's episode in which a difference would matter most.
+    def extremes(self, part: Part) -> list[Extreme]:
+        """The part's episodes in which a difference between two processes would matter most.
 
-        That is the costliest, and for an event also one in which it did not happen.
+        For each signal that is the costliest, and for an event also one in which it did not happen.
         """
         if self.engine.copies is None or not self.witness.of_env:
             return []
-        found, costliest = [], int(np.argmax(part.episodes.sums))
-        for signal in {0, *self.task.risky_signals}:
-            for sign in (1,) if self.task.tracks[signal].when is None else (1, -1):
-                totals = sign * part.episodes.totals[signal]
-                # One episode serves as many signals as it can.
-                place = costliest if totals[costliest] == totals.max() else int(totals.argmax())
-                if part.episodes.lengths[place]:  # or else the budget never started it
-                    found.append(Telling((signal, sign), float(totals[place]), part, place))
+        episodes = part.episodes
+        costliest = int(episodes.sums.argmax())
+        found = []
+        for signal in sorted({0, *self.task.risky_signals}):
+            is_event = self.task.tracks[signal].when is not None
+            signs = (_HIGHEST, _LOWEST) if is_event else (_HIGHEST,)
+            for sign in signs:
+                scores = sign * episodes.totals[signal]
+                place = int(scores.argmax())
+                if scores[costliest] == scores[place]:  # one episode serves all that it can
+                    place = costliest
+                if episodes.lengths[place]:  # or else the budget never started it
+                    found.append(Extreme((signal, sign), float(scores[place]), part, place))
         return found
 
     def recorded(self, part: Part, place: int) -> Trial:
-        """One of a part's episodes, for another process to repeat."""
+        """One of a part's episodes, step by step, for another process to repeat."""
         assert self.engine.copies is not None
-        (seeds,) = seeds_of(self.seed, part.block.stream, part.block.first + place, 1)
+        seeds = part.block.seeds_at(self.seed, place)
         steps = int(part.episodes.lengths[place])
         with self.running():
             return self.witness.recorded(self.engine.copies, seeds, steps)
 
     def repeats(self, *trials: Trial) -> bool:
-        """Whether trials come out the same in this process."""
+        """Whether trials from another process come out the same in this one."""
         if self.engine.copies is None:
             return True
         if self.held_layers and not self.task.holds(self.held_layers):
             return False
         with self.running():
             return all(self.witness.agrees(self.engine.copies, trial) for trial in trials)
-
-    def close(self) -> None:
-        if self.engine.copies is not None:
-            with isolated(self.env_generators):
-                self.engine.copies.close()
-
-    def _turn(self, block: Block) -> int:
-        """Which trial confirms a block."""
-        return block.first // self.engine.schedule.smallest
-
-    def _to_rerun(self, parts: Sequence[Part], meter: Meter) -> list[Played]:
-        """The costliest episode for each signal, the earliest of equals, if it is affordable."""
-        played = [episode for part in parts for episode in part.worst]
-        if not (played and self.witness.of_env and self.witness.of_policy):
-            return []
-        played.sort(key=lambda episode: episode.seeds.episode)
-        totals = np.array([episode.totals for episode in played])
-        affordable = []
-        for index in np.unique(totals[:, self.task.risky_signals].argmax(axis=0)):
-            if played[index].length and meter.affords(played[index].length):
-                meter.add(played[index].length)
-                affordable.append(played[index])
-        return affordable
-
-    def _checks(self, parts: Sequence[Part], turn: int) -> tuple[bool, list[Played], Meter]:
-        """Whether to replay a trial, the episodes to run again, and the steps of both."""
-        meter, budget = Meter(self.witness.step_cost), parts[0].block.budget
-        if budget is not None:
-            meter.limit = budget - parts[0].episodes.transitions
-        steps = self.witness.steps_to_confirm(turn)
-        confirms = steps <= meter.limit
-        meter.spent = steps if confirms else 0
-        return confirms, self._to_rerun(parts, meter), meter
-
-    def _worst_repeats(self, copies: Copies, reruns: Sequence[Played], meter: Meter) -> bool:
-        witness = self.witness
-        for played in reruns:
-            if not worst.repeats(self.task, copies, played, meter):
-                if self.collection.supply is not Supply.REUSED and not witness.has_solver:
-                    worst.refuse_memory(self.task, copies, played, meter)
-                return False
-        return True
-
-    @property
-    def _next_caution(self) -> Caution:
-        is_plain = self.collection.engine is Engine.ALONE and self.collection.supply in (
-            Supply.NEW,
-            Supply.GIVEN,
-        )
-        return Caution.NOT_REPRODUCIBLE if is_plain else Caution.NO_REUSE

@@ -1,6 +1,11 @@
-"""Finished blocks on disk, so that an interrupted run can be resumed."""
+"""Finished blocks on disk, so that an interrupted run can be resumed.
+
+A journal is a folder with a header, which says what run it holds, and one file for each block.
+`resuming` decides whether to trust those blocks.
+"""
 
 import json
+import math
 import re
 import time
 import zipfile
@@ -17,24 +22,37 @@ from evaluators.results.files import LOCK_NAME, StrPath, atomic, check_writable,
 
 FORMAT_VERSION = 2
 HEADER = "run.json"
-_BLOCK_NAME = re.compile(r"block-(\d+)-(\d+)-\d+\.npz")
+_BLOCK_NAME = re.compile(r"block-(?P<stream>\d+)-(?P<first>\d+)-\d+\.npz")
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile)
 
 
 class SavedBlock(NamedTuple):
-    """``version`` is the format's. The episodes of version 1 had no seeds of their own."""
+    """The contents of a block's file.
+
+    Attributes
+    ----------
+    fingerprint
+        That of the policy and the env which ran it, or "" if the file has none.
+    version
+        The format's. The episodes of version 1 had no seeds of their own.
+    """
 
     block: Block
     episodes: Episodes
-    version: int
+    fingerprint: str
+    version: int = FORMAT_VERSION
 
 
 class Journal:
-    """A folder with one file for each finished block of one run, which has it to itself.
+    """The folder of one run, which has it to itself.
 
-    With ``patience``, nobody asked for it: nothing is written for that many seconds, so that short
-    runs leave nothing behind, and a folder that cannot be written is done without. ``announce`` is
-    called after the first write.
+    Parameters
+    ----------
+    patience
+        Marks a journal that the user did not ask for. Nothing is written for that many seconds, so
+        that short runs leave nothing behind, and a folder that cannot be written is done without.
+    announce
+        Called after the first write.
     """
 
     def __init__(
@@ -44,35 +62,106 @@ class Journal:
         announce: Callable[[], None] | None = None,
     ) -> None:
         self.folder = Path(folder)
-        self.has_written = self.was_finished = False
+        self.has_written = False
+        self.was_finished = False
         self._is_optional = patience is not None
         self._quiet_until = time.monotonic() + (patience or 0.0)
-        self._header: dict[str, Any] = {}
-        self._made_folder = not self.folder.exists()
-        self._waiting: list[tuple[Block, Episodes]] = []
-        self._saved: dict[tuple[int, int], Path] = {}
         self._announce = announce
+        self._made_folder = not self.folder.exists()
+        self._header: dict[str, Any] = {}
+        self._unwritten: list[SavedBlock] = []
+        self._paths: dict[tuple[int, int], Path] = {}  # by stream and first episode
 
     def saved_seed(self) -> int | None:
+        """The seed of the run that the folder holds, if it holds one."""
         seed: int | None = self._saved_header().get("seed")
         return seed
 
     def began_in_version_1(self) -> bool:
-        """Then its blocks have one signal, and so must the run."""
+        """If so, its blocks have one signal, and so must the run."""
         return bool(self._saved_header().get("began_in_version_1"))
 
     @contextmanager
     def opened(self, run: dict[str, Any]) -> Iterator[None]:
-        """Begin, or check that the folder holds this very run. An error saves what waits."""
+        """Begin, or check that the folder holds this very run. An error writes what waits."""
+        # Through JSON, so that it can be compared with a saved one.
         self._header = json.loads(json.dumps({"format_version": FORMAT_VERSION, **run}))
         with self._locked():
-            self._take_over(self._saved_header())
+            saved = self._saved_header()
+            if saved:
+                self._take_over(saved)
             try:
                 yield
             except BaseException:
                 with suppress(OSError):  # which would hide the error itself
                     self._write()
                 raise
+
+    def load(self, stream: int, first: int) -> SavedBlock | None:
+        """The saved block that begins at this episode. A damaged one is simply run again."""
+        if (stream, first) not in self._paths:
+            return None
+        try:
+            saved = _read_block(self._paths[stream, first])
+        except _DAMAGE:
+            return None
+        is_as_named = saved.block.stream == stream and saved.block.first == first
+        return saved if is_as_named else None
+
+    def next_saved(self, stream: int, after: int) -> float:
+        """The first episode of the next saved block, or infinity."""
+        later = (
+            first for its_stream, first in self._paths if its_stream == stream and first > after
+        )
+        return min(later, default=math.inf)
+
+    def save(self, saved: SavedBlock) -> None:
+        self._unwritten.append(saved)
+        if time.monotonic() < self._quiet_until:
+            return
+        try:
+            self._write()
+        except OSError:
+            if not self._is_optional:
+                raise
+            self._unwritten.clear()  # they are simply run again, should the run be resumed
+            return
+        if self._announce is not None:
+            self._announce()
+            self._announce = None
+
+    def finish(self) -> None:
+        """Note that the caller has its results.
+
+        Then a later call is no resumption, and may well have another policy. So it checks every
+        block.
+        """
+        if self.has_written:
+            with self._locked():
+                self._write_header(finished=True)
+
+    def forget(self) -> None:
+        """Drop the blocks of this format, since the way in which they ran has failed a check."""
+        self._unwritten.clear()
+        for key, path in list(self._paths.items()):
+            saved = self.load(*key)
+            if saved is not None and saved.version == FORMAT_VERSION:
+                del self._paths[key]
+                path.unlink()
+
+    def discard(self) -> None:
+        """Remove this run's own files, and the folder if it was made for them and is then empty."""
+        with suppress(OSError, ValueError), self._locked():
+            for path in self._paths.values():
+                path.unlink(missing_ok=True)
+            # The user may have written a record under the header's name.
+            is_our_header = self._header.items() <= self._saved_header().items()
+            if is_our_header:
+                (self.folder / HEADER).unlink()
+        with suppress(OSError):
+            (self.folder / LOCK_NAME).unlink(missing_ok=True)
+            if self._made_folder:
+                self.folder.rmdir()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -94,8 +183,7 @@ class Journal:
             lock.release()
 
     def _take_over(self, saved: dict[str, Any]) -> None:
-        if not saved:
-            return
+        """Go on with the run whose header is ``saved``, if it is this one."""
         for name, value in self._header.items():
             if saved.get(name) != value:
                 raise ValueError(
@@ -103,117 +191,82 @@ class Journal:
                     "call to resume it, or choose another folder"
                 )
         self._made_folder = bool(saved.get("made_folder"))
+        self.was_finished = bool(saved.get("finished"))
         if saved.get("began_in_version_1"):
             self._header["began_in_version_1"] = True
         for path in self.folder.iterdir():
-            if numbers := _BLOCK_NAME.fullmatch(path.name):
-                self._saved[int(numbers[1]), int(numbers[2])] = path
-        self.was_finished = bool(saved.get("finished"))
+            name_parts = _BLOCK_NAME.fullmatch(path.name)
+            if name_parts:
+                self._paths[int(name_parts["stream"]), int(name_parts["first"])] = path
 
-    def finish(self) -> None:
-        """Note that the caller has its results.
+    def _write(self) -> None:
+        if self._unwritten and not self.has_written:
+            self._write_header(finished=False)
+            self.has_written = True
+        while self._unwritten:
+            saved = self._unwritten.pop()
+            block = saved.block
+            path = self.folder / f"block-{block.stream}-{block.first}-{block.size}.npz"
+            _write_block(path, saved)
+            replaced = self._paths.get((block.stream, block.first))
+            self._paths[block.stream, block.first] = path
+            if replaced is not None and replaced != path:  # it was damaged, or did not fit
+                replaced.unlink(missing_ok=True)
 
-        Then a later call is no resumption. It may have a policy that has changed in ways too rare
-        for one block to show, so it checks every block.
-        """
-        if self.has_written:
-            with self._locked():
-                self._write_header(finished=True)
-
-    def load(self, stream: int, first: int) -> SavedBlock | None:
-        """The saved block that begins at this episode. A damaged one is simply run again."""
-        if (stream, first) not in self._saved:
-            return None
-        try:
-            with np.load(self._saved[stream, first]) as saved:
-                block = Block(*json.loads(str(saved["block"])))
-                columns = [saved[name] for name in ("sums", "lengths", "ended", "states")]
-                transitions = int(saved["transitions"])
-                others = saved.get("others", np.zeros((0, block.size)))
-                version = int(saved.get("format_version", 1))
-            is_whole = block[:2] == (stream, first) and all(
-                len(column) == block.size for column in (*columns, *others)
-            )
-            episodes = Episodes(*columns, transitions, others)  # type: ignore[call-arg]
-        except _DAMAGE:
-            return None
-        return SavedBlock(block, episodes, version) if is_whole else None
-
-    def next_saved(self, stream: int, after: int) -> float:
-        """The first episode of the next saved block, or infinity."""
-        later = (first for kept, first in self._saved if kept == stream and first > after)
-        return min(later, default=float("inf"))
-
-    def save(self, block: Block, episodes: Episodes) -> None:
-        self._waiting.append((block, episodes))
-        if time.monotonic() < self._quiet_until:
-            return
-        try:
-            self._write()
-        except OSError:
-            if not self._is_optional:
-                raise
-            self._waiting.clear()  # they are simply run again, should the run be resumed
-            return
-        if self._announce:
-            self._announce()
-            self._announce = None
-
-    def _write_header(self, *, finished: bool = False) -> None:
+    def _write_header(self, *, finished: bool) -> None:
         header = self._header | {"made_folder": self._made_folder, "finished": finished}
         write_text(self.folder / HEADER, json.dumps(header))
 
-    def _write(self) -> None:
-        if self._waiting and not self.has_written:
-            self._write_header()
-            self.has_written = True
-        while self._waiting:
-            block, episodes = self._waiting.pop()
-            path = self.folder / f"block-{block.stream}-{block.first}-{block.size}.npz"
-            arrays: dict[str, Any] = episodes._asdict()
-            with atomic(path) as draft:
-                np.savez(draft, block=json.dumps(block), format_version=FORMAT_VERSION, **arrays)
-            damaged = self._saved.get((block.stream, block.first), path)
-            self._saved[block.stream, block.first] = path
-            if damaged != path:
-                damaged.unlink(missing_ok=True)
-
-    def forget(self) -> None:
-        """Drop the blocks that this release ran, since the way it ran them has failed a check."""
-        self._waiting.clear()
-        for key, path in list(self._saved.items()):
-            saved = self.load(*key)
-            if saved is not None and saved.version == FORMAT_VERSION:
-                del self._saved[key]
-                path.unlink()
-
-    def discard(self) -> None:
-        """Remove this run's own files, and the folder if it was made for them and is then empty."""
-        with suppress(OSError, ValueError), self._locked():
-            for path in self._saved.values():
-                path.unlink(missing_ok=True)
-            if self._header.items() <= self._saved_header().items():  # and not a record, say
-                (self.folder / HEADER).unlink()
-        with suppress(OSError):
-            (self.folder / LOCK_NAME).unlink(missing_ok=True)
-            if self._made_folder:
-                self.folder.rmdir()
-
     def _saved_header(self) -> dict[str, Any]:
+        """The folder's header in the present format, or an empty one."""
         if self.folder.is_file():
             raise ValueError(f"resume={str(self.folder)!r} is a file; name a folder")
-        if not (self.folder / HEADER).exists():
+        path = self.folder / HEADER
+        if not path.exists():
             return {}
         try:
-            header = dict(json.loads((self.folder / HEADER).read_bytes()))
+            header = dict(json.loads(path.read_bytes()))
             if header.get("format_version") == 1:
-                # It recorded a guess at the policy's memory, and nothing of its noise.
-                header["policy"].pop("memory", None)
-                if period := self._header.get("policy", {}).get("noise_period"):
-                    header["policy"]["noise_period"] = period
-                header |= {"format_version": FORMAT_VERSION, "began_in_version_1": True}
+                self._upgrade(header)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise ValueError(
-                f"{self.folder / HEADER} is damaged ({error}); choose another folder"
-            ) from None
+            raise ValueError(f"{path} is damaged ({error}); choose another folder") from None
         return header
+
+    def _upgrade(self, header: dict[str, Any]) -> None:
+        """Version 1 recorded a guess at the policy's memory, and nothing of its noise."""
+        header["policy"].pop("memory", None)
+        noise_period = self._header.get("policy", {}).get("noise_period")
+        if noise_period:
+            header["policy"]["noise_period"] = noise_period
+        header |= {"format_version": FORMAT_VERSION, "began_in_version_1": True}
+
+
+def _write_block(path: Path, saved: SavedBlock) -> None:
+    arrays: dict[str, Any] = saved.episodes._asdict()
+    with atomic(path) as draft:
+        np.savez(
+            draft,
+            block=json.dumps(saved.block),
+            format_version=saved.version,
+            fingerprint=saved.fingerprint,
+            **arrays,
+        )
+
+
+def _read_block(path: Path) -> SavedBlock:
+    with np.load(path) as file:
+        block = Block(*json.loads(str(file["block"])))
+        episodes = Episodes(
+            sums=file["sums"],
+            lengths=file["lengths"],
+            ended=file["ended"],
+            states=file["states"],
+            transitions=int(file["transitions"]),
+            others=file.get("others", np.zeros((0, block.size))),
+        )
+        fingerprint = str(file.get("fingerprint", ""))
+        version = int(file.get("format_version", 1))
+    columns = (*episodes.totals, episodes.lengths, episodes.ended, episodes.states)
+    if any(len(column) != block.size for column in columns):
+        raise ValueError(f"{path} does not hold {block.size} episodes")
+    return SavedBlock(block, episodes, fingerprint, version)

@@ -13,7 +13,10 @@ STUDY_SEED = "study_seed"
 
 
 class Journals:
-    """A folder with a `Journal` for each cell. The arguments are as for one of those."""
+    """A folder with a `Journal` for each cell, which is one policy in one env.
+
+    The arguments are as for a `Journal`.
+    """
 
     def __init__(
         self,
@@ -22,7 +25,8 @@ class Journals:
         announce: Callable[[], None] | None = None,
     ) -> None:
         self.folder = Path(folder)
-        self._patience, self._announce = patience, announce
+        self._patience = patience
+        self._announce = announce
         self._made_folder = not self.folder.exists()
         self._cells: list[Journal] = []
         if self.folder.is_file():
@@ -37,6 +41,7 @@ class Journals:
         return any(journal.has_written for journal in self._cells)
 
     def saved_seed(self) -> int | None:
+        """The seed of the study that the folder holds, if it holds one."""
         for path in sorted(self.folder.glob(f"cell-*/{HEADER}")):
             with suppress(ValueError, LookupError, TypeError):  # its own journal names the damage
                 return int(json.loads(path.read_bytes())[STUDY_SEED])
@@ -59,6 +64,6 @@ class Journals:
                 self.folder.rmdir()
 
     def _announce_once(self) -> None:
-        announce, self._announce = self._announce, None
-        if announce:
-            announce()
+        if self._announce is not None:
+            self._announce()
+            self._announce = None

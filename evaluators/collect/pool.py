@@ -10,33 +10,34 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import loky
 
 _IDLE_SECONDS = 120
 _ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 # loky would take a later job's import of torch for a leak, and restart the worker.
-_SETTINGS = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
-_SAFE_PATH, _SET_BY_US = "PYTHONSAFEPATH", "mcp-gym"
+_ENVIRONMENT = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
+_SAFE_PATH = "PYTHONSAFEPATH"
+_SET_BY_US = "mcp-gym"  # its value, by which a worker tells our setting from the user's
 
 _T = TypeVar("_T")
 
 
 def spare_cores() -> int:
-    """Those that this process leaves for workers."""
+    """The number of cores that this process leaves for workers."""
     if multiprocessing.current_process().daemon:  # which may not have children
         return 0
     return int(loky.cpu_count()) - 1
 
 
 class Pool:
-    """The processes, of which there is one set.
+    """The worker processes. `POOL` is the only instance.
 
     Attributes
     ----------
     started
-        When they were started.
+        When they were started, by ``time.monotonic``.
     has_loaded
         Whether they have been given a job's modules to load.
     warming
@@ -48,28 +49,31 @@ class Pool:
 
     def forget(self) -> None:
         """Have no processes, and leave any that there were alone."""
-        self._executor: Any = None
+        self._executor: loky.ProcessPoolExecutor | None = None
         self._size = 0
         self._warm_until = 0.0
-        self._work: list[tuple[float, float]] = []
+        self._work: list[tuple[float, float]] = []  # when each piece ended, and its seconds
         self._lock = threading.Lock()
         self.has_loaded = False
         self.started = math.inf
         self.warming: list[Future[None]] = []
 
     def is_up(self, size: int) -> bool:
+        """Whether so many processes were started, and have not yet timed out."""
         return size == self._size and time.monotonic() < self._warm_until
 
     def is_ready(self, size: int) -> bool:
+        """Whether they have also finished importing a job's modules."""
         return self.is_up(size) and self.has_loaded and all(task.done() for task in self.warming)
 
-    def submit(self, size: int, function: Callable[..., _T], *arguments: Any) -> Future[_T]:
+    def submit(self, size: int, function: Callable[..., _T], *arguments: object) -> Future[_T]:
         """Give a task to a pool of this size, which is started if need be."""
         with self._lock, _safe_path():
-            if size != self._size:
-                self._start(size)
+            if self._executor is None or size != self._size:
+                self._executor = self._start(size)
             if not self.is_up(size):  # loky replaces those that have timed out
-                self.started, self.has_loaded = time.monotonic(), False
+                self.started = time.monotonic()
+                self.has_loaded = False
             future: Future[_T] = self._executor.submit(function, *arguments)
         self.keep_warm()
         return future
@@ -84,15 +88,14 @@ class Pool:
 
     def note_work(self, seconds: float) -> None:
         """Remember work that was done here, and that workers could have shared."""
-        now = time.monotonic()
-        self._work = [item for item in self._work if item[0] > now - _IDLE_SECONDS]
-        self._work.append((now, seconds))
+        self._drop_old_work()
+        self._work.append((time.monotonic(), seconds))
 
     @property
     def recent_work(self) -> float:
         """The seconds of such work, over as long as a worker would have stayed warm."""
-        since = time.monotonic() - _IDLE_SECONDS
-        return sum(seconds for ended, seconds in self._work if ended > since)
+        self._drop_old_work()
+        return sum(seconds for _, seconds in self._work)
 
     def kill(self) -> None:
         """End the processes, even in the middle of a step."""
@@ -100,15 +103,22 @@ class Pool:
             self._executor.shutdown(wait=True, kill_workers=True)
         self.forget()
 
-    def _start(self, size: int) -> None:
+    def _drop_old_work(self) -> None:
+        since = time.monotonic() - _IDLE_SECONDS
+        self._work = [(ended, seconds) for ended, seconds in self._work if ended > since]
+
+    def _start(self, size: int) -> loky.ProcessPoolExecutor:
         if self._executor is not None:
             self._executor.shutdown(wait=False)
-        self._executor = loky.ProcessPoolExecutor(
-            size, timeout=_IDLE_SECONDS, env=_SETTINGS, initializer=_restore_path
+        executor = loky.ProcessPoolExecutor(
+            size, timeout=_IDLE_SECONDS, env=_ENVIRONMENT, initializer=_restore_path
         )
-        self._size, self._warm_until = size, 0.0
-        self._executor.submit(int)  # so that loky has registered its own wait, and ours runs first
+        self._size = size
+        self._warm_until = 0.0
+        # A first task makes loky register its own wait at exit. Ours comes later, so it runs first.
+        executor.submit(int)
         threading._register_atexit(self._abandon_warming)  # type: ignore[attr-defined]
+        return executor
 
     def _abandon_warming(self) -> None:
         """At exit, before loky waits for its tasks. `atexit` would come too late."""
@@ -139,7 +149,7 @@ def _restore_path() -> None:
 
 
 def _load(payload: bytes) -> None:
-    with suppress(Exception):  # it recurs when the job is taken on, and is reported then
+    with suppress(Exception):  # it recurs when the job is loaded to be run, and is reported then
         pickle.loads(payload)
     gc.collect()
     gc.freeze()  # modules stay to the end, and searching them for garbage would delay the exit

@@ -13,10 +13,11 @@ from evaluators.collect.job import Job
 from evaluators.collect.journal import Journal
 from evaluators.collect.problem import Problem
 from evaluators.collect.progress import Progress
+from evaluators.collect.resuming import SavedBlocks
 from evaluators.collect.runner import Runner, extend_together
 from evaluators.collect.stopping import Tail
 from evaluators.collect.task import Task
-from evaluators.collect.workers import WorkersOption, started_if_slow
+from evaluators.collect.workers import WorkersOption, start_workers_if_slow
 from evaluators.results.collection import Engine
 from evaluators.seeding.seeds import Stream
 
@@ -29,7 +30,10 @@ class EndlessEpisodes(ValueError):
 
 @dataclass(frozen=True)
 class Run:
-    """``budget`` is the most transitions that may be taken, checks included."""
+    """All that is fixed of a run before it starts.
+
+    ``budget`` is the most transitions that it may take, checks included.
+    """
 
     problem: Problem
     task: Task
@@ -54,60 +58,82 @@ class Run:
 
     def runner(self, caution: Caution, spent: int, progress: Progress) -> Runner:
         """A new runner. ``spent`` are the transitions of those that failed before it."""
-        problem = self.problem
-        left = None if self.budget is None else self.budget - spent
-        may_move = self.workers is None and problem.simulator.builds and not problem.profile.is_jax
-        with started_if_slow(self.task.policy) if may_move else nullcontext():
-            choice = choose(problem, self.task, self.seed, caution, left)
-        task, collection, witness, for_checks = choice
-        engine = engine_for(problem, task, collection)
-        job = Job(task, self.seed, collection, engine, witness, list(problem.simulator.generators))
-        if task.holds(problem.simulator.users_layers):
-            job.held_layers = problem.simulator.users_layers
-        is_on_device = collection.engine is Engine.JAX  # which has its own threads
+        job, for_trials = self._job(caution, spent)
+        saved = None if self.journal is None else SavedBlocks(self.journal, job, fingerprint="")
         runner = Runner(
             job,
-            1 if is_on_device or (caution and self.workers is None) else self.workers,
-            truncation=problem.settings.truncation,
+            self._workers_for(job, caution),
+            truncation=self.problem.settings.truncation,
             tail=self.tail,
-            journal=self.journal,
+            saved=saved,
             progress=progress,
         )
-        runner.transitions = spent + for_checks
+        runner.transitions = spent + for_trials
         return runner
 
     def refuse_endless(self, runner: Runner) -> None:
         """Find out after one episode, not after all, that whole episodes do not exist."""
-        problem, job = self.problem, runner.job
+        problem = self.problem
         if not problem.settings.must_end or problem.time_limit or self.budget is not None:
             return
-        if any(trial.ended for trial in job.witness.trials):
+        if any(trial.ended for trial in runner.job.witness.trials):
             return
-        episode = job.play(Block(Stream.TRIAL, 0, 1, self.task.longest)).episodes
+        longest = self.task.longest
+        episode = runner.job.play(Block(Stream.TRIAL, first=0, size=1, steps=longest)).episodes
         runner.transitions += episode.transitions
-        if not episode.ended[0] and episode.lengths[0] == self.task.longest:
+        if not episode.ended[0] and episode.lengths[0] == longest:
             raise EndlessEpisodes(
-                f"an episode of {problem.profile.name} had not ended after {self.task.longest:,} "
+                f"an episode of {problem.profile.name} had not ended after {longest:,} "
                 "steps, and the default cost is a whole episode's. Give a discount (gamma=0.99, "
                 "--gamma) or a number of steps (horizon=, --horizon); if episodes do end later, "
                 "raise max_steps (--max-steps)"
             )
+
+    def _job(self, caution: Caution, spent: int) -> tuple[Job, int]:
+        """Run the trials and build the engine that they allow. Also returns their transitions."""
+        problem = self.problem
+        simulator = problem.simulator
+        left = None if self.budget is None else self.budget - spent
+        may_use_pool = self.workers is None and simulator.builds and not problem.profile.is_jax
+        with start_workers_if_slow(self.task.policy) if may_use_pool else nullcontext():
+            choice = choose(problem, self.task, self.seed, caution, left)
+        layers = simulator.users_layers
+        job = Job(
+            task=choice.task,
+            seed=self.seed,
+            collection=choice.collection,
+            engine=engine_for(problem, choice.task, choice.collection),
+            witness=choice.witness,
+            env_generators=list(simulator.generators),
+            held_layers=layers if choice.task.holds(layers) else (),
+        )
+        return job, choice.transitions
+
+    def _workers_for(self, job: Job, caution: Caution) -> WorkersOption:
+        if job.collection.engine is Engine.JAX:  # which has its own threads
+            return 1
+        if self.workers is None and caution >= Caution.NO_WORKERS:
+            return 1
+        return self.workers
 
 
 class Attempt:
     """A run's ``runner``, which a more cautious one replaces whenever a shortcut fails a check."""
 
     def __init__(self, run: Run, progress: Progress) -> None:
-        self._run, self._progress, self._caution = run, progress, Caution.NONE
+        self._run = run
+        self._progress = progress
+        self._caution = Caution.NONE
         self._start(spent=0)
 
     def retry(self, disagreement: Disagreement) -> None:
+        """Drop every episode so far, and start again with more caution than before."""
         self.close()
         self._caution = max(disagreement.caution, Caution(self._caution + 1))
         if self._run.journal is not None:
             self._run.journal.forget()
         self._progress.advance(-self.runner.started)
-        self._start(self.runner.transitions + disagreement.transitions)
+        self._start(spent=self.runner.transitions + disagreement.transitions)
 
     def close(self) -> None:
         self.runner.close()
@@ -124,7 +150,7 @@ class Attempt:
 
 
 def extend_all(attempts: Sequence[Attempt], episodes: int, planned: int = 0) -> None:
-    """Bring several runs up to a size. One whose shortcut fails starts again, and alone."""
+    """Bring several runs up to a size. If one's shortcut fails, only that one starts again."""
     while True:
         try:
             extend_together([attempt.runner for attempt in attempts], episodes, planned=planned)

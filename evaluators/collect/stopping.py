@@ -1,7 +1,8 @@
 """Stop rules: how far each episode goes.
 
 Where an episode stops may depend on earlier episodes, because it stays an interval that holds its
-full cost. Which episodes count never does.
+full cost. Which episodes count never does. So these rules decide a bound's width and its price in
+steps, and never its truth.
 """
 
 import math
@@ -16,38 +17,44 @@ from mcp_gym.aliases import Floats
 
 _SHARE_OF_WIDTH = 0.1  # truncation, relative to range/n or sd/√n: a few percent of any interval
 _FORECAST_MARGIN = 1.5  # standard deviations by which the tail's threshold is set low
-_DEEPER = 0.03  # the chance that the tail holds more episodes than are run to the end
+_OVERFLOW_CHANCE = 0.03  # that the tail holds more episodes than are run to the end
 
 
-def truncation_steps(task: Task, episodes: int, sd: float, floor: float = 0.0) -> int:
+def truncation_steps(task: Task, episodes: int, *, sd: float = 0.0, floor: float = 0.0) -> int:
     """The steps after which the unseen rest of every signal hardly matters.
 
-    ``sd`` is the lead's, and ``floor`` is a part of its width that is known in advance.
+    ``sd`` is that of the lead's totals, and ``floor`` is a width that the lead's interval is known
+    to have in any case.
     """
-    steps = [_steps_for(track, episodes, 0.0, 0.0) for track in task.others]
+    if math.isfinite(floor):
+        sd = max(sd, floor * math.sqrt(episodes))
+    steps = [_steps_for(track, episodes, sd=0.0) for track in task.others]
     if task.lead.name:
-        steps.append(_steps_for(task.lead, episodes, sd, floor))
+        steps.append(_steps_for(task.lead, episodes, sd))
     return max(steps)
 
 
-def _steps_for(track: Track, episodes: int, sd: float, floor: float) -> int:
-    """The steps after which the unseen rest is a small share of the width that is within reach."""
+def _steps_for(track: Track, episodes: int, sd: float) -> int:
     remainder = track.target.remainder
     if math.isfinite(remainder.horizon) or remainder.gamma == 1:
         return track.longest
     states = np.arange(remainder.table.shape[2])
-    unseen = float(np.diff(track.target.unseen(np.zeros_like(states), states), axis=0).max())
+    least, most = track.target.unseen(np.zeros_like(states), states)  # at age 0, in each state
+    unseen = float((most - least).max())
     if math.isinf(unseen):
         return track.longest
     low, high = track.target.total_range
-    sd = max(sd, floor * math.sqrt(episodes)) if math.isfinite(floor) else sd
     return min(fading_steps(remainder.gamma, unseen, high - low, episodes, sd), track.longest)
 
 
 def fading_steps(gamma: float, unseen: float, width: float, episodes: int, sd: float) -> int:
-    """The same, for a future that spans ``unseen`` at the start and totals that span ``width``."""
-    scale = min(unseen, width) if width > 0 else unseen
-    tolerance = _SHARE_OF_WIDTH * max(scale / episodes, sd / math.sqrt(episodes))
+    """The least t at which γᵗ·unseen is a small share of the interval that the sample can give.
+
+    The future of an episode spans ``unseen`` at its start. Totals span ``width``, and have the
+    standard deviation ``sd``.
+    """
+    span = min(unseen, width) if width > 0 else unseen
+    tolerance = _SHARE_OF_WIDTH * max(span / episodes, sd / math.sqrt(episodes))
     if gamma == 0 or tolerance >= unseen:
         return 1
     return math.ceil(math.log(tolerance / unseen) / math.log(gamma))
@@ -55,7 +62,7 @@ def fading_steps(gamma: float, unseen: float, width: float, episodes: int, sd: f
 
 @dataclass(frozen=True)
 class Tail:
-    """The worst ``share`` of episodes is all that matters.
+    """The worst ``share`` of episodes is all that matters, so the others may be cut short.
 
     If every measure is ``averaged`` over it, as CVaR is, the top of the range widens each bound.
     """
@@ -66,13 +73,16 @@ class Tail:
     def threshold(self, lows: Floats, episodes: int, counted: int) -> float | None:
         """A forecast, on the low side, of the least cost that a bound will read.
 
-        ``counted`` of the ``episodes`` to be certified are among the ``lows`` already.
+        ``lows`` are lower bounds on the totals so far. ``counted`` of them are among the
+        ``episodes`` to be certified. Returns None if they are too few to tell.
         """
-        read = min((binomial.most(episodes, self.share, _DEEPER) + 1) / episodes, 1.0)
+        most_in_tail = binomial.most(episodes, self.share, _OVERFLOW_CHANCE)
+        share_read = min((most_in_tail + 1) / episodes, 1.0)
+        # The number of the lows that are in that share is about hypergeometric.
         seen = len(lows)
-        spread = math.sqrt(seen * read * (1 - read) * (1 - counted / episodes))
-        rank = math.ceil(seen * read + _FORECAST_MARGIN * spread)
-        threshold = (
-            float(np.partition(lows, seen - rank)[seen - rank]) if rank < seen else -math.inf
-        )
+        variance = seen * share_read * (1 - share_read) * (1 - counted / episodes)
+        rank = math.ceil(seen * share_read + _FORECAST_MARGIN * math.sqrt(variance))
+        if rank >= seen:
+            return None
+        threshold = float(np.partition(lows, seen - rank)[seen - rank])
         return threshold if math.isfinite(threshold) else None

@@ -4,7 +4,7 @@ import os
 import pickle
 import time
 from collections import Counter
-from concurrent.futures import BrokenExecutor, Executor, wait
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 
 from evaluators import Cost, CVaR, Event, Mean, Return, RiskEvaluator, batched, episode_seeds
-from evaluators.collect import pool, workers
+from evaluators.collect import pool
 from evaluators.collect.blocks import Block
 from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.job import Job
 from evaluators.collect.progress import Progress
 from evaluators.collect.run import Run
 from evaluators.collect.runner import extend_together
+from evaluators.collect.workers import balance
 from tests.collect.traits import Walk, many_with_rng, plain_totals, steer, steer_many
 from tests.support import Draw, idle
 
@@ -34,9 +35,8 @@ def single_precision(observations):
 
 @batched
 def rounds_by_place(observations):
-    return steer_many(observations) + 1e-9 * np.arange(len(observations))[:, None] / len(
-        observations
-    )
+    place = np.arange(len(observations)) / len(observations)
+    return steer_many(observations) + 1e-9 * place[:, None]
 
 
 COUNTED = {episode_seeds(0, episode).env for episode in range(250)}
@@ -47,7 +47,8 @@ class Slow(Walk):
 
     def __init__(self, marks=None, seconds=0.01):
         super().__init__()
-        self.marks, self.seconds = marks, seconds
+        self.marks = marks
+        self.seconds = seconds
 
     def reset(self, *, seed=None, options=None):
         if seed in COUNTED:
@@ -60,14 +61,14 @@ class Slow(Walk):
 @pytest.fixture
 def one_worker(monkeypatch):
     monkeypatch.setattr(pool, "spare_cores", lambda: 1)
-    monkeypatch.setattr(workers, "_WORTH_TIMING", 0)  # `Slow` is quick in the trials
+    monkeypatch.setattr(balance, "_WORTH_TIMING", 0)  # `Slow` is quick in the trials
     monkeypatch.setattr("evaluators.collect.job._WASTE", 1e6)
     pool.POOL.warm_up(1, pickle.dumps(Slow))
     wait(pool.POOL.warming)
 
 
-def runner_of(stack, env, policy, count=None, **options):
-    evaluator = RiskEvaluator(env, Mean(), workers=count, **options)
+def runner_of(stack, env, policy, count, **options):
+    evaluator = RiskEvaluator(env, workers=count, **options)
     sitting = stack.enter_context(evaluator.bench.set_up(policy, True))
     run = Run(sitting.problem, sitting.task(evaluator.panel), 0, count)
     return stack.enter_context(closing(run.runner(Caution.NONE, 0, Progress())))
@@ -81,16 +82,11 @@ def totals(runner):
     "policy", [steer, steer_many, many_with_rng, single_precision, rounds_by_place, "random"]
 )
 def test_a_block_is_the_same_wherever_it_is_cut(policy):
-    signals = {
-        "cost": Cost("reward"),
-        "far": Event("reward < -1"),
-    }  # an event has many worst episodes
+    # An event has many worst episodes.
+    signals = {"cost": Cost("reward"), "far": Event("reward < -1")}
     with ExitStack() as stack:
-        evaluator = RiskEvaluator(Walk, signals=signals, workers=1)
-        sitting = stack.enter_context(evaluator.bench.set_up(policy, True))
-        run = Run(sitting.problem, sitting.task(evaluator.panel), 0, 1)
-        job = stack.enter_context(closing(run.runner(Caution.NONE, 0, Progress()))).job
-        block = Block(0, 250, 100, 20)
+        job = runner_of(stack, Walk, policy, 1, signals=signals).job
+        block = Block(stream=0, first=250, size=100, steps=20)
         whole = job.run(block)
         for count in (1, 13, 50, 97):
             pieces = job.joined([job.play(piece) for piece in reversed(block.cut(count))])
@@ -118,14 +114,15 @@ def test_the_first_look_of_an_audit_is_shared(one_worker):
 
 @pytest.mark.parametrize("limit", [8, 10_000])  # near the episodes' lengths, and far beyond them
 def test_a_budget_is_shared(limit, one_worker, monkeypatch):
-    monkeypatch.setattr(workers, "_WORTH_USING", 0)  # however quick this machine is
+    monkeypatch.setattr(balance, "_WORTH_USING", 0)  # however quick this machine is
 
     def spend(count):
         evaluator = RiskEvaluator(partial(Slow, None, 0.003), horizon=limit, workers=count)
         return evaluator.evaluate(steer, transitions=8000, seed=0)
 
     shared = spend(None)
-    assert shared.used_workers and shared == spend(1) == spend(2)
+    with ThreadPoolExecutor(1) as executor:
+        assert shared.used_workers and shared == spend(1) == spend(executor)
     assert 6000 < shared.transitions <= 8000 and shared.sample.lengths.all()
 
 
@@ -141,8 +138,8 @@ def test_a_budget_leaves_room_for_every_blocks_checks():
 
 def test_a_series_of_short_runs_starts_the_workers(monkeypatch):
     monkeypatch.setattr(pool, "spare_cores", lambda: 1)
-    monkeypatch.setattr(workers, "_WORTH_STARTING", 1.0)
-    monkeypatch.setattr(workers, "_SLOW_CHECKS", 60)
+    monkeypatch.setattr(balance, "_WORTH_STARTING", 1.0)
+    monkeypatch.setattr(balance, "_SLOW_TRIALS", 60)
     pool.POOL.kill()
     evaluator = RiskEvaluator(Slow)
     evaluator.evaluate(steer, 10, seed=0)

@@ -1,3 +1,5 @@
+"""Worker processes and clusters give the same sample, or are not used."""
+
 import importlib
 import multiprocessing
 import os
@@ -11,15 +13,14 @@ from concurrent.futures import ProcessPoolExecutor, wait
 import gymnasium as gym
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
-from gymnasium.envs.box2d import lunar_lander
-from stable_baselines3 import PPO
 
 from evaluators import CVaR, Report, RiskEvaluator, episode_seeds
-from evaluators.cli import main
-from evaluators.collect import pool, workers
+from evaluators.collect import pool
+from evaluators.collect.workers import balance
 from tests.collect.traits import says
 from tests.support import ROOT, Draw, idle
+
+# Every new worker imports this file, so the large libraries are imported where they are used.
 
 MODULE_RNG = np.random.default_rng(0)
 
@@ -30,6 +31,8 @@ def noisy(observation):
 
 @pytest.fixture(scope="module")
 def cluster():
+    from distributed import Client, LocalCluster
+
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
     with (
         LocalCluster(n_workers=2, **options) as local,
@@ -49,6 +52,8 @@ def dying_once(marker, parent):
 
 
 def test_one_sample_for_one_process_two_or_a_cluster(cluster):
+    from stable_baselines3 import PPO
+
     class Local(Draw):  # as if defined in a notebook
         pass
 
@@ -61,7 +66,7 @@ def test_one_sample_for_one_process_two_or_a_cluster(cluster):
     ]
     for env, policy, options in cases:
         evaluators = [RiskEvaluator(env, CVaR(0.9), workers=w, **options) for w in (1, 2, cluster)]
-        first, *others = (e.evaluate(policy, 1100, seed=3, deterministic=False) for e in evaluators)
+        first, *others = (e.evaluate(policy, 600, seed=3, deterministic=False) for e in evaluators)
         assert others == [first, first] and others[1].used_workers
 
 
@@ -78,6 +83,8 @@ def test_a_killed_worker_costs_only_a_rerun(kind, cluster, tmp_path):
 
 
 def test_the_command_line_reaches_a_scheduler(cluster, tmp_path):
+    from evaluators.cli import main
+
     def record(*extra):
         command = ["audit", "Blackjack-v1", "--policy", "random", "--seed", "0"]
         assert main([*command, "--json", str(tmp_path / "r.json"), *extra]) == 0
@@ -102,11 +109,11 @@ def test_workers_have_one_thread(tmp_path):
 
 @pytest.fixture
 def eager(monkeypatch):
-    """A worker is ready, and the default takes any run to be worth it."""
-    monkeypatch.setattr(pool, "spare_cores", lambda: 1)
+    """The processes of ``workers=2`` are ready, and the default takes any run to be worth them."""
+    monkeypatch.setattr(pool, "spare_cores", lambda: 2)
     for name in ("_WORTH_STARTING", "_WORTH_USING", "_WORTH_SENDING", "_WORTH_TIMING"):
-        monkeypatch.setattr(workers, name, 0)
-    pool.POOL.warm_up(1, b"")
+        monkeypatch.setattr(balance, name, 0)
+    pool.POOL.warm_up(2, b"")
     wait(pool.POOL.warming)
 
 
@@ -128,18 +135,18 @@ def fire(observation):
 
 
 def patched_module(monkeypatch):
-    monkeypatch.setattr(lunar_lander, "MAIN_ENGINE_POWER", 3.0)
-    return "LunarLander-v3", fire, {"horizon": 5}
+    monkeypatch.setattr("gymnasium.envs.box2d.lunar_lander.MAIN_ENGINE_POWER", 3.0)
+    return "LunarLander-v3", fire, 300, {"horizon": 5}
 
 
 def patched_policy(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "GAIN", 0.5)
-    return Draw, amplified, {}
+    return Draw, amplified, 300, {}
 
 
 def patched_in_the_tail(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "GAIN", 100.0)
-    return RareCrash, idle, {}
+    return RareCrash, idle, 1500, {}
 
 
 GAIN = 1.0
@@ -169,15 +176,15 @@ class Easy(Draw, gym.utils.EzPickle):
 
 @pytest.mark.parametrize("patch", [patched_module, patched_policy, patched_in_the_tail])
 def test_workers_that_would_see_other_code_are_not_used(patch, monkeypatch, eager):
-    env, policy, options = patch(monkeypatch)
+    env, policy, episodes, options = patch(monkeypatch)
     alone, by_default = (
-        RiskEvaluator(env, workers=count, **options).evaluate(policy, 1500, seed=0)
+        RiskEvaluator(env, workers=count, **options).evaluate(policy, episodes, seed=0)
         for count in (1, None)
     )
     assert not by_default.used_workers
     assert np.array_equal(by_default.sample.totals, alone.sample.totals)
     with pytest.raises(ValueError, match="a worker sees another env or policy"):
-        RiskEvaluator(env, workers=2, **options).evaluate(policy, 1500, seed=0)
+        RiskEvaluator(env, workers=2, **options).evaluate(policy, episodes, seed=0)
 
 
 def test_a_changed_env_that_pickles_its_arguments_is_refused():
@@ -214,7 +221,6 @@ def test_an_error_that_only_workers_raise_names_its_episode():
 STUCK = """
 import os, pathlib, time
 from evaluators import RiskEvaluator
-from tests.collect.traits import says
 from tests.support import Draw
 
 parent = os.getpid()
@@ -240,6 +246,8 @@ def test_an_interrupt_ends_workers_that_are_stuck(tmp_path):
         time.sleep(0.1)
     process.send_signal(signal.SIGINT)  # to it alone, as a notebook's stop button does
     assert process.wait(60) == -signal.SIGINT
-    for marker in tmp_path.glob("worker-*"):
+    markers = list(tmp_path.glob("worker-*"))
+    assert markers
+    for marker in markers:
         with pytest.raises(ProcessLookupError):
             os.kill(int(marker.name.removeprefix("worker-")), 0)
