@@ -45,7 +45,8 @@ QUICK_FORMS = [form for form in FORMS if form != "async"]
 
 
 def sample(env, policy=None, episodes=10, **options):
-    return RiskEvaluator(env, Mean(), **options).evaluate(policy, episodes, seed=0).sample
+    evaluator = RiskEvaluator(env, Mean(), workers=1, **options)
+    return evaluator.evaluate(policy, episodes, seed=0).sample
 
 
 def by_function(observation, action, reward, following, terminated, info):
@@ -97,7 +98,7 @@ def test_transitions_are_every_step_taken_and_stay_in_budget(form):
         built.append(ShortOrLong())
         return built[-1]
 
-    evaluator = RiskEvaluator(FORMS[form](make), Mean(), gamma=1, total_range=(0, 1))
+    evaluator = RiskEvaluator(FORMS[form](make), Mean(), gamma=1, total_range=(0, 1), workers=1)
     report = evaluator.evaluate(transitions=6000, seed=0)
     assert 3000 < report.transitions == sum(env.steps for env in built) <= 6000
     assert report.sample.unfinished == 0 and contains(report[Mean()], 0.5)
@@ -163,7 +164,7 @@ def test_a_wrapper_that_hides_the_time_limit_is_caught():
 
 @pytest.mark.parametrize("form", QUICK_FORMS)
 def test_seeds_share_nothing_and_repeat_exactly(form):
-    evaluator = RiskEvaluator(FORMS[form](Draw), Mean())
+    evaluator = RiskEvaluator(FORMS[form](Draw), Mean(), workers=1)
     first, again, second = (
         evaluator.evaluate(idle, 520, seed=s).sample.totals for s in (1, np.int64(1), 2)
     )
@@ -171,7 +172,7 @@ def test_seeds_share_nothing_and_repeat_exactly(form):
 
 
 def test_a_block_does_not_depend_on_what_its_lanes_ran_before():
-    evaluator = RiskEvaluator("CartPole-v1")
+    evaluator = RiskEvaluator("CartPole-v1", workers=1)
     assert evaluator.evaluate("random", 300, seed=0) == evaluator.evaluate("random", 300, seed=0)
 
 
@@ -216,10 +217,8 @@ def test_the_fast_paths_and_the_scalar_env_have_one_law(env_id, scalar):
     for policy in ("random", lambda observation: rng.integers(actions)):
         fast = sample(env_id, policy, 4000, **scalar)
         for name in ("totals", "lengths"):
-            assert (
-                stats.ks_2samp(getattr(fast, name), getattr(stepped, name), method="asymp").pvalue
-                > 1e-3
-            )
+            test = stats.ks_2samp(getattr(fast, name), getattr(stepped, name), method="asymp")
+            assert test.pvalue > 1e-3
 
 
 def test_changed_physics_and_a_vector_time_limit_reach_the_fast_path():
@@ -275,10 +274,10 @@ def test_certificates_hold_under_any_reset_policy(policy, place):
         env = gym.make(UNIFORM["env"], **UNIFORM["env_kwargs"], reset_policy=policy)
         return gym.Wrapper(env) if place == "wrapped env" else env
 
-    options = (
-        {**UNIFORM, "reset_policy": policy} if place == "evaluator" else {"env": make, "gamma": 0.5}
-    )
-    report = RiskEvaluator(**options, measures=[Mean(), CVaR(0.5)]).evaluate(seed=0)
+    options = {"env": make, "gamma": 0.5}
+    if place == "evaluator":
+        options = {**UNIFORM, "reset_policy": policy}
+    report = RiskEvaluator(**options, measures=[Mean(), CVaR(0.5)], workers=1).evaluate(seed=0)
     assert contains(report[Mean()], 1) and contains(report[CVaR(0.5)], 1.5)
     assert report.sample.lengths.mean() < 5 and report.widths[Mean()].truncation > 0.2
 
@@ -316,7 +315,7 @@ def test_a_policy_with_memory_sees_one_episode_at_a_time():
 
 def test_a_cost_is_tabulated_only_if_the_transition_is_seen_to_fix_it():
     def model_used(cost, env="FrozenLake-v1"):
-        return "tabular" in str(RiskEvaluator(env, cost=cost).evaluate("random", 5))
+        return "tabular" in str(RiskEvaluator(env, cost=cost).evaluate("random", 5, seed=0))
 
     lake, calls = gym.make("FrozenLake-v1"), itertools.count()
     assert model_used(lambda o, a, r, following, t, i: np.float64(following in {5, 7, 11, 12}))

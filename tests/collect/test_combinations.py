@@ -7,10 +7,16 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from stable_baselines3.common.monitor import Monitor
 
+from evaluators.collect import pool
 from tests.collect import traits
 from tests.collect.traits import POLICIES, Leaky, Walk, evaluate, in_form, plain_totals
+
+
+def monitored(env):
+    from stable_baselines3.common.monitor import Monitor  # here, since workers import this file
+
+    return Monitor(env)
 
 
 def halved(env):
@@ -27,8 +33,8 @@ WRAPPERS = {
     "time limit": (lambda env: gym.wrappers.TimeLimit(env, 5),) * 2,
     "observations": (shifted,) * 2,
     "rewards": (halved,) * 2,
-    "monitor outside": (lambda env: Monitor(halved(env)), halved),
-    "monitor inside": (lambda env: halved(Monitor(shifted(env))), shifted),
+    "monitor outside": (lambda env: monitored(halved(env)), halved),
+    "monitor inside": (lambda env: halved(monitored(shifted(env))), shifted),
 }
 FAULTS = {
     "walks": "draw the scenario from self.np_random",
@@ -42,6 +48,13 @@ def build(wrap, **habits):
     return wrap(Walk(**habits))
 
 
+@pytest.fixture
+def one_pool(monkeypatch):
+    """The default then takes the same two processes as ``workers=2``, and does not replace them."""
+    monkeypatch.setattr(pool, "spare_cores", lambda: 2)
+
+
+@pytest.mark.usefixtures("one_pool")
 @settings(max_examples=150)
 @given(
     state=st.sampled_from(["own", "module", "class", "argument"]),
@@ -58,12 +71,14 @@ def build(wrap, **habits):
 def test_the_result_is_the_plain_loops(
     state, habit, built, policy, wrappers, form, workers, fault, carries, seed
 ):
-    if form not in ("id", "factory", "env", "sync", "dummy"):  # the others cannot be sent
-        workers = None if workers == 2 else workers
+    can_be_sent = form in ("id", "factory", "env", "sync", "dummy")
+    if workers == 2 and not can_be_sent:
+        workers = None
     # There the env and the policy have global generators of their own, and here they share them.
     assume(form not in traits.IN_OTHER_PROCESSES or policy not in ("global noise", "one coin"))
     habits = {"state": state, "habit": habit, "built": built, "simulator": {}}
-    (wrap, meant), (make_policy, start_policy) = WRAPPERS[wrappers], POLICIES[policy]
+    wrap, meant = WRAPPERS[wrappers]
+    make_policy, start_policy = POLICIES[policy]
     make = partial(build, wrap, **habits, carries=carries if fault == "walks" else None)
     if fault == "normalises":
         make = partial(build, lambda env: wrap(gym.wrappers.NormalizeReward(env)), **habits)
@@ -75,4 +90,6 @@ def test_the_result_is_the_plain_loops(
     report = run(make_policy())
     expected = plain_totals(form, partial(build, meant, **habits), start_policy, 40, seed)
     np.testing.assert_allclose(report.sample.totals, expected, rtol=1e-12)
-    assert report.collection.reproducible and report.used_workers == (workers == 2)
+    assert report.collection.reproducible
+    if workers is not None:  # the default goes by how quick the machine is
+        assert report.used_workers == (workers == 2)

@@ -1,3 +1,5 @@
+"""An interrupted run goes on from its saved blocks, but only with the same policy and env."""
+
 import os
 import shutil
 import signal
@@ -26,6 +28,11 @@ def policy(observation):
 """
 
 
+def files_in(folder):
+    """A file that is written again has another inode, even with the same bytes."""
+    return {path: (path.stat().st_ino, path.read_bytes()) for path in folder.glob("[!.]*")}
+
+
 def test_a_killed_audit_resumes_to_the_identical_record(tmp_path):
     (tmp_path / "agent.py").write_text(SCRIPT)
 
@@ -33,9 +40,8 @@ def test_a_killed_audit_resumes_to_the_identical_record(tmp_path):
         command = [sys.executable, "-m", "evaluators.cli", "audit", "tests.support:Draw"]
         command += ["--policy", "agent:policy", "--total-range", "0", "1", "--limit", "mean=0.508"]
         env = {**os.environ, "STOP_AT": str(stop_at), "PYTHONPATH": str(ROOT)}
-        done = subprocess.run(
-            [*command, "--json", name, *extra], cwd=tmp_path, env=env, check=False
-        )
+        command += ["--workers", "1", "--json", name, *extra]
+        done = subprocess.run(command, cwd=tmp_path, env=env, check=False)
         return done.returncode, int((tmp_path / "calls").read_text())
 
     status, all_calls = run("whole.json", "--seed", "1")
@@ -72,14 +78,11 @@ def test_resuming_after_an_interruption_and_refusing_another_run(error, tmp_path
 
 def test_a_released_resume_folder_is_still_used(tmp_path):
     folder = shutil.copytree(ROOT / "tests/data/resume-v1", tmp_path / "saved")
-    before = {path: path.stat().st_ino for path in folder.glob("[!.]*")}
+    before = files_in(folder)
     evaluator = RiskEvaluator("MCP-TwoState-v0", gamma=0.5)
-    assert evaluator.evaluate(episodes=128, resume=folder) == evaluator.evaluate(
-        episodes=128, seed=0
-    )
-    assert {
-        path: path.stat().st_ino for path in folder.glob("[!.]*")
-    } == before  # nothing was redone
+    resumed = evaluator.evaluate(episodes=128, resume=folder)
+    assert resumed == evaluator.evaluate(episodes=128, seed=0)
+    assert files_in(folder) == before
 
 
 def test_a_folder_of_version_1_keeps_its_stepped_episodes(tmp_path):
@@ -98,18 +101,17 @@ def test_a_folder_of_version_1_keeps_its_stepped_episodes(tmp_path):
 
 def test_a_folder_of_version_1_is_not_continued_on_another_env(tmp_path, monkeypatch):
     folder = shutil.copytree(ROOT / "tests/data/resume-v1-stepped", tmp_path / "saved")
-    before = {path: path.read_bytes() for path in folder.glob("[!.]*")}
+    before = files_in(folder)
     monkeypatch.setattr(BlackjackEnv, "step", lambda self, action: ((4, 1, 0), 1, True, False, {}))
     with pytest.raises(ValueError, match="do not follow the law of new ones"):
         RiskEvaluator("Blackjack-v1", gamma=1).evaluate("random", 750, resume=folder)
-    assert {path: path.read_bytes() for path in folder.glob("[!.]*")} == before
+    assert files_in(folder) == before
 
 
 def test_a_folder_of_version_2_is_used(tmp_path):
     folder = shutil.copytree(ROOT / "tests/data/resume-v2", tmp_path / "saved")
-    before = {path: path.stat().st_ino for path in folder.glob("[!.]*")}
+    before = files_in(folder)
     evaluator = RiskEvaluator("Blackjack-v1")
-    assert evaluator.evaluate("random", 60, resume=folder) == evaluator.evaluate(
-        "random", 60, seed=0
-    )
-    assert {path: path.stat().st_ino for path in folder.glob("[!.]*")} == before
+    resumed = evaluator.evaluate("random", 60, resume=folder)
+    assert resumed == evaluator.evaluate("random", 60, seed=0)
+    assert files_in(folder) == before

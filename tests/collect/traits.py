@@ -1,6 +1,7 @@
 """Envs and policies with real ones' habits, and the plain loop that defines their result."""
 
 import random
+import warnings
 from functools import partial
 from itertools import count
 
@@ -27,11 +28,13 @@ class Walk(gym.Env):
     resets_of_all = 0
 
     def __init__(self, state="own", habit="gymnasium", built="fixed", carries=None, simulator=None):
-        self.where, self.habit, self.carries = state, habit, carries
-        self.own, self.argument = {}, simulator
-        self.wind = {"fixed": lambda: 0.1, "numpy": np.random.random, "python": random.random}[
-            built
-        ]()
+        self.where = state
+        self.habit = habit
+        self.carries = carries
+        self.own = {}
+        self.argument = simulator
+        winds = {"fixed": lambda: 0.1, "numpy": np.random.random, "python": random.random}
+        self.wind = winds[built]()
         self.last_seed = self.resets = self.steps = 0
         self.warmth = 0.0
 
@@ -76,7 +79,8 @@ class Walk(gym.Env):
         state = self.state
         state["x"] += float(action[0]) + self.wind * self.noise()
         state["t"] += 1
-        self.steps, self.warmth = self.steps + 1, 0.9 * self.warmth + abs(state["x"])
+        self.steps += 1
+        self.warmth = 0.9 * self.warmth + abs(state["x"])
         cost = state["x"] ** 2 + self.difficulty()
         return self.observation(), -cost, state["t"] >= state["end"], False, {"steps": self.steps}
 
@@ -235,7 +239,12 @@ def copy_makers(form, make):
 
 
 def in_form(form, make):
-    return BUILDERS[form](make) if form in BUILDERS else HOLDERS[form](copy_makers(form, make))
+    if form in BUILDERS:
+        return BUILDERS[form](make)
+    with warnings.catch_warnings():
+        # JAX warns of any fork once another test has loaded it. These children never use it.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+        return HOLDERS[form](copy_makers(form, make))
 
 
 def plain_totals(form, make, start_policy, episodes, seed=0):
@@ -248,10 +257,13 @@ def plain_totals(form, make, start_policy, episodes, seed=0):
         env = given[seeds.copy_among(len(given))] if given else make()
         seed_globals(seeds.shared)
         observation, _ = env.reset(seed=seeds.env)
-        policy, total, over = start_policy(np.random.default_rng(seeds.policy)), 0.0, False
+        policy = start_policy(np.random.default_rng(seeds.policy))
+        total = 0.0
+        over = False
         while not over:
             observation, reward, terminated, truncated, _ = env.step(policy(observation))
-            total, over = total - float(reward), terminated or truncated
+            total -= float(reward)
+            over = terminated or truncated
         totals.append(total)
     return totals
 
