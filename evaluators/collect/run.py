@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from evaluators.collect.blocks import Block
 from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.choice import choose
 from evaluators.collect.engines import engine_for
+from evaluators.collect.fingerprint import fingerprint
 from evaluators.collect.job import Job
 from evaluators.collect.journal import Journal
 from evaluators.collect.problem import Problem
@@ -58,8 +60,10 @@ class Run:
 
     def runner(self, caution: Caution, spent: int, progress: Progress) -> Runner:
         """A new runner. ``spent`` are the transitions of those that failed before it."""
+        # Taken before any trial, since a policy may change as it acts.
+        its_fingerprint = "" if self.journal is None else self._fingerprint
         job, for_trials = self._job(caution, spent)
-        saved = None if self.journal is None else SavedBlocks(self.journal, job, fingerprint="")
+        saved = None if self.journal is None else SavedBlocks(self.journal, job, its_fingerprint)
         runner = Runner(
             job,
             self._workers_for(job, caution),
@@ -88,6 +92,11 @@ class Run:
                 "--gamma) or a number of steps (horizon=, --horizon); if episodes do end later, "
                 "raise max_steps (--max-steps)"
             )
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        functions = [track.reader.spec for track in self.task.tracks]
+        return fingerprint(self.task.policy, self.problem.simulator, *functions)
 
     def _job(self, caution: Caution, spent: int) -> tuple[Job, int]:
         """Run the trials and build the engine that they allow. Also returns their transitions."""

@@ -5,12 +5,15 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from gymnasium.envs.toy_text import BlackjackEnv
+from gymnasium.utils import seeding
 
-from evaluators import RiskEvaluator
+from evaluators import RiskEvaluator, episode_seeds
+from evaluators.collect.fingerprint import fingerprint
 from tests.collect.traits import says
 from tests.support import ROOT, Draw
 
@@ -115,3 +118,107 @@ def test_a_folder_of_version_2_is_used(tmp_path):
     resumed = evaluator.evaluate("random", 60, resume=folder)
     assert resumed == evaluator.evaluate("random", 60, seed=0)
     assert files_in(folder) == before
+
+
+class Interrupted(Draw):
+    """Counts its episodes. While there is a ``FUSE``, it is interrupted in the fourth block."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed == episode_seeds(0, 800).env and os.environ.get("FUSE"):
+            raise KeyboardInterrupt
+        os.environ["RESETS"] = str(int(os.environ["RESETS"]) + 1)  # out of the fingerprint's sight
+        super().reset(seed=seed)
+        return np.array([seed == RARE_SEED], np.float32), {}
+
+
+RARE_SEED = episode_seeds(0, 600).env  # in the third block
+
+
+class Linear:
+    """Its weight shows only in the rare episode."""
+
+    def __init__(self, weight):
+        self.weights = np.array([weight])
+
+    def __call__(self, observation):
+        return self.weights * observation
+
+
+@pytest.fixture
+def interrupted(tmp_path, monkeypatch):
+    """A function that resumes a run of ``Linear(0)``, of which three blocks are saved."""
+
+    def resume(policy):
+        monkeypatch.setenv("RESETS", "0")
+        return RiskEvaluator(Interrupted, workers=1).evaluate(policy, seed=0, resume=tmp_path)
+
+    monkeypatch.setenv("FUSE", "lit")
+    with pytest.raises(KeyboardInterrupt):
+        resume(Linear(0.0))
+    monkeypatch.delenv("FUSE")
+    return resume
+
+
+def test_the_same_policy_runs_only_the_first_saved_block_again(interrupted):
+    interrupted(Linear(0.0))
+    resumed = int(os.environ["RESETS"])
+    interrupted(Linear(0.0))  # now that the run has finished, all are checked
+    assert int(os.environ["RESETS"]) - resumed > 500
+
+
+def test_a_policy_that_changed_after_the_first_block_is_refused(interrupted, tmp_path):
+    before = files_in(tmp_path)
+    with pytest.raises(ValueError, match="cannot be reproduced"):
+        interrupted(Linear(1.0))
+    assert files_in(tmp_path) == before
+
+
+def test_an_env_that_changed_after_the_first_block_is_refused(interrupted, monkeypatch):
+    def step(self, action):
+        observation, reward, *rest = Draw.step(self, action)
+        return observation, reward - (self.np_random_seed == RARE_SEED), *rest
+
+    monkeypatch.setattr(Interrupted, "step", step)
+    with pytest.raises(ValueError, match="cannot be reproduced"):
+        interrupted(Linear(0.0))
+
+
+def test_a_change_that_no_episode_shows_is_accepted(interrupted):
+    policy = Linear(0.0)
+    policy.note = "the same actions"
+    assert interrupted(policy) == RiskEvaluator(Interrupted).evaluate(policy, seed=0)
+
+
+def test_the_first_block_is_checked_whatever_the_fingerprint(interrupted, monkeypatch):
+    real = seeding.np_random  # a change inside a library
+    monkeypatch.setattr(seeding, "np_random", lambda seed=None: real((seed or 0) + 1))
+    with pytest.raises(ValueError, match="cannot be reproduced"):
+        interrupted(Linear(0.0))
+
+
+def test_a_fingerprint_follows_a_networks_weights_and_not_its_clock():
+    import torch
+    from stable_baselines3 import PPO
+
+    one, other = (PPO("MlpPolicy", "CartPole-v1", seed=0) for _ in range(2))
+    other.start_time = 1
+    other.env.reset()
+    assert fingerprint(one) == fingerprint(other)
+    with torch.no_grad():
+        other.policy.action_net.bias[0] += 1e-6
+    assert fingerprint(one) != fingerprint(other)
+
+
+LIMIT = 1.0
+
+
+def test_a_fingerprint_follows_code_and_the_variables_that_it_names(monkeypatch):
+    def policy_with(gain):
+        return lambda observation: [gain * min(x, LIMIT) for x in observation]
+
+    first = fingerprint(policy_with(1))
+    assert first == fingerprint(policy_with(1)) != fingerprint(policy_with(2))
+    assert fingerprint(lambda x: x + 1) != fingerprint(lambda x: x - 1)
+    assert fingerprint(partial(max, 1)) != fingerprint(partial(max, 2))
+    monkeypatch.setattr(sys.modules[__name__], "LIMIT", 2.0)
+    assert fingerprint(policy_with(1)) != first
