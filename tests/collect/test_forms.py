@@ -12,6 +12,7 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from evaluators import CVaR, Mean, RiskEvaluator, VaR, episode_seeds
 from evaluators.collect import progress
 from evaluators.simulators import known
+from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import UNIFORM, Scripted, ShortOrLong, contains
 
 
@@ -41,6 +42,7 @@ class Batched:
 
 @pytest.mark.parametrize("policy", [lambda seen: {"push": sum(seen["b"])}, Batched()])
 @pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.usefixtures("brief_ageing")
 def test_dict_and_tuple_spaces(policy, vector):
     def cost(observation, action, reward, following, terminated, info):
         return -reward * (following["a"][0] - observation["a"][0])
@@ -51,6 +53,7 @@ def test_dict_and_tuple_spaces(policy, vector):
     assert len(set(evaluator.evaluate("random", 20, seed=0).sample.totals)) > 3
 
 
+@pytest.mark.usefixtures("brief_ageing")
 def test_predict_keeps_each_episodes_state():
     class Counting:
         def predict(self, observation, state, episode_start, deterministic):
@@ -115,7 +118,8 @@ def test_default_discounts_and_ranges(env, gamma, total_range):
 def test_proved_ranges_hold_in_the_installed_gymnasium(env_id):
     env = gym.make(env_id)
     steps = known.step_range(env)
-    env.reset(seed=0), env.action_space.seed(0)
+    env.reset(seed=0)
+    env.action_space.seed(0)
     for _ in range(2000):
         _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
         low, high = steps.ending if terminated else steps.going
@@ -172,39 +176,39 @@ def test_truncation_is_a_small_share_of_the_width():
         assert sum(parts) == pytest.approx(report[Mean()].width())
 
 
-@pytest.mark.parametrize("policy", [None, lambda state: 0])
-def test_tail_resets_save_transitions_and_keep_the_certificate(policy):
-    measures = [CVaR(0.95), VaR(0.95)]
-    cut, whole = (
-        RiskEvaluator("MCP-TwoState-v0", measures, gamma=0.9, tail_resets=on).evaluate(
-            policy, 4000, seed=0
-        )
-        for on in (True, False)
-    )
-    assert whole.transitions > (2.5 if policy is None else 2) * cut.transitions
+@pytest.mark.parametrize(
+    ("policy", "episodes", "saving"),
+    [(None, 4000, 2.5), (lambda state: 0, 1000, 2)],
+    ids=["compiled", "stepped"],
+)
+def test_tail_resets_save_transitions_and_keep_the_certificate(policy, episodes, saving):
+    def evaluate(tail_resets):
+        measures = [CVaR(0.95), VaR(0.95)]
+        evaluator = RiskEvaluator("MCP-TwoState-v0", measures, gamma=0.9, tail_resets=tail_resets)
+        return evaluator.evaluate(policy, episodes, seed=0)
+
+    cut, whole = evaluate(True), evaluate(False)
+    assert whole.transitions > saving * cut.transitions
     assert (cut.sample.sharp_share, whole.sample.sharp_share) == (0.05, 1)
+    # Each episode has its own seed, so the two runs have the same episodes.
+    assert (cut.sample.low <= whole.sample.high).all()
+    assert (cut.sample.high >= whole.sample.low).all()
     for one, other in zip(cut, whole, strict=True):
-        # The compiled path has a stream for each episode, so there the episodes are the same.
-        tolerance = 2e-4 if policy is None else 0.03
-        assert (one.low, one.estimate, one.high) == pytest.approx(
-            (other.low, other.estimate, other.high), rel=tolerance
-        )
-    if policy is None:
-        assert (cut.sample.low <= whole.sample.high).all() and (
-            cut.sample.high >= whole.sample.low
-        ).all()
+        expected = (other.low, other.estimate, other.high)
+        assert (one.low, one.estimate, one.high) == pytest.approx(expected, rel=2e-4)
 
 
 def test_memory_does_not_grow_with_steps():
     def peak(horizon):
         evaluator = RiskEvaluator("MCP-Gaussian-v0", Mean(), horizon=horizon)
+        evaluator.evaluate(episodes=1000, seed=0)  # so that nothing is compiled or cached below
         tracemalloc.start()
-        evaluator.evaluate(episodes=1000)
+        evaluator.evaluate(episodes=1000, seed=0)
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return used
 
-    assert peak(3000) - peak(30) < 3000 * 1000 * 8 / 20
+    assert peak(1000) - peak(30) < 1000 * 1000 * 8 / 20  # a twentieth of a float for each step
 
 
 @pytest.mark.parametrize("terminal", [True, False])

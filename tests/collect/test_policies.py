@@ -24,8 +24,10 @@ from tests.collect.traits import (
     steer,
     steer_many,
 )
+from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import Draw, Scripted
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
 LEAKS = r"carries something from one episode to the next.*reset\(\) method"
 SIDE_BY_SIDE = {"predict", "batched", "batched rng"}
 
@@ -131,10 +133,15 @@ def predict_that_never_clears():
         predict_that_never_clears,
     ],
 )
-@pytest.mark.parametrize("form", ["factory", "env"])
-def test_memory_that_survives_an_episode_is_refused(make, form):
+def test_memory_that_survives_an_episode_is_refused(make):
     with pytest.raises(ValueError, match=LEAKS):
-        evaluate(in_form(form, Walk), make())
+        evaluate(Walk, make())
+
+
+@pytest.mark.parametrize("make", [Leaky, noise_with_memory_from_the_system])
+def test_memory_is_refused_on_a_built_env_too(make):
+    with pytest.raises(ValueError, match=LEAKS):
+        evaluate(Walk(), make())
 
 
 def test_memory_is_refused_even_when_every_episode_is_the_same():

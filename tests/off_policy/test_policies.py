@@ -12,12 +12,14 @@ from sb3_contrib import RecurrentPPO
 from scipy import stats
 from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
-from torch import distributions as laws
+from torch import distributions
 
 from evaluators import Cost, Event, Mean, Return, RiskEvaluator, batched, certify, read_log
 from tests.off_policy.tables import coins, read_coins
+from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import Draw, contains
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
 COINS = coins(200, 3)
 RATIOS = (COINS["new"] / COINS["old"]).to_numpy()
 SEEDED = {"seed": 0, "device": "cpu"}
@@ -28,13 +30,13 @@ def ratios(log, target, behaviour="probability", **options):
 
 
 class Head(torch.nn.Module):
-    def __init__(self, law, inputs=4, outputs=2):
+    def __init__(self, head, inputs=4, outputs=2):
         super().__init__()
         torch.manual_seed(0)
-        self.law, self.layer = law, torch.nn.Linear(inputs, outputs)
+        self.head, self.layer = head, torch.nn.Linear(inputs, outputs)
 
     def forward(self, observations):
-        return self.law(self.layer(observations))
+        return self.head(self.layer(observations))
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +53,11 @@ def observed(log):
     [
         [[0.75, 0.25]],
         {0: {0: 0.75, 1: 0.25}},
-        laws.Bernoulli(0.25),
-        laws.Categorical(torch.tensor([0.75, 0.25])),
-        laws.OneHotCategorical(torch.tensor([0.75, 0.25])),
-        lambda state: laws.Categorical(torch.tensor([0.75, 0.25])),
-        batched(lambda states: laws.Bernoulli(torch.full((len(states),), 0.25))),
+        distributions.Bernoulli(0.25),
+        distributions.Categorical(torch.tensor([0.75, 0.25])),
+        distributions.OneHotCategorical(torch.tensor([0.75, 0.25])),
+        lambda state: distributions.Categorical(torch.tensor([0.75, 0.25])),
+        batched(lambda states: distributions.Bernoulli(torch.full((len(states),), 0.25))),
     ],
 )
 def test_each_form_of_one_policy_gives_its_column(target):
@@ -105,8 +107,8 @@ def test_a_function_with_memory_sees_each_episode_in_order():
         (lambda state: int(np.random.random() < 1e-9), "draws at random"),
         (lambda state, calls=itertools.count(): next(calls) // 100 % 2, "remembers other"),  # noqa: B008
         (lambda state: np.array([0.75, 0.25]), "Categorical of them"),
-        (laws.Normal(0.0, 1.0), "as clipped or discrete ones are"),
-        (laws.Bernoulli(torch.tensor([0.5, 0.5])), "draws shape"),
+        (distributions.Normal(0.0, 1.0), "as clipped or discrete ones are"),
+        (distributions.Bernoulli(torch.tensor([0.5, 0.5])), "draws shape"),
         (object(), "must be a column's name"),
     ],
 )
@@ -115,12 +117,12 @@ def test_a_policy_that_would_take_a_guess_is_refused(target, message):
         read_coins(COINS, target=target)
 
 
-def test_a_module_gives_its_distributions_chances_or_its_mode(poles):
-    module = Head(lambda logits: laws.Categorical(logits=logits))
-    chances = module(observed(poles)).probs.detach().numpy()
-    taken = chances[np.arange(len(poles)), poles["action"]]
+def test_a_module_gives_its_distributions_probabilities_or_its_mode(poles):
+    module = Head(lambda logits: distributions.Categorical(logits=logits))
+    probabilities = module(observed(poles)).probs.detach().numpy()
+    taken = probabilities[np.arange(len(poles)), poles["action"]]
     assert ratios(poles, module) == pytest.approx(2 * taken, rel=1e-5)
-    greedy = chances.argmax(axis=1) == poles["action"]
+    greedy = probabilities.argmax(axis=1) == poles["action"]
     assert ratios(poles, module, deterministic=True) == pytest.approx(2.0 * greedy)
     assert module.training
 
@@ -131,7 +133,7 @@ def test_a_module_is_told_whether_to_be_deterministic(poles):
             distribution = super().forward(observations)
             return distribution.mode if deterministic else distribution.sample()
 
-    actor = Actor(lambda logits: laws.Categorical(logits=logits))
+    actor = Actor(lambda logits: distributions.Categorical(logits=logits))
     is_greedy = actor(observed(poles)).numpy() == poles["action"]
     assert ratios(poles, actor, deterministic=True) == pytest.approx(2.0 * is_greedy)
     with pytest.raises(ValueError, match=r"draws at random|memory or noise"):
@@ -153,12 +155,15 @@ def test_a_policy_of_batches_with_a_reset_is_refused(mark):
 
 def test_a_module_that_mixes_its_rows_is_refused(poles):
     with pytest.raises(ValueError, match="mixes the rows of a batch"):
-        ratios(poles, Head(lambda logits: laws.Categorical((50 * logits).softmax(dim=0))))
+        ratios(poles, Head(lambda logits: distributions.Categorical((50 * logits).softmax(dim=0))))
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "jsonl", "named"])
 def test_observations_may_be_numbered_columns_or_arrays(poles, form, tmp_path):
-    module, path = Head(lambda logits: laws.Categorical(logits=logits)), tmp_path / f"log.{form}"
+    module, path = (
+        Head(lambda logits: distributions.Categorical(logits=logits)),
+        tmp_path / f"log.{form}",
+    )
     parts = [f"observation_{index}" for index in range(4)]
     packed = poles.drop(columns=parts).assign(obs=poles[parts].to_numpy().tolist())
     options = {}
@@ -180,7 +185,7 @@ def test_a_density_is_zero_outside_its_support():
     log = RiskEvaluator(Draw, [Mean()]).log("random", 2000, seed=0)
     assert set(log["probability"]) == {0.5}
     options = {"behaviour": "probability", "max_ratio": 4, "total_range": (-1, 2), "seed": 0}
-    sample = read_log(log, target=laws.Uniform(0.5, 1.0), **options)
+    sample = read_log(log, target=distributions.Uniform(0.5, 1.0), **options)
     assert sample.weights == pytest.approx(4.0 * (log["action_0"] >= 0.5))
     found = certify(sample, "mean")["mean"]
     assert contains(found, 1.25) and found.width() < 0.1
@@ -188,7 +193,7 @@ def test_a_density_is_zero_outside_its_support():
         read_log(log, target=lambda observation: np.zeros(1), **options)
 
 
-def test_ppo_gives_the_chances_that_it_trains_on(poles):
+def test_ppo_gives_the_probabilities_that_it_trains_on(poles):
     model = PPO("MlpPolicy", "CartPole-v1", **SEEDED)
     model.policy.action_net.weight.data *= 300
     actions = torch.tensor(poles["action"].to_numpy())
@@ -257,7 +262,7 @@ def test_a_squashed_agents_density_is_in_the_envs_units():
     assert Mean()(sample.totals, sample.weights) == pytest.approx(ran, abs=0.06)
 
 
-def test_multi_discrete_actions_multiply_their_chances():
+def test_multi_discrete_actions_multiply_their_probabilities():
     class Pair(Draw):
         action_space = spaces.MultiDiscrete([2, 3])
 
@@ -276,7 +281,7 @@ def test_multi_discrete_actions_multiply_their_chances():
         (RecurrentPPO, "MlpLstmPolicy", {}, "has memory"),
     ],
 )
-def test_an_agent_with_no_chances_of_its_own_is_refused(algorithm, policy, options, message):
+def test_an_agent_with_no_probabilities_of_its_own_is_refused(algorithm, policy, options, message):
     log = pd.DataFrame({"cost": [0, 1], "obs": 0.0, "action": [0.1, 0.2], "probability": 0.5})
     with pytest.raises(ValueError, match=message):
         ratios(log, algorithm(policy, Draw(), **options, **SEEDED))
@@ -300,7 +305,7 @@ def test_a_written_log_certifies_another_table_as_exact_does():
 
 @pytest.mark.parametrize("n_envs", [1, None])
 def test_a_written_log_holds_the_episodes_that_evaluate_runs(n_envs):
-    module = Head(lambda logits: laws.Categorical(logits=logits))
+    module = Head(lambda logits: distributions.Categorical(logits=logits))
     signals = {"tilt": Cost(lambda *step: abs(step[3][2]))}
     evaluator = RiskEvaluator("CartPole-v1", [Mean()], signals=signals, n_envs=n_envs)
     log = evaluator.log(module, 20, seed=3)
@@ -331,8 +336,8 @@ def test_a_numbered_column_never_stands_in_for_the_one_that_is_named():
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: laws.Categorical(torch.tensor([0.1, 0.9])),
-        lambda: laws.Bernoulli(torch.tensor(0.9)),
+        lambda: distributions.Categorical(torch.tensor([0.1, 0.9])),
+        lambda: distributions.Bernoulli(torch.tensor(0.9)),
         lambda: PPO("MlpPolicy", "CartPole-v1", **SEEDED),
         lambda: DQN("MlpPolicy", "CartPole-v1", **SEEDED),
     ],

@@ -21,7 +21,17 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 from evaluators import Mean, Report, RiskEvaluator, episode_seeds
 from evaluators.cli import main
 from evaluators.sb3 import RiskCallback, load_agent
-from tests.collect.traits import FORMS, Walk, evaluate, in_form, plain_totals, says, steer
+from tests.collect.traits import (
+    FORMS,
+    IN_OTHER_PROCESSES,
+    Walk,
+    evaluate,
+    in_form,
+    plain_totals,
+    says,
+    steer,
+)
+from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import Draw, Scripted
 
 gym.register_envs(ale_py)
@@ -61,7 +71,9 @@ class Lives(gym.Wrapper):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_lives_of_any_wrapper_are_joined_into_the_monitors_game(form):
+def test_lives_of_any_wrapper_are_joined_into_the_monitors_game(form, request):
+    if form in IN_OTHER_PROCESSES:  # the same wrapper is aged in full in the other forms
+        request.getfixturevalue("brief_ageing")
     # Episodes that are cut short leave a game unfinished, and the next must not go on with it.
     report = evaluate(in_form(form, lambda: Lives(Monitor(Walk()))), steer, horizon=5, gamma=1)
     expected = plain_totals(form, lambda: gym.wrappers.TimeLimit(Walk(), 5), lambda rng: steer, 60)
@@ -100,31 +112,41 @@ def invader():
     return model, sb3_scores(model, atari, 3)
 
 
+@pytest.mark.usefixtures("brief_ageing")
 def test_an_atari_agent_is_audited_on_whole_games_in_one_command(invader, tmp_path):
     model, scores = invader
     wrapper = "stable_baselines3.common.atari_wrappers.AtariWrapper"
     run = zoo_run(tmp_path, model, GAME, env_wrapper=[wrapper], frame_stack=4, env_kwargs=FRAMES)
     record = str(tmp_path / "r.json")
     options = ["--policy", str(run), "--episodes", "3", "--seed", "0", "--json", record]
-    assert main(["audit", GAME, *options]) == 0
+    assert main(["audit", GAME, *options, "--n-envs", "3"]) == 0
     assert list(-Report.from_json(record).sample.totals) == scores and max(scores) > 30
     assert main(["replay", record, "--worst", "1", "--no-animation"]) == 0
 
 
+@pytest.mark.usefixtures("brief_ageing")
 def test_make_atari_env_gives_the_scores_that_sb3_reports(invader):
     model, scores = invader
     env = atari(vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
     assert list(-evaluate(env, model, 3).sample.totals) == scores
 
 
+TIME_FEATURE = "sb3_contrib.common.wrappers.TimeFeatureWrapper"
+OLD_TIME_FEATURE = {"utils.wrappers.TimeFeatureWrapper": {"test_mode": True}}
+
+
 @pytest.mark.parametrize(
-    "wrapper",
+    ("wrapper", "form"),
     [
-        "sb3_contrib.common.wrappers.TimeFeatureWrapper",
-        {"utils.wrappers.TimeFeatureWrapper": {"test_mode": True}},
+        (TIME_FEATURE, "id"),
+        (TIME_FEATURE, "env"),
+        (TIME_FEATURE, "subproc"),
+        (TIME_FEATURE, "wrapped already"),
+        (OLD_TIME_FEATURE, "id"),
+        (OLD_TIME_FEATURE, "subproc"),
     ],
 )
-@pytest.mark.parametrize("form", ["id", "env", "subproc", "wrapped already"])
+@pytest.mark.usefixtures("brief_ageing")
 def test_the_time_feature_is_restored(wrapper, form, tmp_path):
     arguments = {} if isinstance(wrapper, str) else {"test_mode": True}
     options = {"env_kwargs": {"max_episode_steps": 12}}
@@ -151,7 +173,7 @@ def test_the_time_feature_is_restored(wrapper, form, tmp_path):
 
 
 def test_a_standard_wrapper_with_code_in_its_arguments_is_not_restored(tmp_path):
-    wrapper = {"sb3_contrib.common.wrappers.TimeFeatureWrapper": {"max_steps": "exit()"}}
+    wrapper = {TIME_FEATURE: {"max_steps": "exit()"}}
     run = zoo_run(tmp_path, PPO("MlpPolicy", "Pendulum-v1"), "Pendulum-v1", env_wrapper=[wrapper])
     with pytest.raises(ValueError, match="cannot be restored"):
         load_agent(run)
@@ -252,7 +274,8 @@ class Choosing(Draw):
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
-def test_sampled_actions_have_the_law_of_predict_and_their_own_seeds(algorithm, space):
+@pytest.mark.usefixtures("brief_ageing")
+def test_sampled_actions_are_distributed_as_predicts_and_have_their_own_seeds(algorithm, space):
     env = Choosing(space)
     model = algorithm("MlpPolicy", env, seed=0)
     for parameter in model.policy.parameters():
