@@ -57,7 +57,8 @@ def test_dict_and_tuple_spaces(policy, vector):
 def test_predict_keeps_each_episodes_state():
     class Counting:
         def predict(self, observation, state, episode_start, deterministic):
-            state = np.where(episode_start, 0, 0 if state is None else state + 1)
+            # Only episode_start begins the count, even for a new state.
+            state = np.where(episode_start, 0, -1 if state is None else state + 1)
             return (state != observation).astype(int), state
 
     class Env(ShortOrLong):
@@ -65,6 +66,17 @@ def test_predict_keeps_each_episodes_state():
 
     evaluator = RiskEvaluator(Env, cost=lambda observation, action, *rest: action)
     assert not evaluator.evaluate(Counting(), 200, seed=0).sample.totals.any()
+
+
+@pytest.mark.usefixtures("brief_ageing")
+def test_random_actions_are_the_same_alone_as_side_by_side():
+    def totals(n_envs):  # of 200 steps, which is more than are drawn ahead at once
+        evaluator = RiskEvaluator("Pendulum-v1", Mean(), n_envs=n_envs)
+        report = evaluator.evaluate("random", 3, seed=0)
+        assert report.collection.batched == (n_envs is None)
+        return report.sample.totals
+
+    assert np.array_equal(totals(1), totals(None))
 
 
 @pytest.mark.parametrize("model", [None, False])

@@ -323,6 +323,18 @@ def test_a_function_keeps_a_generator_that_it_was_given_as_rng():
     assert len(set(evaluate(Draw, policy).sample.totals)) == 60
 
 
+def test_an_env_cannot_change_the_array_that_a_batched_policy_returns():
+    class Clipping(Walk):
+        def step(self, action):
+            result = super().step(action)
+            action[:] = 0
+            return result
+
+    actions = np.full((100, 1), 0.1)
+    evaluate(Clipping, batched(lambda observations: actions[: len(observations)]))
+    assert (actions == 0.1).all()
+
+
 def test_batched_names_what_is_wrong():
     with pytest.raises(TypeError, match="function of a batch"):
         batched([0, 1])
@@ -336,6 +348,15 @@ def test_exact_takes_a_batched_function_and_refuses_one_that_draws():
     for policy in (lambda state, rng: int(rng.random() < 1e-9), lambda s: np.random.rand() < 1e-9):
         with pytest.raises(ValueError, match="depends on the state alone"):
             evaluator.exact(policy)
+
+
+def test_exact_refuses_a_policy_that_remembers_within_an_episode():
+    def predict(states, state, episode_start, deterministic):
+        return episode_start.astype(int), None
+
+    evaluator = RiskEvaluator("MCP-Commute-v0", Mean(), gamma=1, horizon=20)
+    with pytest.raises(ValueError, match="depends on the state alone"):
+        evaluator.exact(types.SimpleNamespace(predict=predict))
 
 
 def test_exact_shows_a_batched_function_one_state_at_a_time():

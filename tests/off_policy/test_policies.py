@@ -15,6 +15,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from torch import distributions
 
 from evaluators import Cost, Event, Mean, Return, RiskEvaluator, batched, certify, read_log
+from evaluators.policies.choices import Choices
+from evaluators.policies.stages import Stack
 from tests.off_policy.tables import coins, read_coins
 from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import Draw, contains
@@ -224,6 +226,18 @@ def test_an_agents_normaliser_and_frame_stack_are_applied_to_the_log():
         )
         expected += model.policy.evaluate_actions(seen, taken)[1].exp().tolist()
     assert log["probability"].tolist() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_frame_stack_starts_afresh_with_each_life():
+    steps = Choices(
+        observations=np.array([[1.0], [2], [3], [4]]),
+        actions=np.zeros(4),
+        counts=np.array([4]),
+        where=str,
+        fresh=np.array([True, False, True, False]),
+    )
+    stacks = [batch[0].tolist() for _, batch in steps.batches([Stack(2, {})])]
+    assert stacks == [[0, 1], [1, 2], [0, 3], [3, 4]]
 
 
 class Wide(Draw):

@@ -24,6 +24,11 @@ class Shifted(distributions.Normal):
         return super().sample() + 1
 
 
+class Reparametrised(distributions.Beta):
+    def rsample(self, sample_shape=()):  # which Beta's sample() calls
+        return -super().rsample(sample_shape)
+
+
 def squashed(y):
     return distributions.TransformedDistribution(
         distributions.Normal(y, 0.7), [distributions.TanhTransform()]
@@ -53,6 +58,7 @@ CASES = {
     "beta": (PAIR, 2, lambda y: distributions.Beta(1 + y.exp(), 4.0), 0),
     "squashed": (PAIR, 2, squashed, 0),
     "laplace": (PLANE, 2, lambda y: distributions.Laplace(y, 1.0), 0),
+    "reparametrised": (PAIR, 2, lambda y: Reparametrised(1 + y.exp(), 4.0), 0),
     "shifted": (PLANE, 2, lambda y: Shifted(y, 1.0), 0),
 }
 
@@ -68,7 +74,7 @@ def test_the_deterministic_action_is_the_mode(name):
 @pytest.mark.parametrize("name", CASES)
 def test_draws_have_torchs_distribution_and_their_episodes_seeds(name):
     space, outputs, head, start = CASES[name]
-    is_fast = name not in ("laplace", "shifted")
+    is_fast = name not in ("laplace", "reparametrised", "shifted")
     network = mlp(outputs)
     module, env = Then(network, head, lambda x: 0 * x), (VECTOR, space, 1)
     report = evaluate(module, *env, episodes=2000 if is_fast else 200, deterministic=False)

@@ -79,7 +79,9 @@ def test_outputs_that_have_one_reading(space, outputs, after, meaning):
         (THREE, 4, lambda y: y, r"shape \(4,\) for each observation"),
         (THREE, 3, lambda y: (y.argmax(1), y[:, :1], y[:, 0]), "returns 3 outputs"),
         (THREE, 3, lambda y: {"logits": y}, r"keys \['logits'\]"),
-        (THREE, 3, lambda y: y.argmax(1) + 3, r"outside Discrete\(3\)"),
+        (THREE, 3, lambda y: y.argmax(1) + 1, r"action 3, which is outside"),
+        (THREE, 3, lambda y: y.argmax(1) - 1, r"action -1, which is outside"),
+        (PAIR, 2, lambda y: y.sign() * 1.0001, "outside Box"),
         (THREE, 3, lambda y: y * np.nan, "NaN"),
         (PAIR, 2, lambda y: y + 5, "clipped, rescaled or left as it is.*ClipAction"),
         (PAIR, 2, lambda y: y * np.nan, "nan"),
@@ -318,13 +320,13 @@ def test_a_module_whose_mixing_seldom_changes_an_action_gets_batches_of_one(name
 
 
 def test_vector_wrappers_prepare_its_observations():
-    normalized = VecNormalize(DummyVecEnv([Shown] * 2))
+    normalized = VecNormalize(DummyVecEnv([Shown] * 2), clip_obs=1.0)
     normalized.obs_rms.mean, normalized.obs_rms.var = np.full(3, 0.2), np.full(3, 0.25)
     normalized.obs_rms.count = 100
     network, frames = mlp(inputs=6), []
 
     def act(observation):
-        frames.append((observation - 0.2) / 0.5)
+        frames.append(np.clip((observation - 0.2) / 0.5, -1, 1))
         return greedy(network)(np.concatenate([np.zeros(3), *frames])[-6:])
 
     evaluator = RiskEvaluator(VecFrameStack(normalized, 2), Mean())

@@ -1,4 +1,4 @@
-"""Objects whose ``predict`` takes only a batch."""
+"""Objects with a ``predict``."""
 
 from types import SimpleNamespace
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from evaluators import batched
 from tests.policies.plain import FORM, PAIR, VECTOR, Then, assert_plain, evaluate, greedy, mlp
 
 
@@ -26,6 +27,31 @@ def test_actions_or_values(predict):
     report = evaluate(having(predict))
     assert_plain(report, np.argmax)
     assert report.collection.width > 1
+
+
+@pytest.mark.parametrize(("deterministic", "meaning"), [(True, np.argmax), (False, np.argmin)])
+def test_sb3s_form_is_told_whether_to_be_deterministic(deterministic, meaning):
+    def predict(x, state, episode_start, deterministic):
+        return (x if deterministic else -x).argmax(axis=1), None
+
+    assert_plain(evaluate(having(predict), deterministic=deterministic), meaning)
+
+
+@pytest.mark.parametrize("form", ["batch", "sb3", "batched"])
+def test_memory_is_cleared_by_reset(form):
+    seen = []
+
+    def by_the_sum(x):
+        seen.append(x.copy())
+        return sum(seen).argmax(axis=-1)
+
+    by_the_sum.reset = seen.clear
+    policy = {
+        "batch": having(by_the_sum, reset=seen.clear),
+        "sb3": having(lambda x, **options: (by_the_sum(x), None), reset=seen.clear),
+        "batched": batched(by_the_sum),
+    }[form]
+    assert_plain(evaluate(policy), by_the_sum, reset=seen.clear)
 
 
 def test_continuous_actions():

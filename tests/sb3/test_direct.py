@@ -73,10 +73,10 @@ def test_an_action_is_at_its_limit_in_a_batch_whenever_it_is_in_predict(name):
     actor = model.policy.action_net if name == "squashed" else model.actor.mu
     *_, last = (layer for layer in actor.modules() if isinstance(layer, torch.nn.Linear))
     last.weight.data[:] = 0
-    last.bias.data[:] = 9.5  # whose tanh is 1 in torch, and the float below 1 in numpy
-    assert model.predict(np.zeros(3), deterministic=True)[0] == 2
+    last.bias.data[:] = -9.5  # whose tanh is -1 in torch, and the next float in numpy
+    assert model.predict(np.zeros(3), deterministic=True)[0] == -2
 
-    report = evaluate(model, env_id, cost=lambda seen, action, *rest: float(action[0] == 2))
+    report = evaluate(model, env_id, cost=lambda seen, action, *rest: float(action[0] == -2))
     assert report.collection.batched
     assert set(report.sample.totals) == {STEPS}
 
@@ -122,6 +122,19 @@ def test_a_decorated_predict_is_followed(where, monkeypatch):
     log = RiskEvaluator(env_id, Mean(), horizon=2).log("random", 2, seed=0)
     with pytest.raises(ValueError, match="by code of its own"):
         read_log(log, behaviour="probability", target=model)
+
+
+def test_a_hook_on_a_layer_is_followed():
+    model, env_id = model_of("Gaussian")
+    unhooked = by_predict(model, env_id, 5)
+
+    def push_if_real(layer, inputs, output):
+        (x,) = inputs
+        is_real = torch.isclose(x[:, :2].norm(dim=1, keepdim=True), torch.ones(1))
+        return output + is_real  # so no made-up observation shows it
+
+    model.policy.mlp_extractor.policy_net[0].register_forward_hook(push_if_real)
+    assert totals(model, env_id, n_envs=1) == by_predict(model, env_id, 5) != unhooked
 
 
 def test_an_agent_with_a_predict_of_its_own_is_refused():

@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 from gymnasium import spaces
-from sb3_contrib import TQC, MaskablePPO
+from sb3_contrib import TQC, MaskablePPO, RecurrentPPO
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from scipy import stats
 from stable_baselines3 import DQN, PPO, SAC
@@ -293,6 +293,44 @@ def test_sampled_actions_are_distributed_as_predicts_and_have_their_own_seeds(al
     rounded = (np.round(totals, 4) for totals in (together.sample.totals, theirs))
     assert together.collection.batched and stats.ks_2samp(*rounded, method="asymp").pvalue > 1e-3
     assert alone.sample.totals == pytest.approx(together.sample.totals[:40], abs=1e-4)
+
+
+@pytest.mark.usefixtures("brief_ageing")
+def test_dqn_explores_at_its_rate():
+    env = Choosing(spaces.Discrete(3))
+    model = DQN("MlpPolicy", env, buffer_size=10, seed=0)
+    model.q_net.q_net[-1].bias.data[2] = 10
+    model.exploration_rate = 0.6
+    report = RiskEvaluator(env, Mean()).evaluate(model, 600, seed=0, deterministic=False)
+    counts = np.bincount(report.sample.totals.astype(int))
+    assert stats.chisquare(counts, [120, 120, 360]).pvalue > 1e-3
+
+
+@pytest.mark.usefixtures("brief_ageing")
+def test_a_recurrent_network_keeps_each_episodes_memory():
+    model = RecurrentPPO("MlpLstmPolicy", Walk(), policy_kwargs={"lstm_hidden_size": 8}, seed=0)
+    model.policy.action_net.weight.data *= 100
+
+    def start_episode(rng):
+        state = None
+
+        def act(observation):
+            nonlocal state
+            action, state = model.predict(observation, state, deterministic=True)
+            return action
+
+        return act
+
+    report = evaluate(Walk, model, 10, n_envs=3)
+    assert report.collection.batched
+    expected = plain_totals("factory", Walk, start_episode, 10)
+    assert report.sample.totals == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_env_whose_actions_have_other_limits_is_refused():
+    model = PPO("MlpPolicy", Choosing(spaces.Box(-1, 1, (1,))))
+    with pytest.raises(ValueError, match=r"acts in Box\(-1.0, 1.0.*takes Box\(-1.0, 2.0"):
+        evaluate(Choosing(spaces.Box(-1, 2, (1,))), model)
 
 
 def test_a_network_that_mixes_its_rows_runs_one_episode_at_a_time():
