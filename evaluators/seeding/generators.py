@@ -13,6 +13,14 @@ import numpy as np
 
 _SEED_BYTES = 32
 _GLOBAL_STATE = threading.RLock()  # the threads of one process share the global generators
+#: Those that draw from Python's global generator, in threads of their own, to size up a message or
+#: to pick a peer.
+_DASK_MODULES = (
+    "dask.sizeof",
+    "distributed.comm.core",
+    "distributed.scheduler",
+    "distributed.utils_comm",
+)
 
 
 class TorchGenerator(Protocol):
@@ -133,11 +141,20 @@ def isolated(held: Iterable[RandomGenerator] = ()) -> Iterator[None]:
     One thread at a time may be inside, and torch uses one thread there.
     """
     with _GLOBAL_STATE, _one_torch_thread():
+        _give_dask_its_own_generator()
         saved = Saved.with_globals(held)
         try:
             yield
         finally:
             saved.restore()
+
+
+def _give_dask_its_own_generator() -> None:
+    """Otherwise its draws would shift an episode's, and the checks would blame the user's code."""
+    for name in _DASK_MODULES:
+        module = sys.modules.get(name)
+        if module is not None and vars(module).get("random") is random:
+            vars(module)["random"] = random.Random()
 
 
 @contextmanager

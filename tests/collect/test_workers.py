@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import pytest
 from evaluators import CVaR, Report, RiskEvaluator, episode_seeds
 from evaluators.collect import pool
 from evaluators.collect.workers import balance
+from evaluators.seeding.generators import isolated
 from tests.collect.traits import says
 from tests.support import ROOT, Draw, idle
 
@@ -68,6 +70,14 @@ def test_one_sample_for_one_process_two_or_a_cluster(cluster):
         evaluators = [RiskEvaluator(env, CVaR(0.9), workers=w, **options) for w in (1, 2, cluster)]
         first, *others = (e.evaluate(policy, 600, seed=3, deterministic=False) for e in evaluators)
         assert others == [first, first] and others[1].used_workers
+
+
+def test_a_clusters_messages_do_not_draw_from_the_global_generator(cluster):
+    with isolated():
+        before = random.getstate()
+        # Dask sizes up a long list by sampling it, and picks at random where to fetch it from.
+        assert cluster.submit(list, range(100), pure=False).result() == list(range(100))
+        assert random.getstate() == before
 
 
 @pytest.mark.filterwarnings("ignore:a worker died")
