@@ -16,14 +16,14 @@ import hashlib
 import sys
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 
 import gymnasium as gym
 import numpy as np
 
-from evaluators.seeding.held import LIBRARIES, is_users
+from evaluators.seeding.held import attributes_of, is_users, variables_of
 from mcp_gym.aliases import Array
 
 _SCALARS = (str, bytes, int, float, complex, np.generic, types.NoneType)
@@ -72,7 +72,8 @@ def _parts(item: object) -> Iterable[object]:
     if isinstance(item, np.ndarray):
         return list(item.flat)
     if isinstance(item, types.FunctionType):
-        return _of_function(item)
+        is_ours = _package(item) in _OUR_PACKAGES  # whose globals may be caches
+        return [item.__code__] if is_ours else [item.__code__, *variables_of(item)]
     if isinstance(item, types.CodeType):
         return [item.co_code, *item.co_consts, *item.co_names]
     if isinstance(item, types.MethodType | types.BuiltinMethodType):
@@ -92,24 +93,6 @@ def _parts(item: object) -> Iterable[object]:
     return _of_instance(item)
 
 
-def _of_function(function: types.FunctionType) -> Iterator[object]:
-    yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # it is not yet filled
-            yield cell.cell_contents
-    is_library = function.__code__.co_filename.startswith(LIBRARIES)
-    if not is_library and _package(function) not in _OUR_PACKAGES:
-        yield from map(function.__globals__.get, _names_in(function.__code__))
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    """Those in its lambdas and comprehensions too."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-
-
 def _of_namespace(owner: type | types.ModuleType) -> list[object]:
     """All that the user's class or module defines, or else the version of the library."""
     if not _is_users(owner):
@@ -125,7 +108,7 @@ def _of_namespace(owner: type | types.ModuleType) -> list[object]:
 def _of_instance(item: object) -> Iterator[object]:
     torch = sys.modules.get("torch")
     jax = sys.modules.get("jax")
-    attributes: Mapping[str, object] = getattr(item, "__dict__", {})
+    attributes = attributes_of(item)
     yield type(item)
     if torch and isinstance(item, torch.Tensor):
         yield item.detach().cpu().double().numpy()  # numpy lacks some of torch's types

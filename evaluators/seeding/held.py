@@ -6,12 +6,11 @@ checks, as episodes that cannot be reproduced.
 """
 
 import contextlib
-import inspect
 import random
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
 from typing import TypeGuard
@@ -79,6 +78,44 @@ def is_users(code: type | types.ModuleType) -> bool:
     if file:
         return not file.startswith(LIBRARIES)
     return module not in sys.builtin_module_names  # a notebook has no file either
+
+
+def attributes_of(holder: object) -> dict[str, object]:
+    """An object's own attributes, slots included, without running any of its code."""
+    found: dict[str, object] = {}
+    with contextlib.suppress(Exception):  # a proxy may raise anything
+        found |= vars(holder)
+    for kind in type(holder).__mro__:
+        if "__slots__" not in vars(kind):
+            continue
+        for name, slot in vars(kind).items():
+            if isinstance(slot, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):  # it is empty
+                    found[name] = slot.__get__(holder)
+    return found
+
+
+def variables_of(function: types.FunctionType) -> list[object]:
+    """Its defaults, its closure and, if it is the user's, the globals that it names."""
+    code = function.__code__
+    variables = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    for name in sorted(cells):
+        with contextlib.suppress(ValueError):  # it is not yet filled
+            variables.append(cells[name].cell_contents)
+    if not code.co_filename.startswith(LIBRARIES):
+        names = {name for inner in nested_code(code) for name in inner.co_names}
+        scope = function.__globals__
+        variables += [scope[name] for name in sorted(names) if name in scope]
+    return variables
+
+
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    """A function's code, and that of the comprehensions and the functions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from nested_code(constant)
 
 
 def _accelerator(item: object) -> str | None:
@@ -161,26 +198,13 @@ def _members(collection: Collection[object]) -> list[object]:
 
 def _attributes(holder: object) -> list[object]:
     """All but Gymnasium's own generator, which is seeded with the env, and its spec."""
-    with contextlib.suppress(Exception):  # a proxy may raise anything
-        members = vars(holder)
-        return [members[name] for name in sorted(members) if name not in _SKIPPED]
-    return []
+    members = attributes_of(holder)
+    return [members[name] for name in sorted(members, key=str) if name not in _SKIPPED]
 
 
 def _named_in_code(holder: object) -> list[object]:
     """A function's variables, or else the attributes of the user's classes behind an object."""
     if isinstance(holder, types.FunctionType):
-        return _variables(holder)
+        return variables_of(holder)
     kind = holder if isinstance(holder, type) else type(holder)
     return [member for base in kind.__mro__ if is_users(base) for member in _attributes(base)]
-
-
-def _variables(function: types.FunctionType) -> list[object]:
-    """Its defaults, its closure and, if it is the user's, the globals that it names."""
-    named = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    with contextlib.suppress(ValueError):  # a cell that is not yet filled
-        variables = inspect.getclosurevars(function)
-        named += [value for _, value in sorted(variables.nonlocals.items())]
-        if not function.__code__.co_filename.startswith(LIBRARIES):
-            named += [value for _, value in sorted(variables.globals.items())]
-    return named

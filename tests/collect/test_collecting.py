@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import dataclass
 from functools import partial
 
 import gymnasium as gym
@@ -14,7 +15,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from scipy import stats
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize
 
-from evaluators import CVaR, Mean, RiskEvaluator
+from evaluators import CVaR, Event, Mean, RiskEvaluator
+from evaluators.results.collection import Reason
 from mcp_gym import FixedHorizon, Geometric, ResettedChain
 from tests.support import UNIFORM, Draw, Scripted, ShortOrLong, contains, idle
 
@@ -342,3 +344,25 @@ def test_a_vouched_table_that_is_not_the_envs_is_refused():
 def test_rounding_does_not_decide_an_exceedance():
     report = RiskEvaluator(Scripted([0.1] * 15), "exceedance:1.5", gamma=1).evaluate(episodes=50)
     assert (report["exceedance:1.5"].low, report["exceedance:1.5"].high) == (0, 1)
+
+
+POLE = gym.make("CartPole-v1")
+
+
+def in_nested_code(*step):
+    return any(abs(POLE.unwrapped.state[index]) > 0.1 for index in [2])
+
+
+@dataclass(slots=True)
+class InASlot:
+    env: gym.Env
+
+    def __call__(self, *step):
+        return abs(self.env.unwrapped.state[2]) > 0.1
+
+
+@pytest.mark.parametrize("tilted", [in_nested_code, InASlot(POLE)])
+def test_a_function_that_reads_the_env_is_seen_to_hold_it(tilted):
+    report = RiskEvaluator(POLE, signals={"tilted": Event(tilted)}).evaluate("random", 20, seed=0)
+    assert Reason.HOLDS_ENV in report.collection.reasons
+    assert report.sample.totals.all()  # every pole falls
