@@ -18,7 +18,7 @@ in: it builds the job and the runner, and builds them again after a failed check
 
 The rest, by subject:
 
-reading a step       `tracks`, `costs`, `conditions`, `batched_costs`
+reading a step       `tracks`, `costs`, `conditions`, `batched_costs`, `reach`
 the episode loops    `engines`, which calls `alone` (the plain run), `together`, `compiled` or `jax`
 how far to run       `stopping`, `budget`, `round_budget`
 where blocks run     `workers`, `pool`

@@ -12,9 +12,10 @@ from typing import Any, NoReturn, SupportsFloat
 import numpy as np
 
 from evaluators.collect import batched_costs
+from evaluators.collect.reach import Reach
 from evaluators.data.batches import singles, snapshot
 from evaluators.policies.batched import Batched
-from evaluators.policies.introspection import reset_method
+from evaluators.policies.introspection import refuse_hidden_reset, reset_method
 from evaluators.seeding.generators import DrawWatch, RandomGenerator, isolated, seed_each
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
@@ -72,9 +73,23 @@ class StepCost:
     @cached_property
     def reset(self) -> Callable[[], object] | None:
         """The ``reset()`` of the user's function, if it has one."""
-        if isinstance(self.spec, Batched):
-            return reset_method(self.spec.function)
-        return reset_method(self.spec)
+        function = self.spec.function if isinstance(self.spec, Batched) else self.spec
+        refuse_hidden_reset(function)
+        return reset_method(function)
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach(self.spec)
+
+    @cached_property
+    def may_remember(self) -> bool:
+        """Whether the user's function may count on seeing one episode's steps, in order.
+
+        One that is `batched` has been declared not to, unless it has a ``reset()``.
+        """
+        if self.reset is not None:
+            return True
+        return not isinstance(self.spec, Batched) and self.reach.may_remember
 
     @property
     def function_name(self) -> str:
@@ -161,10 +176,13 @@ class StepCost:
         return self.spec(*arguments, info)
 
     def on_model(self, process: DecisionProcess, ours: bool) -> DecisionProcess | None:
-        """The process with this cost, or None if its transitions are seen not to determine it."""
+        """The process with this cost, or None if its transitions are seen not to determine it.
+
+        No order of the table need bring out a function's memory, so first ask `may_remember`.
+        """
         if self.is_reward(ours):
             return process
-        if self.key or self.reset is not None:
+        if self.key:
             return None
         reachable = np.flatnonzero(process.reachable[process.outcomes.state])
         shuffled = np.random.default_rng(0).permutation(reachable)

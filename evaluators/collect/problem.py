@@ -223,8 +223,13 @@ class Problem:
             if not reader.is_reward(self.profile.ours):
                 raise NoModel("its costs are not finite in number")
             return process
-        if holds_any([reader.spec], self.simulator.users_layers):
+        if holds_any(reader.reach.objects, self.simulator.users_layers):
             raise NoModel("the cost function holds the env, and may read it")
+        if reader.may_remember:
+            raise NoModel(
+                "the cost function can keep something from one step to the next; if it does not, "
+                "write it for arrays and mark it with batched"
+            )
         with_costs = reader.on_model(process, self.profile.ours)
         if with_costs is None:
             raise NoModel("the cost reads info, or is not a fixed function of the transition")

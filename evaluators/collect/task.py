@@ -128,7 +128,8 @@ class Task:
     def holds(self, layers: Iterable[object]) -> bool:
         """Whether the user's policy or functions can reach any of an env's layers."""
         policy = None if self.policy.standard else self.policy.code
-        return holds_any([policy, *(track.reader.spec for track in self.tracks)], layers)
+        in_functions = [item for track in self.tracks for item in track.reader.reach.objects]
+        return holds_any([policy, *in_functions], layers)
 
     def begin(self, seeds: Seeds) -> None:
         """Start the user's functions afresh, for an episode that runs alone."""

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import deque
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +16,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from scipy import stats
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize
 
-from evaluators import CVaR, Event, Mean, RiskEvaluator
+from evaluators import CVaR, Event, Mean, RiskEvaluator, batched
+from evaluators.collect.costs import StepCost
 from evaluators.results.collection import Reason
 from mcp_gym import FixedHorizon, Geometric, ResettedChain
 from tests.support import UNIFORM, Draw, Scripted, ShortOrLong, contains, idle
@@ -321,7 +323,8 @@ def test_a_cost_is_tabulated_only_if_the_transition_is_seen_to_fix_it():
 
     lake, calls = gym.make("FrozenLake-v1"), itertools.count()
     assert model_used(lambda o, a, r, following, t, i: np.float64(following in {5, 7, 11, 12}))
-    assert model_used(lambda *step: lake.unwrapped.desc.flat[step[3]] == b"H")
+    tiles = lake.unwrapped.desc
+    assert model_used(lambda *step: tiles.flat[step[3]] == b"H")
     assert not model_used(lambda *step: np.random.default_rng().random() < 1e-9)
     assert not model_used(lambda *step: torch.rand(()).item() < 1e-9)
     assert not model_used(lambda *step: step[5]["prob"])
@@ -366,3 +369,90 @@ def test_a_function_that_reads_the_env_is_seen_to_hold_it(tilted):
     report = RiskEvaluator(POLE, signals={"tilted": Event(tilted)}).evaluate("random", 20, seed=0)
     assert Reason.HOLDS_ENV in report.collection.reasons
     assert report.sample.totals.all()  # every pole falls
+
+
+def stuck_by_a_variable():
+    streak = 0
+
+    def stuck(before, action, reward, after, terminated, info):
+        nonlocal streak
+        streak = streak + 1 if after == before else 0
+        return float(streak >= 6)
+
+    return stuck
+
+
+def stuck_by_a_window():
+    latest = deque(maxlen=6)
+
+    def stuck(before, action, reward, after, terminated, info):
+        latest.append(after == before)
+        return float(sum(latest) == 6)
+
+    return stuck
+
+
+class StuckByAnAttribute:
+    streak = 0
+
+    def __call__(self, before, action, reward, after, terminated, info):
+        return float(self.counted(after == before) >= 6)
+
+    def counted(self, stayed):
+        self.streak = self.streak + 1 if stayed else 0
+        return self.streak
+
+
+@pytest.mark.parametrize("make", [stuck_by_a_variable, stuck_by_a_window, StuckByAnAttribute])
+def test_a_cost_that_counts_steps_in_a_row_is_not_tabulated(make):
+    with pytest.raises(ValueError, match="can keep something from one step to the next"):
+        RiskEvaluator("FrozenLake-v1", cost=make(), model=True)
+
+
+PRICES = {"hole": np.ones(16), "holes": [5, 7]}
+
+
+@dataclass(frozen=True, slots=True)
+class Scaled:
+    scale: float
+
+    def __call__(self, *step):
+        return self.scale * priced(*step)
+
+
+def priced(before, action, reward, after, terminated, info):
+    return np.sum([PRICES["hole"][hole] for hole in PRICES["holes"] if hole == after])
+
+
+def tallied(*step, tally=np.zeros(1)):  # noqa: B008
+    tally += 1
+
+
+@pytest.mark.parametrize("function", [priced, partial(priced), Scaled(2.0), batched(tallied)])
+def test_a_function_that_only_reads_has_no_memory(function):
+    assert not StepCost(function).may_remember
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        tallied,
+        partial(tallied),
+        lambda *step, calls=itertools.count(): next(calls),  # noqa: B008
+        lambda *step, note=[].append: note(step),
+        lambda *step: np.add(1, 1, out=PRICES["hole"]),
+        lambda *step: PRICES.__setitem__("last", step),
+        torch.nn.Identity(),
+    ],
+)
+def test_a_function_that_can_write_may_have_memory(function):
+    assert StepCost(function).may_remember
+
+
+def test_a_method_of_a_cost_that_has_a_reset_is_refused():
+    class Tracker(StuckByAnAttribute):
+        def reset(self):
+            self.streak = 0
+
+    with pytest.raises(TypeError, match=r"has a reset\(\)"):
+        sample(Scripted, cost=Tracker().__call__)
