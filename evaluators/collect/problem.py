@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from evaluators.collect.checks.model import follows_model
@@ -23,7 +24,7 @@ from evaluators.data.signals import DEFAULT_SIGNALS, Cost, Signal, When
 from evaluators.data.tails import NoisyCosts, SubGaussian
 from evaluators.data.target import Target, describe, period
 from evaluators.policies.base import Policy
-from evaluators.seeding.held import holds_any
+from evaluators.seeding.held import attributes_of, holds_any
 from evaluators.simulators.models import NoModel, model_of
 from evaluators.simulators.simulator import Simulator
 from mcp_gym.aliases import Floats
@@ -249,6 +250,7 @@ class Problem:
                 "env is wrapped in NormalizeReward, whose rewards depend on earlier episodes; "
                 "evaluate without that wrapper"
             )
+        self._refuse_other_env(reader)
         try:
             model = _Model(self._model_for(reader))
         except NoModel as reason:
@@ -272,6 +274,21 @@ class Problem:
             when=signal.when,
             fits_model=model.process is not None,
         )
+
+    def _refuse_other_env(self, reader: StepCost) -> None:
+        """A function that reads an env which nobody steps would report that nothing happens."""
+        layers = self.simulator.users_layers
+        knows_what_runs = self.simulator.builds or layers
+        if self.profile.is_jax or not knows_what_runs:  # a JAX env has no state to read
+            return
+        for item in reader.reach.objects:
+            is_env = isinstance(item, gym.Env) or "num_envs" in attributes_of(item)
+            if is_env and not holds_any([item], layers):
+                raise ValueError(
+                    f"{reader.function_name}() reads an env other than the one that is evaluated, "
+                    "which would never move. Pass that very env to the evaluator, or have the env "
+                    "put the value in info; if you need only a constant of it, copy that out first"
+                )
 
     def _event_target(self, reader: StepCost, when: When) -> Target:
         steps = period(self.settings.horizon, self.time_limit)

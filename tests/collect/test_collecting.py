@@ -456,3 +456,18 @@ def test_a_method_of_a_cost_that_has_a_reset_is_refused():
 
     with pytest.raises(TypeError, match=r"has a reset\(\)"):
         sample(Scripted, cost=Tracker().__call__)
+
+
+@pytest.mark.parametrize("tilted", [in_nested_code, InASlot(POLE)])
+@pytest.mark.parametrize("env", ["CartPole-v1", gym.make("CartPole-v1")])
+def test_a_function_that_reads_another_env_is_refused(env, tilted):
+    with pytest.raises(ValueError, match="reads an env other than the one that is evaluated"):
+        RiskEvaluator(env, signals={"tilted": Event(tilted)})
+
+
+def test_a_function_may_belong_to_an_object_with_an_env_that_it_never_reads():
+    class Experiment(InASlot):
+        def cost(self, *step):
+            return 1.0
+
+    assert set(sample(Scripted, cost=Experiment(POLE).cost).totals) == {3}
