@@ -296,7 +296,8 @@ class Problem:
             words = f"the env terminates, and is not just truncated, within {steps}"
         else:
             words = describe_event(reader.words, when, steps)
-        return EventTarget.of(when, self.steps_ahead, words)
+        premises = (_WHOLE_GAMES,) if self.profile.whole_games else ()
+        return EventTarget.of(when, self.steps_ahead, words, premises)
 
     def _declared_target(self, signal: Signal, reader: StepCost, process: Process | None) -> Target:
         """The target of a sum with no table, from what is known or declared of one step."""

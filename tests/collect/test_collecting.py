@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from scipy import stats
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize
 
 from evaluators import CVaR, Event, Mean, RiskEvaluator, batched
@@ -466,8 +467,17 @@ def test_a_function_that_reads_another_env_is_refused(env, tilted):
 
 
 def test_a_function_may_belong_to_an_object_with_an_env_that_it_never_reads():
-    class Experiment(InASlot):
+    class Experiment:
+        def __init__(self, env):
+            self.env = env
+
         def cost(self, *step):
             return 1.0
 
     assert set(sample(Scripted, cost=Experiment(POLE).cost).totals) == {3}
+
+
+def test_a_report_of_events_alone_says_that_its_episodes_are_the_monitors():
+    env = gym.wrappers.TransformReward(Monitor(Scripted()), abs)
+    report = RiskEvaluator(env, signals={"late": Event("info:cost > 0")}).evaluate(episodes=5)
+    assert "Monitor sees" in " ".join(str(report).split())
