@@ -423,3 +423,12 @@ def test_the_command_line_gives_a_joint_verdict(tmp_path, monkeypatch, capsys):
 def test_signals_that_make_no_sense_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         RiskEvaluator(Drive, **options)
+
+
+@pytest.mark.parametrize("paid", [-0.7, -0.3])  # float32 rounds one up, and the other down
+def test_a_comparison_takes_a_single_precision_number_for_the_one_that_was_meant(paid):
+    expected = {"<=": 1, ">=": 1, "==": 1, "<": 0, ">": 0, "!=": 0}
+    signals = {f"e{index}": Event(f"reward {sign} {paid}") for index, sign in enumerate(expected)}
+    env = Scripted([np.float32(-paid)])
+    report = RiskEvaluator(env, signals=signals).evaluate(None, 5, seed=0)
+    assert [report[name].estimate for name in signals] == list(expected.values())

@@ -31,6 +31,7 @@ _SIGNS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     ">": operator.gt,
 }
+_SIGNS_THAT_ALLOW_EQUALITY = ("<=", ">=", "==")
 _SIGN = "|".join(_SIGNS)
 _NUMBER = r"[-+]?[\d.]+(?:e[-+]?\d+)?"
 _COMPARISON = re.compile(rf"(.+?)\s*({_SIGN})\s*({_NUMBER})", re.IGNORECASE)
@@ -54,7 +55,14 @@ class Criterion(NamedTuple):
 
     def holds(self, value: Any) -> Any:
         """The comparison, for a number or for an array of any library."""
-        return _SIGNS[self.sign](value, self.number)
+        holds = _SIGNS[self.sign](value, self.number)
+        if self.number.is_integer():
+            return holds
+        # An env that pays −0.7 in float32 pays −0.699999988, which must count as equal to −0.7.
+        in_single_precision = float(np.float32(self.number)) or self.number  # unless it underflows
+        if self.sign in _SIGNS_THAT_ALLOW_EQUALITY:
+            return holds | (value == in_single_precision)
+        return holds & (value != in_single_precision)
 
     @property
     def is_bare(self) -> bool:

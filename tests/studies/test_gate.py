@@ -133,6 +133,8 @@ class Fragile(Bet):
 
 
 def test_an_interrupted_gate_resumes(tmp_path, monkeypatch):
+    # The countdown is a class attribute, whose change would make every saved block run again.
+    monkeypatch.setattr("evaluators.collect.run.fingerprint", lambda *roots: "same")
     evaluator = RiskEvaluator(Fragile, Mean(), workers=1, **BOUNDED)
     arguments = pays(0.01), pays(0), {Mean(): 0.014}
     monkeypatch.setattr(Fragile, "steps_left", 2500)
