@@ -15,8 +15,6 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from evaluators.data.batches import singles, stacked
-from evaluators.policies.introspection import function_name as function_name
-from evaluators.policies.introspection import reset_method as reset_method
 from evaluators.policies.modes import TorchModule, in_eval_mode, is_torch_module
 from evaluators.seeding.generators import seed_each
 from evaluators.seeding.held import held_generators
