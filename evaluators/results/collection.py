@@ -2,22 +2,22 @@
 
 from dataclasses import asdict, dataclass
 from enum import Enum
-from typing import Any
 
+from evaluators.results.json_values import Plain
 from mcp_gym import checks as check
 
 
 class Engine(str, Enum):
-    """What ran the episodes."""
+    """What ran the episodes. The values of these four enums are stored in records."""
 
-    ALONE = "alone"
-    SIDE_BY_SIDE = "side by side"
-    LOCKSTEP = "lockstep"
-    KERNEL = "kernel"
-    MODEL = "model"
-    COMPILED = "compiled"
-    JAX = "jax"
-    VMAP = "vmap"
+    ALONE = "alone"  # one episode at a time: the plain run
+    SIDE_BY_SIDE = "side by side"  # several copies of the env, each with its own episode
+    LOCKSTEP = "lockstep"  # a native vector env, which has one seed for all its episodes
+    KERNEL = "kernel"  # Gymnasium's vectorised CartPole
+    MODEL = "model"  # the env's tabular model, with any policy
+    COMPILED = "compiled"  # the env's tabular model and the policy's table, in Numba
+    JAX = "jax"  # the env and the policy, in one compiled loop
+    VMAP = "vmap"  # the env vectorised by JAX, with the policy in Python
 
 
 class Supply(str, Enum):
@@ -31,7 +31,7 @@ class Supply(str, Enum):
 
 
 class Check(str, Enum):
-    """Something that was seen to hold."""
+    """Something that was seen to hold. `render.collection` has a sentence for each."""
 
     ENV_FORGETS = "env forgets"
     BUILDS_AGREE = "builds agree"
@@ -44,7 +44,7 @@ class Check(str, Enum):
 
 
 class Reason(str, Enum):
-    """Why a faster way was not taken."""
+    """Why a faster way was not taken. `render.collection` has a sentence for each."""
 
     DRAWS_WHEN_BUILT = "draws when built"
     BUILDS_DIFFER = "builds differ"
@@ -73,6 +73,8 @@ class Collection:
 
     Attributes
     ----------
+    engine, supply
+        What ran the episodes, and where each one's env came from.
     width
         The most episodes that ran at once in one process.
     batched
@@ -81,6 +83,8 @@ class Collection:
         The number of copies that the user gave.
     reproducible
         Whether the same seeds were seen, or are known, to give the same episodes.
+    checks, reasons
+        What was seen to hold, and why any faster way was not taken.
     carried_over
         The episodes that came from a resume folder of version 1.
     """
@@ -104,7 +108,7 @@ class Collection:
         """
         return self.reproducible and self.engine is not Engine.LOCKSTEP
 
-    def to_plain(self) -> dict[str, Any]:
+    def to_plain(self) -> Plain:
         return asdict(self) | {
             "engine": self.engine.value,
             "supply": self.supply.value,
@@ -113,15 +117,15 @@ class Collection:
         }
 
     @classmethod
-    def from_plain(cls, data: dict[str, Any]) -> "Collection":
+    def from_plain(cls, data: Plain) -> "Collection":
         return cls(
-            Engine(data["engine"]),
-            Supply(data["supply"]),
-            check.integer("width", data["width"], most=check.MAX_COPIES),
-            bool(data["batched"]),
-            check.integer("given", data["given"]),
-            bool(data["reproducible"]),
-            tuple(map(Check, data["checks"])),
-            tuple(map(Reason, data["reasons"])),
-            check.integer("carried_over", data["carried_over"], 0),
+            engine=Engine(data["engine"]),
+            supply=Supply(data["supply"]),
+            width=check.integer("width", data["width"], most=check.MAX_COPIES),
+            batched=bool(data["batched"]),
+            given=check.integer("given", data["given"]),
+            reproducible=bool(data["reproducible"]),
+            checks=tuple(Check(value) for value in data["checks"]),
+            reasons=tuple(Reason(value) for value in data["reasons"]),
+            carried_over=check.integer("carried_over", data["carried_over"], 0),
         )

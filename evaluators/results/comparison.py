@@ -20,7 +20,7 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ComparisonFindings(Grid):
-    """`Comparison` describes each field."""
+    """The contents of a `Comparison`, which describes the fields."""
 
     paired: bool = True
     margins: Mapping[Topic, float] = field(default_factory=dict)
@@ -28,13 +28,16 @@ class ComparisonFindings(Grid):
 
     @property
     def pairs(self) -> list[Pair]:
+        """Every two policies. In a gate, the one pair is the new policy and the old."""
         return list(combinations(self.reports, 2))
 
     @cached_property
     def found(self) -> dict[Topic, dict[Pair, Difference]]:
         """Each topic's differences, as costs, for each of `pairs`."""
-        own = spending.for_own_reports(is_paired=self.paired, has_margins=bool(self.margins))
-        error = (1 - self.confidence) * (1 - own) * self.first.sample.table.look_share
+        for_reports = spending.for_own_reports(
+            is_paired=self.paired, has_margins=bool(self.margins)
+        )
+        error = (1 - self.confidence) * (1 - for_reports) * self.first.sample.table.look_share
         requests = {topic.signal: self.signal(topic).request for topic in self.topics}
         errors = errors_by_topic(requests, self.margins, error)
         return {topic: self._differences(topic, errors[topic]) for topic in self.topics}
@@ -46,77 +49,104 @@ class ComparisonFindings(Grid):
                 raise KeyError(f"there is no policy {name!r}; there are {', '.join(self.reports)}")
         if first == second:
             raise KeyError(f"a difference needs two policies, but both are {first!r}")
-        found = self.found[topic]
-        return found[first, second] if (first, second) in found else found[second, first].swapped()
+        differences = self.found[topic]
+        if (first, second) in differences:
+            return differences[first, second]
+        return differences[second, first].swapped()
 
     def best_difference(self, topic: Topic, first: str, second: str) -> Difference:
-        """The clipped difference where the true one is infinite."""
-        found = self.between(topic, first, second)
-        return found.clipped or found
+        """As `between`, but the clipped difference where the true one is infinite."""
+        true_difference = self.between(topic, first, second)
+        return true_difference.clipped or true_difference
 
     def ranked(self, topic: Topic) -> list[str]:
         """The policies by their estimates, with the best first."""
-        found = self.clipped(topic) or self.certificates(topic)
+        certificates = self.clipped(topic) or self.certificates(topic)
         is_wanted = topic.signal in self.wanted
-        return sorted(found, key=lambda name: found[name].estimate, reverse=is_wanted)
+        return sorted(certificates, key=lambda name: certificates[name].estimate, reverse=is_wanted)
 
     def worsening(self, topic: Topic) -> Difference:
         """How much worse the first policy is than the second."""
-        found = self.found[topic][self.pairs[0]]
-        return found.negated() if topic.signal in self.wanted else found
+        as_cost = self.between(topic, *self.pairs[0])
+        if topic.signal in self.wanted:
+            return as_cost.negated()
+        return as_cost
 
     @property
     def verdicts(self) -> dict[Topic, Verdict]:
-        worsenings = {topic: self.worsening(topic) for topic in self.margins}
-        return {
-            topic: at_most(found.low, found.high, self.margins[topic])
-            for topic, found in worsenings.items()
-        }
+        """The answer to each margin."""
+        verdicts = {}
+        for topic, margin in self.margins.items():
+            worsening = self.worsening(topic)
+            verdicts[topic] = at_most(worsening.low, worsening.high, margin)
+        return verdicts
 
     @property
     def verdict(self) -> Verdict | None:
-        """The answer to the margins, if there are any."""
-        return overall(self.verdicts.values()) if self.margins else None
+        """The answer to all the margins, if there are any."""
+        if not self.margins:
+            return None
+        return overall(self.verdicts.values())
 
     @property
     def main_signal(self) -> str:
-        """That of the first margin which did not pass, or of the first margin, or the first."""
-        unmet = [topic for topic, answer in self.verdicts.items() if answer is not Verdict.PASS]
-        return [*unmet, *self.margins, *self.topics][0].signal
+        """The signal of the first margin that did not pass, or of the first margin or topic."""
+        for topic, verdict in self.verdicts.items():
+            if verdict is not Verdict.PASS:
+                return topic.signal
+        return next(iter(self.margins or self.topics)).signal
 
     def most_different(self, pair: Pair, signal: str, count: int) -> Ints:
-        """The places of the episodes whose totals differ most. In a gate, the worsened ones."""
-        one, other = (self.reports[name].signals[signal].sample for name in pair)
-        # The least that the totals differ, so that an unfinished episode shows no false gap.
-        above, below = one.low - other.high, other.low - one.high
-        gaps = np.maximum(above, below)
-        if self.margins and pair == self.pairs[0]:
-            gaps = below if signal in self.wanted else above
-        places = np.argsort(-gaps, kind="stable")[:count]
-        return places[gaps[places] > 0]
+        """The indices of the episodes whose totals differ most. In a gate, the worsened ones."""
+        first, second = (self.reports[name].signals[signal].sample for name in pair)
+        # The least by which the totals differ, so that an unfinished episode shows no false gap.
+        first_above = first.low - second.high
+        first_below = second.low - first.high
+        if not self.margins or pair != self.pairs[0]:
+            gaps = np.maximum(first_above, first_below)
+        elif signal in self.wanted:
+            gaps = first_below
+        else:
+            gaps = first_above
+        widest = np.argsort(-gaps, kind="stable")[:count]
+        return widest[gaps[widest] > 0]
 
     def _differences(self, topic: Topic, error: float) -> dict[Pair, Difference]:
-        """Where the true difference is infinite by construction, the clipped one has the error."""
-        own, clipped = self.certificates(topic), self.clipped(topic)
+        certificates = self.certificates(topic)
+        clipped = self.clipped(topic)
         is_wanted = topic.signal in self.wanted
-        share = max(found.share for found in (clipped or own).values())
-        contrast = self._contrast(topic, error, share) if error else None
-        if clipped is None:
-            return {pair: difference(contrast, own, *pair, is_wanted) for pair in self.pairs}
-        return {
-            pair: difference(None, own, *pair, is_wanted)._replace(
-                clipped=difference(contrast, clipped, *pair, is_wanted)
-            )
-            for pair in self.pairs
-        }
+        share = max(certificate.share for certificate in (clipped or certificates).values())
+        contrast = self._contrast(topic, error, share)
+        differences = {}
+        for pair in self.pairs:
+            if clipped is None:
+                differences[pair] = difference(contrast, certificates, *pair, is_wanted)
+            else:
+                # The true difference is infinite whatever it is given, so the clipped one gets
+                # the error.
+                infinite = difference(None, certificates, *pair, is_wanted)
+                finite = difference(contrast, clipped, *pair, is_wanted)
+                differences[pair] = infinite._replace(clipped=finite)
+        return differences
 
     def _contrast(self, topic: Topic, error: float, share: float) -> Contrast | None:
+        """What bounds a topic's differences, or None if they only subtract the certificates."""
         request = self.signal(topic).request
-        if request.method == "bootstrap":
+        if error == 0 or request.method == "bootstrap":
             return None
         evidence = {
             name: evidence_of(report.signals[topic.signal].sample)
             for name, report in self.reports.items()
         }
-        can_pass = topic.signal not in self.wanted if topic in self.margins else None
-        return Contrast(request, topic.measure, evidence, error, self.paired, share, can_pass)
+        can_pass = None
+        if topic in self.margins:
+            can_pass = topic.signal not in self.wanted
+        return Contrast(
+            request,
+            topic.measure,
+            evidence,
+            error,
+            is_paired=self.paired,
+            share=share,
+            can_pass=can_pass,
+        )

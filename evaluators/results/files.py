@@ -11,20 +11,21 @@ from pathlib import Path
 StrPath = str | os.PathLike[str]
 #: The file by which the writers to one folder take turns.
 LOCK_NAME = ".mcp-gym.lock"
+_CHUNK_BYTES = 2**20
 
 
 @contextmanager
 def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a draft beside ``path``, with its suffix, that replaces it if the block succeeds."""
     final = Path(path).resolve()
-    if final.exists() and not (final.is_file() or final.is_dir()):  # a pipe or a device
+    if _is_pipe_or_device(final):
         yield Path(path)
         return
     final.parent.mkdir(parents=True, exist_ok=True)
     draft = final.with_name(f".draft-{secrets.token_hex(6)}{final.suffix}")
     try:
         yield draft
-        with draft.open("rb+") as file:
+        with draft.open("rb+") as file:  # so that a power cut cannot leave an empty file
             os.fsync(file.fileno())
         draft.replace(final)
     finally:
@@ -36,7 +37,7 @@ def check_writable(path: StrPath) -> None:
     final = Path(path).resolve()
     if final.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file")
-    if final.exists() and not final.is_file():  # a pipe or a device
+    if _is_pipe_or_device(final):
         return
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
@@ -55,8 +56,14 @@ def write_text(path: StrPath | None, text: str) -> str:
 
 
 def sha256(path: StrPath) -> str:
+    """The SHA-256 of a file's contents, in hexadecimal."""
     digest = hashlib.sha256()
     with Path(path).open("rb") as file:
-        while chunk := file.read(1 << 20):
+        while chunk := file.read(_CHUNK_BYTES):
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def _is_pipe_or_device(path: Path) -> bool:
+    """Such a file, as ``/dev/stdout`` is, can be written to but must not be replaced."""
+    return path.exists() and not path.is_file() and not path.is_dir()

@@ -18,6 +18,7 @@ from evaluators.measures import Measure
 from evaluators.results.collection import Collection
 
 _LIBRARIES = ("mcp-gym", "gymnasium", "numpy", "scipy", "numba")
+#: Those that also matter, by the kind of policy.
 _POLICY_LIBRARIES = {
     "agent": ("stable-baselines3", "sb3-contrib", "torch"),
     "onnx": ("onnxruntime",),
@@ -40,41 +41,57 @@ class SignalFindings:
 
     @property
     def verdicts(self) -> dict[Measure, Verdict]:
-        limited = (found for found in self.certificates if found.measure in self.request.limits)
-        return {found.measure: self.request.verdict(found) for found in limited}
+        """The answer to each of the signal's limits."""
+        return {
+            certificate.measure: self.request.verdict(certificate)
+            for certificate in self.certificates
+            if certificate.measure in self.request.limits
+        }
 
     @cached_property
     def widths(self) -> dict[Measure, WidthParts]:
         """Each interval's width, split into sampling, truncation and the unseen worst case."""
         evidence = evidence_of(self.sample)
-        return {c.measure: self.request.width_parts(c, evidence) for c in self.certificates}
+        return {
+            certificate.measure: self.request.width_parts(certificate, evidence)
+            for certificate in self.certificates
+        }
 
     @cached_property
     def blind_share(self) -> float | None:
+        """As `Findings.blind_share`, for this signal."""
         return off_policy.blind_share(self.sample, self.error)
 
     @property
     def is_return(self) -> bool:
         return self.request.kind is Kind.RETURN
 
-    def in_own_units(self, found: Certificate) -> Certificate:
-        """A certificate as the user thinks of this signal."""
-        return replace(found.negated() if self.is_return else found, signal=self.name)
+    def in_own_units(self, certificate: Certificate) -> Certificate:
+        """A certificate on the cost, as the user thinks of this signal: a return is not negated."""
+        if self.is_return:
+            certificate = certificate.negated()
+        return replace(certificate, signal=self.name)
 
     def find(self, measure: Measure | str) -> Certificate:
-        found = [c for c in self.certificates if measure in (c.measure, c.measure.key)]
-        if not found:
-            wanted = as_measure(measure)
-            found = [c for c in self.certificates if c.measure.stands_for(wanted)]
-        if len(found) != 1:
-            held = ", ".join(c.measure.key for c in self.certificates)
+        """The certificate for a measure, or for its spelling, as a cost."""
+        certificates = self.certificates
+        matches = [item for item in certificates if measure in (item.measure, item.measure.key)]
+        if not matches:  # it may be spelled otherwise, or be one that a record has only by name
+            parsed = as_measure(measure)
+            matches = [item for item in certificates if item.measure.stands_for(parsed)]
+        if len(matches) != 1:
+            held = ", ".join(item.measure.key for item in certificates)
             raise KeyError(f"the report has no single certificate for {measure}; it has {held}")
-        return found[0]
+        return matches[0]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Findings:
-    """The findings on every signal. `Report` describes each field, and `Panel` ``has_main``."""
+    """The findings on every signal. `Report` adds printing and saving, and describes the fields.
+
+    ``has_main`` says whether the first signal is the evaluator's own cost, which a bare measure
+    stands for.
+    """
 
     signals: Mapping[str, SignalFindings]
     has_main: bool
@@ -85,6 +102,7 @@ class Findings:
 
     @property
     def first(self) -> SignalFindings:
+        """The first signal, to which `sample`, `request` and `widths` belong."""
         return next(iter(self.signals.values()))
 
     @property
@@ -101,14 +119,21 @@ class Findings:
 
     @property
     def certificates(self) -> tuple[Certificate, ...]:
-        return tuple(found for _, found in self.asked())
+        return tuple(certificate for _, certificate in self.asked())
 
     def asked(self) -> Iterator[tuple[SignalFindings, Certificate]]:
-        """The certificates that were asked for, each as its key would give it."""
+        """The certificates that were asked for: the main signal's as costs, others in own units."""
         for signal in self.signals.values():
-            is_main = self.has_main and signal is self.first
-            for found in () if signal.request.optional else signal.certificates:
-                yield signal, found if is_main else signal.in_own_units(found)
+            if signal.request.optional:
+                continue
+            for certificate in signal.certificates:
+                if self.is_main(signal):
+                    yield signal, certificate
+                else:
+                    yield signal, signal.in_own_units(certificate)
+
+    def is_main(self, signal: SignalFindings) -> bool:
+        return self.has_main and signal is self.first
 
     @property
     def episodes(self) -> int:
@@ -125,7 +150,9 @@ class Findings:
     @property
     def collection(self) -> Collection | None:
         """How the episodes were run, and what was checked. None for a log or a version 1 record."""
-        return Collection.from_plain(self.run["collection"]) if "collection" in self.run else None
+        if "collection" not in self.run:
+            return None
+        return Collection.from_plain(self.run["collection"])
 
     @property
     def verdict(self) -> Verdict | None:
@@ -140,9 +167,10 @@ class Findings:
 
     @property
     def blind_share(self) -> float | None:
-        """For a policy that is judged from another's log, the most of its episodes that it misses.
+        """For a policy judged from another's log, a bound on its share of unseen episodes.
 
-        It is the upper bound, at the report's confidence, for an event that was never logged.
+        It is the upper bound, at the report's confidence, on the probability of an event that was
+        never logged. None if the policy ran the episodes itself.
         """
         if self.sample.course is None:
             return None
@@ -152,18 +180,20 @@ class Findings:
     def versions(self) -> dict[str, str]:
         """The versions of the libraries that made the report."""
         kind = self.run.get("policy", {}).get("kind", "")
-        found = {"python": platform.python_version()}
+        versions = {"python": platform.python_version()}
         for name in _LIBRARIES + _POLICY_LIBRARIES.get(kind, ()):
             with contextlib.suppress(metadata.PackageNotFoundError):
-                found[name] = metadata.version(name)
-        return found
+                versions[name] = metadata.version(name)
+        return versions
 
     def __getitem__(self, key: Key) -> Certificate:
         name, measure, names_signal = self.panel.address(key)
         if name not in self.signals:
             raise KeyError(f"the report has no signal {name!r}; it has {', '.join(self.signals)}")
-        found = self.signals[name].find(measure)
-        return self.signals[name].in_own_units(found) if names_signal else found
+        signal = self.signals[name]
+        if names_signal:
+            return signal.in_own_units(signal.find(measure))
+        return signal.find(measure)
 
     def __iter__(self) -> Iterator[Certificate]:
         return iter(self.certificates)

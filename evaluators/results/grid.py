@@ -18,6 +18,9 @@ _Self = TypeVar("_Self", bound="Grid")
 class Grid:
     """What comparisons of policies, of training runs and of scenarios have in common.
 
+    A `Topic` is one measure of one signal. Its numbers are costs, unless they are said to be in
+    the signal's own units, in which a return is not negated.
+
     Attributes
     ----------
     reports
@@ -35,26 +38,27 @@ class Grid:
 
     @property
     def first(self) -> Findings:
+        """The first cell's report. All have its number of episodes, and its requests."""
         return next(iter(self.reports.values()))
 
     @property
     def episodes(self) -> int:
-        """Those of each cell."""
+        """The number in each cell."""
         return self.first.episodes
 
     @property
     def topics(self) -> list[Topic]:
         """Every measure of every signal that all the cells have."""
         return [
-            Topic(name, found.measure)
+            Topic(name, certificate.measure)
             for name, signal in self.first.signals.items()
             if all(name in report.signals for report in self.reports.values())
-            for found in signal.certificates
+            for certificate in signal.certificates
         ]
 
     def with_reports(self: _Self, reports: Mapping[str, Findings]) -> _Self:
-        """With the same findings under other descriptions, so that nothing is computed again."""
-        changed = copy.copy(self)
+        """A copy whose reports differ only in their ``run``."""
+        changed = copy.copy(self)  # unlike replace(), this keeps what is cached
         vars(changed).update(reports=reports)
         return changed
 
@@ -63,7 +67,7 @@ class Grid:
         for topic in self.topics:
             signal = self.signal(topic)
             if not signal.request.optional:
-                yield topic, not (self.first.has_main and signal is self.first.first)
+                yield topic, not self.first.is_main(signal)
 
     def signal(self, topic: Topic) -> SignalFindings:
         """The topic's signal in the first cell, which says what kind it is."""
@@ -71,15 +75,17 @@ class Grid:
 
     def topic(self, key: Key) -> tuple[Topic, bool]:
         """What a report's key stands for, and whether it asks for the signal's own units."""
-        found = self.first[key]
-        return Topic(found.signal or self.first.first.name, found.measure), bool(found.signal)
+        certificate = self.first[key]
+        if certificate.signal:
+            return Topic(certificate.signal, certificate.measure), True
+        return Topic(self.first.first.name, certificate.measure), False
 
     def is_negated(self, topic: Topic) -> bool:
         """Whether the topic's own units are those of the cost with the sign changed."""
         return self.signal(topic).is_return and topic.measure.in_cost_units
 
     def more_is_better(self, topic: Topic) -> bool:
-        """In the topic's own units."""
+        """Whether a higher value is better, in the topic's own units."""
         return self.is_negated(topic) or topic.signal in self.wanted
 
     def certificates(self, topic: Topic) -> dict[str, Certificate]:
@@ -90,16 +96,18 @@ class Grid:
         }
 
     def clipped(self, topic: Topic) -> dict[str, Certificate] | None:
-        """Each cell's clipped certificate, if all stand in for ones with an infinite side."""
-        found = {
-            name: item.clipped
-            for name, item in self.certificates(topic).items()
-            if item.clipped is not None and not item.share
-        }
-        return found if len(found) == len(self.reports) else None
+        """Each cell's clipped certificate, if every cell has one in place of an infinite side."""
+        clipped = {}
+        for name, certificate in self.certificates(topic).items():
+            was_asked_to_clip = certificate.share > 0
+            if certificate.clipped is None or was_asked_to_clip:
+                return None
+            clipped[name] = certificate.clipped
+        return clipped
 
     def best_known(self, topic: Topic) -> dict[str, Certificate]:
-        """The clipped certificates if the true ones are all infinite on the side that matters."""
-        found = self.certificates(topic)
-        are_open = all(item.high == math.inf for item in found.values())
-        return (self.clipped(topic) if are_open else None) or found
+        """Each cell's certificate, or its clipped one if none has a finite upper bound."""
+        certificates = self.certificates(topic)
+        if all(certificate.high == math.inf for certificate in certificates.values()):
+            return self.clipped(topic) or certificates
+        return certificates

@@ -21,9 +21,10 @@ class AcrossRuns(NamedTuple):
     median, low, high
         The median run's estimate, and an interval that holds the median over all possible runs.
         It has the comparison's confidence by itself. For a single policy, its certificate.
-    worst, worst_bound, chance
-        The worst run's estimate, and a value that a new run is no worse than, with at least this
-        chance.
+    worst
+        The worst run's estimate.
+    worst_bound, chance
+        A new run is no worse than ``worst_bound``, with a probability of at least ``chance``.
     share
         If it is not 0, each run's cost is clipped by this share.
     """
@@ -78,7 +79,7 @@ class Contest(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RunsFindings(Grid):
-    """`RunsComparison` describes each field."""
+    """The contents of a `RunsComparison`, which describes the fields."""
 
     algorithms: Mapping[str, tuple[str, ...]]
 
@@ -89,7 +90,7 @@ class RunsFindings(Grid):
 
     @property
     def runs_error(self) -> float:
-        """What is left for a claim about the runs that were not made."""
+        """The error that is left for a claim about all the runs that an algorithm could make."""
         return 1 - self.confidence - self.cells_error
 
     @property
@@ -109,37 +110,74 @@ class RunsFindings(Grid):
         """The certificates of an algorithm's runs, as costs."""
         if name not in self.algorithms:
             raise KeyError(f"there is no {name!r}; there are {', '.join(self.algorithms)}")
-        found = self.best_known(topic)
-        return [found[cell] for cell in self.algorithms[name]]
+        certificates = self.best_known(topic)
+        return [certificates[cell] for cell in self.algorithms[name]]
 
     def across(self, topic: Topic, name: str) -> AcrossRuns:
-        """As a cost."""
-        found, is_wanted = self.of_runs(topic, name), topic.signal in self.wanted
-        median = runs.median(found, self.runs_error, worse_is_higher=not is_wanted)
-        chance = runs.chance_within_worst(len(found), self.cells_error)
+        """An algorithm's median and worst run, as costs."""
+        certificates = self.of_runs(topic, name)
+        first = certificates[0]
+        is_wanted = topic.signal in self.wanted
         if self.is_single(name):
-            median = runs.Interval(found[0].estimate, found[0].low, found[0].high)
+            median = runs.Interval(first.estimate, first.low, first.high)
             chance = math.nan
-        worst = max(c.estimate for c in found), max(c.high for c in found)
+        else:
+            median = runs.median(certificates, self.runs_error, worse_is_higher=not is_wanted)
+            chance = runs.chance_within_worst(len(certificates), self.cells_error)
         if is_wanted:
-            worst = min(c.estimate for c in found), min(c.low for c in found)
-        return AcrossRuns(name, topic.measure, len(found), *median, *worst, chance, found[0].share)
+            worst = min(certificate.estimate for certificate in certificates)
+            worst_bound = min(certificate.low for certificate in certificates)
+        else:
+            worst = max(certificate.estimate for certificate in certificates)
+            worst_bound = max(certificate.high for certificate in certificates)
+        return AcrossRuns(
+            algorithm=name,
+            measure=topic.measure,
+            runs=len(certificates),
+            median=median.estimate,
+            low=median.low,
+            high=median.high,
+            worst=worst,
+            worst_bound=worst_bound,
+            chance=chance,
+            share=first.share,
+        )
 
     def against(self, topic: Topic, first: str, second: str) -> Contest:
-        one, other = self.of_runs(topic, first), self.of_runs(topic, second)
-        share = runs.share_lower([c.estimate for c in one], [c.estimate for c in other])
-        wins, losses = runs.sure_wins(one, other), runs.sure_wins(other, one)
-        if topic.signal in self.wanted:
-            share, wins, losses = 1 - share, losses, wins
-        most, pairs = max(wins, losses), len(one) * len(other)
-        if self.is_single(first) and self.is_single(second):
-            p_value = 0.0 if most else 1.0  # their certificates settle it, or nothing does
-        elif self.is_single(first) or self.is_single(second):
-            p_value = runs.sign_test(most, pairs)
-        else:
-            p_value = runs.rank_test(most, len(one), len(other))
+        """Every run of one algorithm against every run of another."""
+        of_first = self.of_runs(topic, first)
+        of_second = self.of_runs(topic, second)
+        first_wins = runs.share_lower(
+            [certificate.estimate for certificate in of_first],
+            [certificate.estimate for certificate in of_second],
+        )
+        sure_wins = runs.sure_wins(of_first, of_second)
+        sure_losses = runs.sure_wins(of_second, of_first)
+        if topic.signal in self.wanted:  # then the higher one wins
+            first_wins = 1 - first_wins
+            sure_wins, sure_losses = sure_losses, sure_wins
+        p_value = self._p_value(max(sure_wins, sure_losses), first, second)
         better = None
         if p_value <= self.test_error:
-            better = first if wins > losses else second
-        surely = wins / pairs, losses / pairs
-        return Contest(topic.measure, first, second, share, *surely, p_value, better)
+            better = first if sure_wins > sure_losses else second
+        pairs = len(of_first) * len(of_second)
+        return Contest(
+            measure=topic.measure,
+            first=first,
+            second=second,
+            first_wins=first_wins,
+            first_surely=sure_wins / pairs,
+            second_surely=sure_losses / pairs,
+            p_value=p_value,
+            better=better,
+        )
+
+    def _p_value(self, sure_wins: int, first: str, second: str) -> float:
+        """That of so many certain wins for either algorithm, if neither is better."""
+        first_runs = len(self.algorithms[first])
+        second_runs = len(self.algorithms[second])
+        if self.is_single(first) and self.is_single(second):
+            return 0.0 if sure_wins else 1.0  # their certificates settle it, or nothing does
+        if self.is_single(first) or self.is_single(second):
+            return runs.sign_test(sure_wins, first_runs * second_runs)
+        return runs.rank_test(sure_wins, first_runs, second_runs)

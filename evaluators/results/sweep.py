@@ -43,12 +43,13 @@ class WorstScenario(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SweepFindings(Grid):
-    """`Sweep` describes each field."""
+    """The contents of a `Sweep`, which describes the fields."""
 
     scenarios: Mapping[str, Mapping[str, Any]]
 
     @property
     def parameters(self) -> list[str]:
+        """The names of the env's arguments that were swept."""
         return list(next(iter(self.scenarios.values())))
 
     @property
@@ -60,63 +61,70 @@ class SweepFindings(Grid):
     @property
     def more_episodes(self) -> int | None:
         """About how many more episodes each scenario needs, to settle an inconclusive sweep."""
-        reports = self.reports.values()
-        needed = [item.more_episodes for item in reports if item.verdict is Verdict.INCONCLUSIVE]
-        if self.verdict is not Verdict.INCONCLUSIVE or None in needed:
+        if self.verdict is not Verdict.INCONCLUSIVE:
             return None
-        return max(filter(None, needed))
+        most = 0
+        for report in self.reports.values():
+            if report.verdict is Verdict.INCONCLUSIVE:
+                if report.more_episodes is None:  # no number would settle this scenario
+                    return None
+                most = max(most, report.more_episodes)
+        return most
 
     def at_its_worst(self, topic: Topic) -> WorstScenario:
-        """As a cost."""
-        found = self.best_known(topic)
-        worst = min if topic.signal in self.wanted else max
-        name = worst(found, key=lambda name: found[name].estimate)
-        low, high = worst(c.low for c in found.values()), worst(c.high for c in found.values())
-        candidates = tuple(other for other, c in found.items() if c.low <= high and low <= c.high)
-        estimate, share = found[name].estimate, found[name].share
-        return WorstScenario(topic.measure, name, estimate, low, high, candidates, share)
-
-    def lines(self) -> dict[str, list[str]]:
-        """The scenarios that differ only in the first parameter, by their other arguments."""
-        found: dict[str, list[str]] = {}
-        for name in self.scenarios:
-            found.setdefault(self._split(name)[1], []).append(name)
-        return found
-
-    def first_value(self, name: str) -> str:
-        """The first parameter's value, as a scenario's name has it."""
-        return self._split(name)[0].removeprefix(f"{self.parameters[0]}=")
-
-    def _split(self, name: str) -> tuple[str, str]:
-        """A scenario's name, as the part for the first parameter and that for the rest."""
-        if len(self.parameters) == 1:
-            return name, ""
-        place = name.index(f", {self.parameters[1]}=")
-        return name[:place], name[place:].removeprefix(", ")
+        """A topic at its worst over the scenarios, as a cost."""
+        certificates = self.best_known(topic)
+        worst_of = min if topic.signal in self.wanted else max
+        scenario = worst_of(certificates, key=lambda name: certificates[name].estimate)
+        # Each true value is in its interval, so the worst lies between the worst of their ends.
+        low = worst_of(certificate.low for certificate in certificates.values())
+        high = worst_of(certificate.high for certificate in certificates.values())
+        candidates = [
+            name
+            for name, certificate in certificates.items()
+            if certificate.low <= high and low <= certificate.high
+        ]
+        return WorstScenario(
+            measure=topic.measure,
+            scenario=scenario,
+            estimate=certificates[scenario].estimate,
+            low=low,
+            high=high,
+            candidates=tuple(candidates),
+            share=certificates[scenario].share,
+        )
 
     def idle_parameters(self) -> list[str]:
-        """Those whose values changed no episode's totals or length."""
+        """The parameters whose values changed no episode's totals or length."""
         return [name for name in self.parameters if self._is_idle(name)]
 
     @property
     def episodes_vary(self) -> bool:
-        """If all are alike, a perfect policy would leave a parameter looking idle."""
+        """Whether the first scenario's episodes differ from each other at all.
+
+        If they do not, as under a perfect policy, a parameter may look idle although it is not.
+        """
         columns = [signal.sample.totals for signal in self.first.signals.values()]
-        return any(np.ptp(column) for column in (*columns, self.first.sample.lengths))
+        columns_vary = any(np.ptp(column) > 0 for column in columns)
+        return columns_vary or bool(np.ptp(self.first.sample.lengths) > 0)
 
     def _is_idle(self, parameter: str) -> bool:
-        by_other_values: dict[str, list[Findings]] = {}
-        for name, values in self.scenarios.items():
-            others = repr([value for key, value in values.items() if key != parameter])
-            by_other_values.setdefault(others, []).append(self.reports[name])
-        return all(
-            others and all(_have_same_episodes(first, other) for other in others)
-            for first, *others in by_other_values.values()
-        )
+        groups: dict[str, list[Findings]] = {}  # of the scenarios that differ only in it
+        for name, arguments in self.scenarios.items():
+            other_values = [value for key, value in arguments.items() if key != parameter]
+            groups.setdefault(repr(other_values), []).append(self.reports[name])
+        for first, *others in groups.values():
+            if not others:  # it has only one value
+                return False
+            if not all(_have_same_episodes(first, other) for other in others):
+                return False
+        return True
 
 
-def _have_same_episodes(one: Findings, other: Findings) -> bool:
-    return np.array_equal(one.sample.lengths, other.sample.lengths) and all(
-        np.array_equal(one.signals[name].sample.totals, other.signals[name].sample.totals)
-        for name in one.signals.keys() & other.signals.keys()
+def _have_same_episodes(first: Findings, second: Findings) -> bool:
+    if not np.array_equal(first.sample.lengths, second.sample.lengths):
+        return False
+    return all(
+        np.array_equal(first.signals[name].sample.totals, second.signals[name].sample.totals)
+        for name in first.signals.keys() & second.signals.keys()
     )
