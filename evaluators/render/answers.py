@@ -1,67 +1,141 @@
-"""A report's results, in each signal's own units: as sentences, and as the rows of a table."""
+"""A signal's results as sentences, in its own units."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import NamedTuple
 
-from evaluators.data.sample import Kind
 from evaluators.inference.certificates import Certificate, Verdict
-from evaluators.measures import Below, CVaR, Exceedance, Mean, Measure, Probability, VaR
+from evaluators.measures import (
+    Below,
+    CVaR,
+    Exceedance,
+    Mean,
+    Measure,
+    Probability,
+    Std,
+    VaR,
+    Variance,
+)
 from evaluators.render import wording
 from evaluators.results.findings import Findings, SignalFindings
 
-_HOW_EPISODES_END = {
-    "terminated": "terminate, in success or in failure",
-    "success": "end in success",
+#: The events that a default report adds, whose names the user did not choose.
+_DEFAULT_EVENTS = {
+    "terminated": "the share of episodes that terminate, in success or in failure,",
+    "success": "the share of episodes that end in success",
 }
-
-
-class Row(NamedTuple):
-    signal: str
-    measure: str
-    estimate: str
-    low: str
-    high: str
-    limit: str = ""
-
-
-def label(signal: SignalFindings, found: Certificate) -> str:
-    """The name of what a certificate bounds. A clipped one always says so."""
-    measure = found.measure
-    if signal.is_return and isinstance(measure, Exceedance):
-        measure = Below(0.0 - measure.threshold)
-    return f"{measure}, clipped {wording.percent(found.share)}" if found.share else str(measure)
+_MOMENTS: dict[type[Measure], str] = {Std: "standard deviation", Variance: "variance"}
 
 
 def noun(signal: SignalFindings) -> str:
-    """What the signal is called in a sentence."""
+    """What a signal is called in a sentence, such as "return" or "hazard cost"."""
     kind = signal.request.kind.value
     return kind if signal.name == kind else f"{signal.name} {kind}"
 
 
-def best_known(found: Certificate) -> Certificate:
-    """The clipped certificate where the true one is infinite on the side that matters."""
-    return found.clipped if found.clipped and math.isinf(found.high) else found
+def label(signal: SignalFindings, measure: Measure, share: float = 0.0) -> str:
+    """A measure's name in a table. ``share`` is what was clipped."""
+    if signal.is_return and isinstance(measure, Exceedance):
+        measure = Below(0.0 - measure.threshold)
+    if share:
+        return f"{measure}, clipped {wording.percent(share)}"
+    return str(measure)
 
 
-def rows(report: Findings) -> list[Row]:
-    found_rows = []
+def phrase(signal: SignalFindings, measure: Measure) -> str:
+    """A measure of a signal in a sentence, such as "the mean return of the worst 5%"."""
+    what = noun(signal)
+    if isinstance(measure, Probability):
+        return f"the probability of {signal.name}"
+    if isinstance(measure, Mean):
+        return f"the mean {what}"
+    if isinstance(measure, CVaR):
+        return f"the mean {what} of the worst {wording.percent(measure.share)}"
+    if isinstance(measure, Exceedance | Below) and signal.is_return:
+        return f"the probability that the {what} is below {0.0 - measure.cut:.10g}"
+    if isinstance(measure, Exceedance):
+        return f"the probability that the {what} is above {measure.threshold:.10g}"
+    if type(measure) in _MOMENTS:
+        return f"the {_MOMENTS[type(measure)]} of the {what}"
+    return f"{measure} of the {what}"
+
+
+def caveats(signal: SignalFindings, measure: Measure, share: float) -> str:
+    """The end of a sentence that says how the certified cost differs from the plain one."""
+    changes = []
+    if share:
+        reads_only_the_tail = measure.share <= 0.5
+        ends = "worst" if reads_only_the_tail else "best and worst"
+        changes.append(f"the {ends} {wording.percent(share)} of episodes clipped")
+    cap = signal.sample.cap
+    if cap is not None and measure.in_cost_units:
+        changes.append(f"a floor of {0.0 - cap:g}" if signal.is_return else f"a cap of {cap:g}")
+    if not changes:
+        return ""
+    return f", with {' and '.join(changes)}"
+
+
+def with_bounds(estimate: float, low: float, high: float, *, approximate: bool = False) -> str:
+    """An estimate with its finite bounds, such as "2.5 (at most 3.1)"."""
+    shown, shown_low, shown_high = wording.interval(estimate, low, high)
+    if math.isfinite(low) and math.isfinite(high):
+        bounds = f"{shown_low} to {shown_high}"
+    elif math.isfinite(low):
+        bounds = f"at least {shown_low}"
+    elif math.isfinite(high):
+        bounds = f"at most {shown_high}"
+    else:
+        bounds = "an estimate, with no bound"
+    if approximate:
+        return f"{shown} (approximately {bounds})"
+    return f"{shown} ({bounds})"
+
+
+def best_known(certificate: Certificate) -> Certificate:
+    """The clipped certificate where the true one has no finite upper bound on the cost."""
+    if certificate.clipped is not None and math.isinf(certificate.high):
+        return certificate.clipped
+    return certificate
+
+
+def summary(report: Findings) -> list[str]:
+    """The main results, a sentence each."""
+    sentences = []
     for signal in report.signals.values():
-        for found in signal.certificates:
-            has_stand_in = found.clipped is not None and found.clipped.share != found.share
-            if found.clipped and has_stand_in:
-                found_rows.append(_row(signal, found.clipped))
-            # A clip that was too fine for these episodes is worth a row only if it has a limit.
-            if not (has_stand_in and found.share) or found.measure in signal.request.limits:
-                found_rows.append(_row(signal, found)._replace(limit=limit(signal, found.measure)))
-    return found_rows
+        for certificate in _headlines(signal):
+            shown = best_known(certificate)
+            # If the clipped episodes are known to matter, the true certificate comes first.
+            if shown.estimate < certificate.low:
+                sentences.append(sentence(signal, certificate))
+            sentences.append(sentence(signal, shown))
+    return sentences
 
 
-def _row(signal: SignalFindings, found: Certificate) -> Row:
-    own = signal.in_own_units(found)
-    name = label(signal, found) + (" (approximate)" if found.approximate else "")
-    return Row(signal.name, name, *wording.interval(own.estimate, own.low, own.high))
+def _headlines(signal: SignalFindings) -> list[Certificate]:
+    """The mean, and the first CVaR or else the first VaR. Failing those, the first certificate."""
+    first_of_type: dict[type[Measure], Certificate] = {}
+    for certificate in signal.certificates:
+        first_of_type.setdefault(type(certificate.measure), certificate)
+    mean = first_of_type.get(Mean)
+    tail = first_of_type.get(CVaR) or first_of_type.get(VaR)
+    return [item for item in (mean, tail) if item is not None] or [signal.certificates[0]]
+
+
+def sentence(signal: SignalFindings, certificate: Certificate) -> str:
+    """One certificate, given as a cost, as a sentence in the signal's own units."""
+    measure = certificate.measure
+    tail = wording.percent(measure.share)
+    if isinstance(measure, CVaR):
+        opening = f"in the worst {tail} of episodes, the mean {noun(signal)} is"
+    elif isinstance(measure, VaR):
+        verb = "reaches" if signal.is_return else "stays within"
+        opening = f"in all but {tail} of episodes, the {noun(signal)} {verb}"
+    elif signal.request.optional and signal.name in _DEFAULT_EVENTS:
+        opening = f"{_DEFAULT_EVENTS[signal.name]} is"
+    else:
+        opening = f"{phrase(signal, measure)} is"
+    own = signal.in_own_units(certificate)
+    value = with_bounds(own.estimate, own.low, own.high, approximate=own.approximate)
+    return wording.capitalised(f"{opening} {value}{caveats(signal, measure, certificate.share)}.")
 
 
 def own_limit(signal: SignalFindings, measure: Measure) -> tuple[float, bool]:
@@ -76,78 +150,13 @@ def limit(signal: SignalFindings, measure: Measure) -> str:
     """A measure's limit in words, or nothing if it has none."""
     if measure not in signal.request.limits:
         return ""
-    value, at_least = own_limit(signal, measure)
-    return f"at {'least' if at_least else 'most'} {value:.10g}"
-
-
-def summary(report: Findings) -> list[str]:
-    """The main results, a sentence each."""
-    return [sentence for signal in report.signals.values() for sentence in _sentences(signal)]
-
-
-def _sentences(signal: SignalFindings) -> Iterator[str]:
-    by_kind = {type(found.measure): found for found in reversed(signal.certificates)}
-    main = [by_kind.get(Mean), by_kind.get(CVaR) or by_kind.get(VaR)]
-    for found in [item for item in main if item] or signal.certificates[:1]:
-        shown = best_known(found)
-        if shown.estimate < found.low:  # the clipped episodes are known to matter, so they lead
-            yield sentence(signal, found)
-        yield sentence(signal, shown)
-
-
-def sentence(signal: SignalFindings, found: Certificate) -> str:
-    measure, own = found.measure, signal.in_own_units(found)
-    if isinstance(measure, Probability):
-        shares = wording.interval(100 * own.estimate, 100 * own.low, 100 * own.high, digits=3)
-        estimate, low, high = (f"{share}%" for share in shares)
-        if signal.request.optional and signal.name in _HOW_EPISODES_END:
-            return f"{estimate} of episodes {_HOW_EPISODES_END[signal.name]} ({low} to {high})."
-        return f"The probability of {signal.name} is {estimate} ({low} to {high})."
-    what, tail = noun(signal), wording.percent(measure.share)
-    opening = f"{label(signal, replace(found, share=0.0))} of the {what} is"
-    if isinstance(measure, Mean):
-        opening = f"The mean {what} is"
-    elif isinstance(measure, CVaR):
-        opening = f"In the worst {tail} of episodes, the mean {what} is"
-    elif isinstance(measure, VaR):
-        side = "reaches" if signal.is_return else "stays within"
-        opening = f"In all but {tail} of episodes, the {what} {side}"
-    size = with_bounds(own.estimate, own.low, own.high, approximate=own.approximate)
-    return f"{opening} {size}{caveats(signal, found)}."
-
-
-def with_bounds(value: float, least: float, most: float, *, approximate: bool = False) -> str:
-    estimate, low, high = wording.interval(value, least, most)
-    bounds = {
-        (True, True): f"{low} to {high}",
-        (True, False): f"at least {low}",
-        (False, True): f"at most {high}",
-        (False, False): "an estimate, with no bound",
-    }[math.isfinite(least), math.isfinite(most)]
-    return f"{estimate} ({'approximately ' if approximate else ''}{bounds})"
-
-
-def caveats(signal: SignalFindings, found: Certificate) -> str:
-    """The ways in which the certified cost is not the plain one."""
-    said, cap = [], signal.sample.cap
-    if found.share:
-        ends = "worst" if found.measure.share <= 0.5 else "best and worst"
-        said.append(f"the {ends} {wording.percent(found.share)} of episodes clipped")
-    if cap is not None and found.measure.in_cost_units:
-        said.append(f"a floor of {0.0 - cap:g}" if signal.is_return else f"a cap of {cap:g}")
-    return f", with {' and '.join(said)}" if said else ""
+    value, is_minimum = own_limit(signal, measure)
+    return f"at least {value:.10g}" if is_minimum else f"at most {value:.10g}"
 
 
 def verdict(report: Findings) -> str:
-    """The answer to the limits, or nothing if there are none."""
-    if report.verdict is None:
-        return ""
-    sentences = [
-        _against_limit(signal, signal.find(measure), answer)
-        for signal in report.signals.values()
-        for measure, answer in signal.verdicts.items()
-        if answer is report.verdict
-    ]
+    """The reason for a report's verdict, or nothing if it has no limits."""
+    sentences = list(_deciding_limits(report))
     # For a weighted sample, having no forecast does not mean that more episodes would not help.
     has_outlook = report.more_episodes is not None or report.sample.course is None
     if report.verdict is Verdict.INCONCLUSIVE and has_outlook:
@@ -159,24 +168,54 @@ def outlook(episodes: int, more: int | None) -> str:
     """What it would take to settle a question that these episodes left open."""
     if not more:
         return "More episodes alone are unlikely to settle it."
-    return f"About {more:,} more episodes ({episodes + more:,} in all) should settle it."
+    extra = wording.counted(more, "more episode")
+    return f"About {extra} ({episodes + more:,} in all) should settle it."
 
 
-def _against_limit(signal: SignalFindings, found: Certificate, answer: Verdict) -> str:
-    own = signal.in_own_units(found)
-    limit, at_least = own_limit(signal, found.measure)
-    _, low, high = wording.interval(own.estimate, own.low, own.high)
-    subject = f"{label(signal, replace(found, share=0.0))} of the {noun(signal)}"
-    if signal.request.kind is Kind.EVENT:
-        subject = f"The probability of {signal.name}"
-    if answer is Verdict.INCONCLUSIVE:
+def _deciding_limits(report: Findings) -> Iterator[str]:
+    """A sentence for each limit whose answer is the report's."""
+    overall = report.verdict
+    for signal in report.signals.values():
+        for measure, answer in signal.verdicts.items():
+            if answer is overall:
+                yield _against_limit(signal, signal.find(measure), answer)
+
+
+def _against_limit(signal: SignalFindings, certificate: Certificate, answer: Verdict) -> str:
+    measure = certificate.measure
+    own = signal.in_own_units(certificate)
+    limit, is_minimum = own_limit(signal, measure)
+    low, high = wording.bounds_beside(limit, own.estimate, own.low, own.high)
+    if answer is Verdict.INCONCLUSIVE and is_minimum:
+        finding = f"between {low} and {high}, and its minimum is"
+    elif answer is Verdict.INCONCLUSIVE:
         finding = f"between {low} and {high}, and its limit is"
-    elif at_least:
-        passes = answer is Verdict.PASS
-        finding = f"at least {low}, above" if passes else f"at most {high}, below"
-        finding += " its minimum of"
+    elif answer is Verdict.PASS and is_minimum:
+        finding = f"at least {low}, which meets its minimum of"
+    elif answer is Verdict.PASS:
+        finding = f"at most {high}, within its limit of"
+    elif is_minimum:
+        finding = f"at most {high}, below its minimum of"
     else:
-        passes = answer is Verdict.PASS
-        finding = f"at most {high}, within" if passes else f"at least {low}, above"
-        finding += " its limit of"
-    return f"{subject} is {finding} {limit:.10g}{caveats(signal, found)}."
+        finding = f"at least {low}, above its limit of"
+    subject = wording.capitalised(phrase(signal, measure))
+    return f"{subject} is {finding} {limit:.10g}{caveats(signal, measure, certificate.share)}."
+
+
+def outcome(signal: SignalFindings, episode: int) -> str:
+    """One episode's total in the signal's own units, or whether its event happened."""
+    sample = signal.sample
+    total = sample.totals[episode]
+    low = sample.low[episode]
+    high = sample.high[episode]
+    if sample.is_event:
+        if low < high:
+            return "not known"
+        return "yes" if total else "no"
+    if signal.is_return:
+        shown, least, most = wording.interval(-total, -high, -low)
+    else:
+        shown, least, most = wording.interval(total, low, high)
+    if low < high and least != most:
+        return f"{least} to {most} (unfinished)"
+    return shown

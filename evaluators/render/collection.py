@@ -1,4 +1,4 @@
-"""How a report's episodes were run, in a line."""
+"""How a report's episodes were run, in a few sentences."""
 
 from evaluators.results.collection import Check, Collection, Engine, Reason, Supply
 
@@ -33,13 +33,20 @@ _REASONS = {
     Reason.SIGNAL_NOT_TRACED: "JAX cannot trace a signal (write its function with jax.numpy)",
     Reason.RESET_POLICY: "a reset policy cannot be compiled",
 }
+#: How the episodes of each engine that has no copies of the env were stepped.
+_ON_ARRAYS = {
+    Engine.JAX: "in one loop compiled by JAX",
+    Engine.VMAP: "with the env vectorised by JAX",
+    Engine.MODEL: "on the env's model",
+    Engine.KERNEL: "on Gymnasium's vectorised CartPole",
+}
 
 
 def described(collection: Collection, used_workers: bool) -> str:
-    reasons = " and ".join(_REASONS[reason] for reason in collection.reasons)
-    sentences = [
-        f"Episodes ran {_manner(collection)}" + (f", since {reasons}." if reasons else ".")
-    ]
+    manner = f"Episodes ran {_manner(collection)}"
+    if collection.reasons:
+        manner += ", since " + " and ".join(_REASONS[reason] for reason in collection.reasons)
+    sentences = [f"{manner}."]
     if collection.given > 1 and collection.supply is not Supply.NONE:
         sentences.append(f"The target is the even mixture of the {collection.given:,} copies.")
     if not collection.reproducible:
@@ -58,20 +65,17 @@ def described(collection: Collection, used_workers: bool) -> str:
 
 
 def _manner(collection: Collection) -> str:
-    engine, width = collection.engine, collection.width
+    engine = collection.engine
     if engine is Engine.COMPILED:
-        return "compiled, from the env's tabular model and the policy's table"
-    if engine is Engine.JAX:
-        return f"up to {width:,} at a time in one loop compiled by JAX"
-    if engine is Engine.VMAP:
-        return f"up to {width:,} at a time, with the env vectorised by JAX"
-    if engine is Engine.MODEL:
-        return f"up to {width:,} at a time on the env's model"
-    if engine is Engine.KERNEL:
-        return f"up to {width:,} at a time on Gymnasium's vectorised CartPole"
-    pace = "one at a time" if engine is Engine.ALONE else f"up to {width:,} at a time"
+        return "in compiled code, from the env's tabular model and the policy's table"
+    is_alone = engine is Engine.ALONE
+    pace = "one at a time" if is_alone else f"up to {collection.width:,} at a time"
+    if engine in _ON_ARRAYS:
+        return f"{pace} {_ON_ARRAYS[engine]}"
     if collection.supply is Supply.NEW:
         return f"{pace}, each on a new env"
     if collection.supply is Supply.GIVEN:
         return f"{pace} on the given env"
-    return f"{pace} on {'a reused env' if engine is Engine.ALONE else 'reused copies of the env'}"
+    if is_alone:
+        return f"{pace} on a reused env"
+    return f"{pace} on reused copies of the env"

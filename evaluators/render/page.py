@@ -1,106 +1,98 @@
-"""Reports as HTML: a self-contained page, and a fragment for notebooks."""
+"""Results laid out as HTML: self-contained pages, and fragments for notebooks."""
 
 import base64
 import io
-from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import jinja2
-import numpy as np
 
-from evaluators.render import answers, notes, off_policy, text, wording
-from evaluators.results.findings import Findings, SignalFindings
+from evaluators.render import answers, wording
+from evaluators.render import report as report_content
+from evaluators.render.content import Content
+from evaluators.results.findings import Findings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_WORST = 5
-
-
-@cache
-def templates() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("evaluators.render")
-    return jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-
-
-def _context(report: Findings) -> dict[str, Any]:
-    header, rows = text.results(report)
-    alert = off_policy.alert(report)
-    modules = {"say": wording, "answers": answers, "notes": notes}
-    return {"report": report, "header": header, "rows": rows, "alert": alert, **modules}
-
-
-def fragment(report: Findings) -> str:
-    return templates().get_template("notebook.html").render(_context(report))
+_DOTS_PER_INCH = 170
 
 
 def render(report: Findings) -> str:
-    from evaluators.render import plots
+    """A report's page."""
+    from evaluators.render import plots  # matplotlib is slow to load
 
-    figures = {}
+    images = {}
     for signal in plots.drawable(report):
         what = answers.noun(signal)
-        figures[f"The distribution of the {what}"] = _image(plots.distribution, signal)
-        figures[f"The worst episodes' mean {what}"] = _image(plots.cvar_by_level, signal)
-    page = templates().get_template("page.html")
-    return page.render(
-        _context(report), worst=_worst(report), details=_details(report), figures=figures
+        panels = {
+            f"The distribution of the {what}": plots.distribution,
+            f"The worst episodes' mean {what}": plots.cvar_by_level,
+        }
+        for description, panel in panels.items():
+            images[description] = _png(partial(plots.alone, panel=panel, signal=signal))
+    return _template("report.html").render(
+        content=report_content.content(report),
+        images=images,
+        is_off_policy=report.sample.course is not None,
+        worst=report_content.worst_episodes(report),
+        methods=report_content.methods(report),
+        hashes=_hashes([report]),
+        versions=report.versions,
     )
 
 
-def _worst(report: Findings) -> list[list[str]]:
-    """A header, and a row for each of the episodes that are worst in the first signal."""
-    sample = report.sample
-    if sample.weights is None:
-        places = wording.worst(sample, _WORST).tolist()
-    else:  # those that the target could have run
-        order = np.lexsort((-sample.weights, -sample.totals))
-        places = order[sample.weights[order] > 0][:_WORST].tolist()
-    columns = [["episode", *map(str, places)]]
-    for name, signal in report.signals.items():
-        columns.append([name, *(outcome(signal, place) for place in places)])
-    if sample.lengths.any():
-        columns.append(["steps", *(f"{length:,}" for length in sample.lengths[places])])
-    if sample.weights is not None:
-        columns.append(["weight", *(wording.number(w, 2) for w in sample.weights[places])])
-    return [list(row) for row in zip(*columns, strict=True)]
+def fragment(report: Findings) -> str:
+    """A report, for a notebook."""
+    return fragment_of(report_content.content(report))
 
 
-def outcome(signal: SignalFindings, place: int) -> str:
-    """One episode's total, in words."""
-    sample = signal.sample
-    total, low, high = (column[place] for column in (sample.totals, sample.low, sample.high))
-    if sample.is_event:
-        return "not known" if low < high else "yes" if total else "no"
-    if signal.is_return:
-        total, low, high = -total, -high, -low
-    shown, least, most = wording.interval(total, low, high)
-    return f"{least} to {most} (unfinished)" if low < high and least != most else shown
+def fragment_of(content: Content) -> str:
+    return _template("notebook.html").render(content=content)
 
 
-def _details(report: Findings) -> list[list[str]]:
-    """A header, and a row for each certificate with its method and the parts of its width."""
-    table = [["signal", "measure", "method", "sampling", "truncation", "unseen"]]
-    for signal in report.signals.values():
-        for found in signal.certificates:
-            parts = wording.parts(found, signal.widths[found.measure])
-            table.append([signal.name, answers.label(signal, found), found.method, *parts])
-    return table
+def of_grid(content: Content, draw: Callable[["Figure"], None], reports: list[Findings]) -> str:
+    """The page of a comparison or a sweep, whose cells have these ``reports``."""
+    return _template("grid.html").render(
+        content=content, image=_png(draw), hashes=_hashes(reports), versions=reports[0].versions
+    )
 
 
-def _image(draw: Callable[[Any, SignalFindings], None], signal: SignalFindings) -> str:
+def _hashes(reports: Iterable[Findings]) -> dict[str, str]:
+    """The SHA-256 of each policy's or log's file, by its path."""
+    hashes = {}
+    for report in reports:
+        for part in ("policy", "file"):
+            facts = report.run.get(part, {})
+            if "sha256" in facts:
+                hashes[facts["path"]] = facts["sha256"]
+    return hashes
+
+
+def _png(draw: Callable[["Figure"], None]) -> str:
+    """What ``draw`` puts on a new figure, as a PNG image in base 64."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4.9, 3.5), layout="constrained")
-    draw(figure.subplots(), signal)
-    return embedded(figure)
-
-
-def embedded(figure: "Figure") -> str:
-    """A figure as the text of a PNG image."""
+    figure = Figure(layout="constrained")
+    draw(figure)
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=170, metadata={"Software": None})
+    # With no version in it, equal results give equal pages.
+    figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": None})
     return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evaluators.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.globals["split_at_options"] = wording.OPTION.split
+    return environment

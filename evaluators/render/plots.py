@@ -1,6 +1,10 @@
-"""The figures of a report. Both show only what the sample is sharp about."""
+"""The two figures of a report, and the style of every figure.
+
+If episodes that missed the tail were cut short, both figures show only that tail.
+"""
 
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,126 +22,203 @@ from evaluators.render import answers, wording
 from evaluators.results.findings import Findings, SignalFindings
 from mcp_gym.aliases import Floats
 
-INK, BAND, TAIL, LIMIT = "#1f3a5f", "#b9cde5", "#d9822b", "#b3261e"
-BLIND = "#58647530"
-_POINTS, _MOST_VALUES = 600, 10**5
-_SHARES = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 1e-3, 1e-4)
+INK = "#1f3a5f"
+BAND = "#b9cde5"
+TAIL = "#d9822b"
+LIMIT = "#b3261e"
+_BLIND = "#58647530"
+#: In inches, such that two fit side by side on a page.
+PANEL_WIDTH = 4.9
+PANEL_HEIGHT = 3.5
+
+_DEFAULT_TAIL = 0.05
+_DISTRIBUTION_POINTS = 600
+_CVAR_POINTS = 60
+_CVAR_TICKS = (0.5, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 1e-3, 1e-4)
+#: The curve of CVaR ends where it is the mean of so few episodes.
+_FEWEST_IN_TAIL = 5
+#: A larger sample is thinned for that curve, which reads it once for each point.
+_MOST_TOTALS = 100_000
+
+
+def styled(axes: Axes, title: str, x: str = "", y: str = "", *, legend: bool = True) -> None:
+    """Give a panel its title, the labels of its axes, and a legend if anything in it is named."""
+    axes.set_title(literal(title), loc="left", fontweight="bold", fontsize=10.5, wrap=True)
+    axes.set(xlabel=literal(x), ylabel=literal(y))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+    handles, _ = axes.get_legend_handles_labels()
+    if legend and handles:
+        axes.legend(fontsize=8.5, framealpha=0.9, edgecolor="none")
+
+
+def literal(name: str) -> str:
+    """A user's name as text, which matplotlib would read as mathematics between dollar signs."""
+    return name.replace("$", r"\$")
+
+
+def axis_limits(marks: Iterable[float], margin: float = 0.1) -> tuple[float, float]:
+    """Ends for an axis that shows the finite marks, with this share of their span to spare.
+
+    An infinite bound is drawn up to one of these ends.
+    """
+    finite = [mark for mark in marks if math.isfinite(mark)]
+    low = min(finite)
+    high = max(finite)
+    room = margin * (high - low or abs(high) / 10 or 1.0)
+    return low - room, high + room
 
 
 def drawable(report: Findings) -> list[SignalFindings]:
     """The signals that have a distribution to draw."""
-    signals = [signal for signal in report.signals.values() if not signal.sample.is_event]
-    return [item for item in signals if item.sample.weights is None or item.sample.weights.any()]
+    if _has_no_weight(report):
+        return []
+    return [signal for signal in report.signals.values() if not signal.sample.is_event]
 
 
 def overview(report: Findings) -> Figure:
-    """Two figures for each signal, managed by pyplot so that ``plt.show()`` shows them."""
+    """Both figures for each signal, managed by pyplot so that ``plt.show()`` shows them."""
     from matplotlib import pyplot
 
-    signals = drawable(report)
-    if not signals and report.sample.weights is not None and not report.sample.weights.any():
+    if _has_no_weight(report):
         raise ValueError("the target would have run none of the logged episodes, so none is drawn")
+    signals = drawable(report)
     if not signals:
         raise ValueError("the report has only events, whose probabilities need no figure")
-    figure, grid = pyplot.subplots(
+    figure, rows = pyplot.subplots(
         len(signals), 2, figsize=(11, 4 * len(signals)), layout="constrained", squeeze=False
     )
-    for signal, (left, right) in zip(signals, grid, strict=True):
+    for signal, (left, right) in zip(signals, rows, strict=True):
         distribution(left, signal)
         cvar_by_level(right, signal)
     return figure
 
 
-def styled(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.set_title(title, loc="left", fontweight="bold", fontsize=11)
-    axes.set(xlabel=x, ylabel=y)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.2)
-    axes.legend(fontsize=8.5, framealpha=0.9, edgecolor="none")
+def alone(
+    figure: Figure, panel: Callable[[Axes, SignalFindings], None], signal: SignalFindings
+) -> None:
+    """Fill an empty figure with one panel."""
+    figure.set_size_inches(PANEL_WIDTH, PANEL_HEIGHT)
+    panel(figure.subplots(), signal)
 
 
 def distribution(axes: Axes, signal: SignalFindings) -> None:
     """The share of episodes worse than each total, on a log scale so that the tail can be read."""
-    evidence, sharp = evidence_of(signal.sample), signal.sample.sharp_share
-    sign, what = (-1 if signal.is_return else 1), answers.noun(signal)
-    law, curve_label = _estimated(evidence)
-    shown = law.values[: max(math.ceil(sharp * evidence.n), 1)]
-    margin = 0.06 * (float(shown[0] - shown[-1]) or abs(float(shown[0])) * 0.1 or 1.0)
-    left = shown[-1] - margin * (sharp == 1)
-    costs = np.linspace(left, shown[0] + margin, _POINTS)
+    evidence = evidence_of(signal.sample)
+    sharp_share = signal.sample.sharp_share
+    law, law_label = _estimated_law(evidence)
+    sign = -1 if signal.is_return else 1
+
+    shown_costs = law.values[: max(math.ceil(sharp_share * evidence.n), 1)]  # worst first
+    least, most = axis_limits([shown_costs[-1], shown_costs[0]], margin=0.06)
+    if sharp_share < 1:
+        least = shown_costs[-1]  # nothing is known below it
+    costs = np.linspace(least, most, _DISTRIBUTION_POINTS)
     totals = sign * costs
+
     if signal.blind_share is None:
-        best, worst = (_beyond(edge, costs) for edge in _edges(signal, evidence))
-        band_label = f"{wording.percent(signal.request.confidence)} band"
-        axes.fill_between(totals, best, worst, step="post", color=BAND, lw=0, label=band_label)
+        best, worst = (_share_above(edge, costs) for edge in _band_edges(signal, evidence))
+        label = f"{wording.percent(signal.request.confidence)} band"
+        axes.fill_between(totals, best, worst, step="post", color=BAND, lw=0, label=label)
     else:
-        blind_label = "too rare for the log to rule out"
-        axes.fill_between(totals, 0, signal.blind_share, color=BLIND, lw=0, label=blind_label)
-    axes.step(totals, _beyond(law, costs), where="post", color=INK, label=curve_label)
-    share = min(measure.share for measure in signal.request.measures)
-    share = min(share if share < 1 else 0.05, sharp)
-    start, label = sign * VaR(1 - share).of(law), f"the worst {wording.percent(share)}"
-    axes.axvspan(start, totals[-1], color=TAIL, alpha=0.16, lw=0, label=label, zorder=0)
-    axes.set(yscale="log", ylim=(0.3 / evidence.n, min(1.25, 2.5 * sharp)))
+        label = "too rare for the log to rule out"
+        axes.fill_between(totals, 0, signal.blind_share, color=_BLIND, lw=0, label=label)
+    axes.step(totals, _share_above(law, costs), where="post", color=INK, label=law_label)
+
+    tails = [measure.share for measure in signal.request.measures if measure.share < 1]
+    tail = min(min(tails, default=_DEFAULT_TAIL), sharp_share)
+    tail_start = sign * VaR(1 - tail).of(law)
+    label = f"the worst {wording.percent(tail)}"
+    axes.axvspan(tail_start, totals[-1], color=TAIL, alpha=0.16, lw=0, label=label, zorder=0)
+
+    # From a little below one episode's share, to a little above the share that is known.
+    axes.set(yscale="log", ylim=(0.3 / evidence.n, min(1.25, 2.5 * sharp_share)))
     axes.set_xlim(totals.min(), totals.max())
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.percent(value)))
     axes.yaxis.set_minor_formatter(NullFormatter())
+    what = answers.noun(signal)
     worse = "lower" if signal.is_return else "higher"
-    title = f"How often the {what} is {worse}" + (" (tail only)" if sharp < 1 else "")
-    styled(axes, title, what, f"share of episodes that are {worse}")
+    title = f"How often the {what} is {worse}"
+    if sharp_share < 1:
+        title += " (tail only)"
+    styled(axes, title, x=what, y=f"share of episodes that are {worse}")
 
 
 def cvar_by_level(axes: Axes, signal: SignalFindings) -> None:
     """The mean of ever fewer of the worst episodes, with the certificates and limits on CVaR."""
-    evidence, sign = evidence_of(signal.sample), (-1 if signal.is_return else 1)
-    certified = [answers.best_known(c) for c in signal.certificates if isinstance(c.measure, CVaR)]
-    deepest = min([max(5 / evidence.n, 1e-4), 0.05, *(c.measure.share * 0.7 for c in certified)])
-    widest = min(signal.sample.sharp_share, max([0.5, *(c.measure.share for c in certified)]))
-    shares = np.geomspace(min(deepest, widest / 2), widest, 60)
-    law, curve_label = _estimated(evidence)
-    if law.episodes:  # equal weights can be thinned
-        law = Law.of_sample(law.values[:: evidence.n // _MOST_VALUES + 1])
-    seen = [sign * CVaR(1 - share).of(law) for share in shares]
-    axes.plot(shares, seen, color=INK, label=curve_label)
-    marks, bars = list(seen), []
-    for found in certified:
-        own, share = signal.in_own_units(found), found.measure.share
-        marks += [own.low, own.high]
-        bars.append((share, own.low, own.high))
-        axes.plot(share, own.estimate, "o", color=TAIL, label=answers.label(signal, found))
-        if found.measure in signal.request.limits:  # it applies at this level alone
-            limit, _ = answers.own_limit(signal, found.measure)
+    evidence = evidence_of(signal.sample)
+    certificates = [
+        signal.in_own_units(answers.best_known(certificate))
+        for certificate in signal.certificates
+        if isinstance(certificate.measure, CVaR)
+    ]
+    tails = _tails_to_draw(signal, [certificate.measure.share for certificate in certificates])
+    law, law_label = _estimated_law(evidence)
+    if signal.sample.weights is None:
+        law = Law.of_sample(law.values[:: evidence.n // _MOST_TOTALS + 1])
+    sign = -1 if signal.is_return else 1
+    means = [sign * CVaR(1 - tail).of(law) for tail in tails]
+    axes.plot(tails, means, color=INK, label=law_label)
+
+    marks = list(means)
+    for certificate in certificates:
+        measure = certificate.measure
+        marks += [certificate.low, certificate.high]
+        label = answers.label(signal, measure, certificate.share)
+        axes.plot(measure.share, certificate.estimate, "o", color=TAIL, label=label)
+        if measure in signal.request.limits:  # it applies at this level alone
+            limit, _ = answers.own_limit(signal, measure)
             marks.append(limit)
-            axes.plot(share, limit, "_", color=LIMIT, ms=22, mew=2.5, label="its limit")
-    low, high = min(filter(math.isfinite, marks)), max(filter(math.isfinite, marks))
-    margin = 0.15 * (high - low or abs(high) * 0.1 or 1.0)
-    bottom, top = low - margin, high + margin
-    for share, low, high in bars:
-        axes.vlines(share, max(low, bottom), min(high, top), TAIL, lw=2.5)
-    axes.set(xscale="log", xlim=(widest * 1.12, shares[0]), ylim=(bottom, top))
-    ticks = [share for share in _SHARES if shares[0] <= share <= widest]
-    axes.set_xticks(ticks, list(map(wording.percent, ticks)))
+            axes.plot(measure.share, limit, "_", color=LIMIT, ms=22, mew=2.5, label="its limit")
+    bottom, top = axis_limits(marks, margin=0.15)
+    for certificate in certificates:
+        low = max(certificate.low, bottom)
+        high = min(certificate.high, top)
+        axes.vlines(certificate.measure.share, low, high, TAIL, lw=2.5)
+
+    narrowest = tails[0]
+    widest = tails[-1]
+    axes.set(xscale="log", xlim=(1.12 * widest, narrowest), ylim=(bottom, top))
+    ticks = [tail for tail in _CVAR_TICKS if narrowest <= tail <= widest]
+    axes.set_xticks(ticks, [wording.percent(tail) for tail in ticks])
     axes.xaxis.set_minor_formatter(NullFormatter())
-    what = answers.noun(signal)
-    styled(axes, "The worst episodes (CVaR)", "the worst share of episodes", f"their mean {what}")
+    y = f"their mean {answers.noun(signal)}"
+    styled(axes, "The worst episodes (CVaR)", x="the worst share of episodes", y=y)
 
 
-def _estimated(evidence: Evidence) -> tuple[Law, str]:
+def _tails_to_draw(signal: SignalFindings, certified: list[float]) -> Floats:
+    """Shares of the worst episodes, narrowest first, that take in each certified one."""
+    widest = min(max([0.5, *certified]), signal.sample.sharp_share)
+    well_seen = max(_FEWEST_IN_TAIL / len(signal.sample), _CVAR_TICKS[-1])
+    beyond_certified = [0.7 * tail for tail in certified]
+    narrowest = min([well_seen, _DEFAULT_TAIL, widest / 2, *beyond_certified])
+    return np.geomspace(narrowest, widest, _CVAR_POINTS)
+
+
+def _has_no_weight(report: Findings) -> bool:
+    weights = report.sample.weights
+    return weights is not None and not weights.any()
+
+
+def _estimated_law(evidence: Evidence) -> tuple[Law, str]:
     """The law of the policy that is judged, as far as the episodes show it, and its label."""
     if not isinstance(evidence, WeightedEvidence):
         return Law.of_sample(evidence.ranked), "observed"
     law = target_law(evidence)
-    assert law is not None
+    assert law is not None  # a signal with no weight is not drawable
     return law, "estimated for the target"
 
 
-def _edges(signal: SignalFindings, evidence: Evidence) -> list[Law]:
+def _band_edges(signal: SignalFindings, evidence: Evidence) -> list[Law]:
     """The best and the worst law in a band that has the report's confidence by itself."""
-    error, share = (1 - signal.request.confidence) / 2, signal.sample.sharp_share
-    edges = (band.order_statistics(evidence, share, error, upper) for upper in (False, True))
-    return [Law.of_ranked(*edge) for edge in edges]
+    error = (1 - signal.request.confidence) / 2
+    return [
+        Law.of_ranked(*band.order_statistics(evidence, signal.sample.sharp_share, error, upper))
+        for upper in (False, True)
+    ]
 
 
-def _beyond(law: Law, costs: Floats) -> Floats:
-    count = np.searchsorted(-law.values, -costs)
-    return np.where(count > 0, law.survival[count - 1], 0.0)
+def _share_above(law: Law, costs: Floats) -> Floats:
+    """The probability of a cost strictly above each of ``costs``."""
+    values_above = np.searchsorted(-law.values, -costs)  # a law's values fall
+    return np.where(values_above > 0, law.survival[values_above - 1], 0.0)
