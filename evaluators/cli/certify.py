@@ -8,6 +8,7 @@ from evaluators.cli.arguments import Arguments, given, named_texts, refuse_repea
 from evaluators.cli.literals import literal
 from evaluators.cli.output import check_outputs, publish
 from evaluators.cli.policies import AGENT_SUFFIXES, TABLE_SUFFIXES, load_policy
+from evaluators.data.sample import CostSample
 from evaluators.data.signals import Signal, arranged
 from evaluators.inference.panel import Panel
 from evaluators.logs import read_log
@@ -26,10 +27,7 @@ def run(arguments: Arguments) -> int:
         raise ValueError(f"{path} is JSON, not a log; to look into a record, use mcp-gym replay")
 
     options = _reading_options(arguments) | _off_policy_options(arguments)
-    declared = signals.main_declarations(arguments)
-    main = read_log(file, signals=None, cost=arguments["cost"], **declared, **options)
-    if not main.negated_reward and given(arguments, "floor", "reward_range", "return_range"):
-        raise ValueError(f"{path} holds costs; use --cap, --cost-range or --total-range for them")
+    main = _read_main_signal(arguments, options)
     main_name = main.kind.value
     samples = {main_name: main}
     others = signals.other_signals(arguments, source_of=str)  # in a log, a source is a column
@@ -44,6 +42,30 @@ def run(arguments: Arguments) -> int:
     if path.is_file():
         origin["sha256"] = sha256(path)
     return publish(replace(report, run={"file": origin}), arguments)
+
+
+def _read_main_signal(arguments: Arguments, options: Arguments) -> CostSample:
+    """The log's own costs or returns, under what is declared of them."""
+
+    def read(**declared: object) -> CostSample:
+        file = arguments["file"]
+        return read_log(file, signals=None, cost=arguments["cost"], **declared, **options)
+
+    declared = signals.main_declarations(arguments)
+    if not given(arguments, "floor", "reward_range", "return_range"):
+        return read(**declared)
+    try:
+        sample = read(**declared)
+    except ValueError:
+        # A negated range seldom fits costs, and then the error would blame the range.
+        sample = read()
+        if sample.negated_reward:
+            raise
+    if not sample.negated_reward:
+        raise ValueError(
+            f"{arguments['file']} holds costs; use --cap, --cost-range or --total-range for them"
+        )
+    return sample
 
 
 def _panel(named: dict[str, Signal], arguments: Arguments) -> Panel:
