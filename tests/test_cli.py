@@ -1,12 +1,17 @@
+"""The commands, run as a user types them."""
+
 import json
+import re
 import sys
 
+import click
 import pytest
 from PIL import Image
 
 from evaluators import Report, RiskEvaluator
 from evaluators.cli import main
-from tests.support import Draw, idle
+from evaluators.cli.commands import group
+from tests.support import ROOT, Draw, idle
 
 UNIFORM = "MCP-TwoState-v0 --gamma 0.5 --env-kwargs p=0.5 --env-kwargs q=0.5"
 CODE = """
@@ -29,6 +34,7 @@ def crash(observation):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line and checks its exit status. Returns its words, or else its error."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "mine.py").write_text(CODE)
@@ -40,13 +46,13 @@ def run(tmp_path, monkeypatch, capsys):
         code = main(line.split())
         out, err = capsys.readouterr()
         assert code == status, err
-        return " ".join(out.split()) if status != 2 else err
+        return err if status == 2 else " ".join(out.split())
 
     return call
 
 
 def test_a_bare_audit(run):
-    said = run("audit MCP-TwoState-v0 --json out/r.json --html r.html")
+    said = run("audit MCP-TwoState-v0 --json out/r.json")
     assert "CVaR 0.95" in said and "1,000 episodes" in said
     report = Report.from_json("out/r.json")
     assert report == RiskEvaluator("MCP-TwoState-v0").evaluate(seed=report.seed)
@@ -56,9 +62,8 @@ def test_a_bare_audit(run):
     ("limit", "status", "word"), [(1.99, 0, "PASS"), (1.5, 1, "FAIL"), (1.95, 3, "INCONCLUSIVE")]
 )
 def test_exit_statuses(run, limit, status, word):
-    assert run(
-        f"audit {UNIFORM} --limit cvar:0.95={limit} --episodes 2000 --seed 0", status
-    ).startswith(word)
+    said = run(f"audit {UNIFORM} --limit cvar:0.95={limit} --episodes 2000 --seed 0", status)
+    assert said.startswith(word)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +80,14 @@ def test_exit_statuses(run, limit, status, word):
         ("audit MCP-TwoState-v0 --measure cvar:95", "level"),
         ("audit MCP-TwoState-v0 --measure worst", "must be one of"),
         ("audit MCP-TwoState-v0 --limit 12", "MEASURE=VALUE"),
+        ("audit MCP-TwoState-v0 --limit mean=40 --limit mean=50", "twice"),
+        ("audit MCP-TwoState-v0 --limit mean=40 --width 1", "--episodes"),
+        ("audit MCP-TwoState-v0 --sweep p=0.1 --transitions 10", "--episodes"),
         ("audit MCP-TwoState-v0 --env-kwargs r=1", "'r'"),
+        ("audit CartPole-v1 --policy random --floor 1 --cap 1", "not both"),
+        ("audit CartPole-v1 --policy random --cost termination --floor 1", "use --cap"),
+        ("audit CartPole-v1 --policy random --signal-range a 0 1", "no --signal does"),
+        ("audit CartPole-v1 --signal a=reward --signal-range a 0 1 --signal-range a 0 2", "twice"),
         ("audit MCP-TwoState-v0 --cost-range 0 0.5", "outside cost_range"),
         ("audit MCP-TwoState-v0 --cost info:harm", "harm"),
         ("audit MCP-TwoState-v0 --episodes many", "--episodes"),
@@ -86,6 +98,9 @@ def test_exit_statuses(run, limit, status, word):
         ),
         ("certify log.csv --cap 50 --limit cvar:0.9=50", "not below cap"),
         ("certify log.csv --sub-gaussian 0.1", "wider tail"),
+        ("certify log.csv --step-means 0 1", "for the noise"),
+        ("certify log.csv --return-range 0 100", "holds costs"),
+        ("certify log.csv --floor -200", "holds costs"),
         ("certify absent.csv", "absent.csv"),
         ("certify log.csv --json log.csv", "already an input"),
         ("compare MCP-Commute-v0 --policy fast.json", "two or more"),
@@ -145,18 +160,15 @@ def test_a_gate_exits_as_an_audit_does_and_replays(run, tmp_path):
 def test_compare_exact_and_plan(run, tmp_path):
     said = run("compare MCP-Commute-v0 fast.json --policy slow.json --seed 0 --json c.json")
     differences = json.loads((tmp_path / "c.json").read_text())["differences"]
-    assert [d["safer"] for d in differences] == [
-        "fast.json",
-        "slow.json",
-        "slow.json",
-    ] and "better" in said
+    # The mean, VaR and CVaR: the fast road is cheaper, but for its jams.
+    assert [entry["safer"] for entry in differences] == ["fast.json", "slow.json", "slow.json"]
+    assert "In the mean cost, fast.json is better than slow.json by" in said
     run(f"exact {UNIFORM} --measure cvar:0.9 --json e.json")
     (bracket,) = json.loads((tmp_path / "e.json").read_text())["brackets"]
     assert bracket["low"] <= 1.9 <= bracket["high"] < 1.902
     run(f"audit {UNIFORM} --json pilot.json")
-    assert "from the pilot" in run(
-        "plan --accuracy 0.01 --gamma 0.5 --cost-range 0 1 --pilot pilot.json"
-    )
+    planned = run("plan --accuracy 0.01 --gamma 0.5 --cost-range 0 1 --pilot pilot.json")
+    assert "from the pilot" in planned
 
 
 @pytest.mark.parametrize(
@@ -166,16 +178,29 @@ def test_compare_exact_and_plan(run, tmp_path):
         "MCP-Gaussian-v0 --gamma 0.5 --transitions 3000",
         "FrozenLake-v1 --policy random --limit mean=-0.001",
         "Pendulum-v1 --policy random --horizon 5 --episodes 600 --measure var:0.9",
-        "CartPole-v1 --policy mine:lean --cost mine:tilt --episodes 300",
+        "CartPole-v1 --policy mine:lean --cost mine:tilt --horizon 8 --episodes 300",
     ],
 )
 def test_replay_matches_the_record_and_animates(run, audit, tmp_path):
     run(f"audit {audit} --seed 0 --json r.json")
-    if "mine:" in audit:
-        assert "--trust" in run("replay r.json", 2)
     assert run("replay r.json --worst 2 --trust").count("matches the record") == 2
     animations = [Image.open(path).format for path in tmp_path.glob("r-episode-*.gif")]
     assert animations == ["GIF"] * 2
+
+
+@pytest.mark.parametrize(
+    "audit",
+    [
+        "CartPole-v1 --policy mine:lean",
+        "CartPole-v1 --policy random --cost mine:tilt",
+        "CartPole-v1 --policy random --signal tilt=mine:tilt",
+        "mine:CartPole-v1 --policy random",
+    ],
+)
+def test_replay_runs_the_code_that_a_record_names_only_if_trusted(run, audit):
+    run(f"audit {audit} --horizon 3 --episodes 20 --seed 0 --json r.json")
+    assert "--trust" in run("replay r.json --no-animation", 2)
+    assert run("replay r.json --no-animation --trust").count("matches the record") == 3
 
 
 def test_replay_notices_another_policy(run):
@@ -191,19 +216,24 @@ def test_a_traces_steps_add_up_to_its_total(env, policy):
     report = evaluator.evaluate(policy, 300, seed=0)
     trace = evaluator.replay(report, policy, worst=1)[0]
     assert trace.to_frame()["so_far"].iloc[-1] == pytest.approx(report.sample.totals.max())
-    if env == "Taxi-v4":
-        assert [cost == 10 for cost in trace.costs].count(True) <= sum(
-            action >= 4 for action in trace.actions
-        )
+
+
+def test_a_trace_pairs_each_cost_with_its_action():
+    evaluator = RiskEvaluator("Taxi-v4", horizon=30)
+    report = evaluator.evaluate("random", 300, seed=0)
+    (trace,) = evaluator.replay(report, "random", worst=1)
+    steps = zip(trace.actions, trace.costs, strict=True)
+    # Taxi's penalty of 10 is for a wrong pick-up or drop-off, which are the actions 4 and 5.
+    assert {action for action, cost in steps if cost == 10} == {4, 5}
 
 
 def test_an_env_with_no_known_range_leads_to_an_honest_answer(run):
-    lander = "audit LunarLander-v3 --policy random --seed 0 --episodes 120"
+    lander = "audit LunarLander-v3 --policy random --seed 0 --episodes 60"
     assert "(--floor -" in run(f"{lander} --json r.json")
     assert "matches the record" in run("replay r.json --worst 1 --no-animation")
     said = run(f"{lander} --cap 150 --limit cvar:0.9=100", 1)
     assert "below its minimum of -100, with a floor of -150" in said
-    assert "of 120 episodes reached the floor" in said
+    assert "of 60 episodes reached the floor" in said
     assert said == run(f"{lander} --floor -150 --at-least cvar:10%=-100", 1)
 
 
@@ -220,9 +250,8 @@ def test_a_plan_takes_an_episodic_target_from_its_pilot(run, tmp_path):
     run("audit CartPole-v1 --policy random --seed 0 --json r.json")
     assert "one episode" in run("plan --measure mean --accuracy 0.1 --pilot r.json --json p.json")
     budget = json.loads((tmp_path / "p.json").read_text())["default"]
-    assert budget["transitions"] / budget["episodes"] == pytest.approx(
-        22, abs=2
-    )  # a random episode
+    # A random episode of CartPole takes about 22 steps.
+    assert budget["transitions"] / budget["episodes"] == pytest.approx(22, abs=2)
     assert "the pilot has 1" in run("plan --accuracy 0.1 --pilot r.json --gamma 0.9", 2)
 
 
@@ -235,3 +264,44 @@ def test_an_events_direction_is_declared_and_decides_a_gate(run):
     assert run(f"{gate} --unwanted cheap", 1).startswith("FAIL")
     assert "keep one" in run(f"{gate} --wanted cheap --unwanted cheap", 2)
     assert "no --event" in run(f"{gate} --unwanted other", 2)
+
+
+def test_declarations_in_returns_are_negated(run, tmp_path):
+    (tmp_path / "returns.csv").write_text("return\n1\n4\n")
+    run("certify returns.csv --return-range 0 10 --json r.json")
+    assert Report.from_json("r.json").sample.total_range == (-10, 0)
+    run("certify returns.csv --floor 2 --json r.json")
+    assert Report.from_json("r.json").sample.totals.tolist() == [-2, -4]
+
+
+def test_options_reach_the_report(run):
+    options = "--confidence 0.99 --side upper --stochastic --measure mean --episodes 30 --seed 7"
+    signal = "--signal fall=termination --measure fall:cvar:0.5 --signal-range fall 0 1"
+    events = "--event ever=reward>0 --final-event last=termination"
+    run(f"audit CartPole-v1 --policy random {options} {signal} {events} --json r.json")
+    report = Report.from_json("r.json")
+    assert (report.confidence, report.request.side) == (0.99, "upper")
+    assert (report.episodes, report.seed) == (30, 7)
+    assert report.run["policy"]["deterministic"] is False
+    assert [found.measure.key for found in report][:2] == ["mean", "cvar:0.5"]
+    signals = report.run["settings"]["signals"]
+    assert (signals["ever"]["when"], signals["last"]["when"]) == ("ever", "end")
+    assert signals["fall"]["declared"]["total_range"] == [0, 1]
+
+
+def test_the_manual_lists_each_option_under_the_commands_that_take_it():
+    documented = set()
+    commands = []
+    for line in (ROOT / "docs/cli.md").read_text(encoding="utf-8").splitlines():
+        if line.startswith("For `"):
+            commands = re.findall(r"`(\w+)`", line)
+        elif line.startswith("| `--"):
+            options = re.findall(r"`(--[\w-]+)", line.split("|")[1])
+            documented |= {(command, option) for command in commands for option in options}
+    assert documented == {
+        (name, option)
+        for name, command in group.commands.items()
+        for parameter in command.params
+        if isinstance(parameter, click.Option)
+        for option in parameter.opts + parameter.secondary_opts
+    }

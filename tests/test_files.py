@@ -1,6 +1,7 @@
 """Nothing is lost, no stranger's code runs, and an exit status is always the verdict."""
 
 import errno
+import io
 import json
 import os
 import subprocess
@@ -11,7 +12,7 @@ import numba.core.caching
 import numpy as np
 import pytest
 
-from evaluators import Report, RiskEvaluator
+from evaluators import Mean, Report, RiskEvaluator
 from evaluators.cli import main, output
 from evaluators.collect import journal
 from mcp_gym.compilation import compiled
@@ -28,25 +29,22 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
-def command(*arguments, **options):
-    return subprocess.run([COMMAND, *arguments], capture_output=True, check=False, **options)
-
-
 def disk_is_full(*arguments, **options):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def test_files_in_the_current_folder_do_not_stand_in_for_libraries(tmp_path):
-    assert main(["audit", "mcp_gym:MCP-TwoState-v0", "--json", "r.json"]) == 0
+    assert main(["audit", "mcp_gym:MCP-TwoState-v0", "--horizon", "5", "--json", "r.json"]) == 0
     for name in ("numba", "mcp_gym", "PIL", "cloudpickle", "loky"):
         (tmp_path / f"{name}.py").write_text(TRAP)
     (tmp_path / "helper.py").write_text("ACTION = 1\n")
     (tmp_path / "mine.py").write_text(
         "def act(state):\n    import helper\n    return helper.ACTION\n"
     )
-    assert command("replay", "r.json", "--worst", "1").returncode == 0
-    named = command("audit", "MCP-Commute-v0", "--policy", "mine:act", "--workers", "2")
-    assert named.returncode == 0 and not (tmp_path / "sprung").exists()
+    # Only a new process has its libraries still to import.
+    for line in ("replay r.json --worst 1", "audit MCP-Commute-v0 --policy mine:act --workers 2"):
+        subprocess.run([COMMAND, *line.split()], capture_output=True, check=True)
+    assert not (tmp_path / "sprung").exists()
 
 
 @pytest.mark.parametrize("name", ["run.json", "record.json"])
@@ -66,28 +64,26 @@ def test_a_folder_that_was_there_before_stays(tmp_path):
     assert [path.name for path in tmp_path.rglob("*")] == ["old"]
 
 
-def test_a_second_run_cannot_enter_a_resume_folder_that_is_in_use():
+def test_a_second_run_cannot_enter_a_resume_folder_that_is_in_use(capsys):
     statuses = []
 
     def policy(observation):
         if not statuses:
-            statuses.append(command(*PASSING, "--resume", "saved"))
+            statuses.append(main([*PASSING, "--resume", "saved"]))
         return idle(observation)
 
     RiskEvaluator(Draw).evaluate(policy, 20, resume="saved")
-    assert statuses[0].returncode == 2 and b"in use by another run" in statuses[0].stderr
+    assert statuses == [2]
+    assert "in use by another run" in capsys.readouterr().err
 
 
-def test_resume_takes_numpy_numbers():
-    evaluator = RiskEvaluator(Draw, total_range=(0, 1), n_envs=np.int64(2))
-    for index, size in enumerate(
-        [{"episodes": np.int64(20)}, {"transitions": np.int32(20)}, {"width": np.float32(0.5)}]
-    ):
-        first, again = (
-            evaluator.evaluate(idle, seed=np.int64(1), resume=f"saved{index}", **size)
-            for _ in range(2)
-        )
-        assert first == again
+@pytest.mark.parametrize(
+    "size", [{"episodes": np.int64(20)}, {"transitions": np.int32(20)}, {"width": np.float32(0.5)}]
+)
+def test_resume_takes_numpy_numbers(size):
+    evaluator = RiskEvaluator(Draw, Mean(), total_range=(0, 1), n_envs=np.int64(2))
+    first = evaluator.evaluate(idle, seed=np.int64(1), resume="saved", **size)
+    assert first == evaluator.evaluate(idle, seed=np.int64(1), resume="saved", **size)
 
 
 @pytest.mark.parametrize("trouble", ["no cache folder", "full disk"])
@@ -126,11 +122,12 @@ def test_a_path_that_cannot_be_written_fails_before_any_episode(option, tmp_path
     assert "cannot write file/out" in capsys.readouterr().err and not (tmp_path / "sprung").exists()
 
 
-def test_a_name_that_the_terminal_cannot_show_does_not_cost_a_pass(tmp_path):
+def test_a_name_that_the_terminal_cannot_show_does_not_cost_a_pass(tmp_path, monkeypatch):
     (tmp_path / "風.csv").write_text("cost\n" + "0\n" * 100)
-    limit = ["--total-range", "0", "1", "--limit", "mean=0.5"]
-    done = command("certify", "風.csv", *limit, env={**os.environ, "PYTHONIOENCODING": "ascii"})
-    assert done.returncode == 0 and rb"\u98a8.csv" in done.stdout
+    printed = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed, encoding="ascii"))
+    assert main(["certify", "風.csv", "--total-range", "0", "1", "--limit", "mean=0.5"]) == 0
+    assert rb"\u98a8.csv" in printed.getvalue()
 
 
 def test_a_reader_that_stops_does_not_cost_the_verdict_or_the_record(tmp_path):

@@ -73,12 +73,10 @@ def test_nothing_else_reads_a_weighted_sample_as_a_plain_one():
         Mean()(SAMPLE)
     with pytest.raises(TypeError):
         pac_bayes_cvar([SAMPLE], level=0.9, total_range=(0, 4))
-    for other in (
-        CostSample.joined(
-            [SAMPLE, replace(SAMPLE, table=replace(SAMPLE.table, ids=range(3000, 6000)))]
-        ),
-        replace(SAMPLE, table=SAMPLE.table.without_first(5)),
-    ):
+    following = replace(SAMPLE, table=replace(SAMPLE.table, ids=range(3000, 6000)))
+    joined = CostSample.joined([SAMPLE, following])
+    cut = replace(SAMPLE, table=SAMPLE.table.without_first(5))
+    for other in (joined, cut):
         with pytest.raises(ValueError, match="cannot be cut or joined"):
             certify(other)
 
@@ -109,8 +107,9 @@ def test_a_useless_bound_is_announced_first_with_its_remedies():
     for page in (report.to_html(), report._repr_html_()):
         text = BeautifulSoup(page, "html.parser").get_text()
         assert text.index("The log cannot see") < text.lower().index("inconclusive")
-    assert words(certify(SAMPLE)).startswith("The mean cost is")
-    assert "The log cannot see up to 0." in words(certify(SAMPLE))
+    well_seen = words(certify(SAMPLE))
+    assert well_seen.startswith("The mean cost is")
+    assert "The log cannot see up to 0." in well_seen
 
 
 def test_a_discount_that_makes_late_steps_harmless_raises_no_alarm():
@@ -146,12 +145,17 @@ def test_the_page_the_plots_and_the_frame_show_the_targets_episodes():
 @pytest.mark.parametrize("options", [{}, {"max_ratio": None}, {"horizon": 6}])
 def test_a_record_holds_all_that_recomputing_needs(options, tmp_path):
     signals = {"cost": Cost(cost_range=(0, 1)), "open": Cost("cost"), "head": Event("action")}
-    log = LOG[(LOG["episode"] > 3) | (LOG["step"] < 2)]
+    log = LOG[(LOG["episode"] > 3) | (LOG["step"] < 2)]  # the first four stop unfinished
     samples = read_coins(log, signals=signals, cost_range=None, seed=None, **options)
     report = certify(samples, limits={("cost", Mean()): 3.5})
     report.to_json(tmp_path / "record.json")
     loaded = Report.from_json(tmp_path / "record.json")
     assert loaded == report == loaded.recomputed() and str(loaded) == str(report)
+
+
+@pytest.fixture(scope="module")
+def record():
+    return certify(SAMPLE, "mean").to_json()
 
 
 @pytest.mark.parametrize(
@@ -165,11 +169,20 @@ def test_a_record_holds_all_that_recomputing_needs(options, tmp_path):
         ("seed", "x"),
     ],
 )
-def test_a_damaged_record_is_refused(key, value, tmp_path):
-    data = json.loads(certify(SAMPLE, "mean").to_json())
+def test_a_damaged_record_is_refused(key, value, record, tmp_path):
+    data = json.loads(record)
     data["sample"]["decisions"][key] = value
     (tmp_path / "record.json").write_text(json.dumps(data))
     with pytest.raises(ValueError, match="not a valid mcp-gym record"):
+        Report.from_json(tmp_path / "record.json")
+
+
+@pytest.mark.parametrize("key", ["decisions", "course"])
+def test_a_record_that_lost_half_of_its_weights_is_refused(key, record, tmp_path):
+    data = json.loads(record)
+    del data["sample"][key]
+    (tmp_path / "record.json").write_text(json.dumps(data))
+    with pytest.raises(ValueError, match=f"'{key}' is missing"):
         Report.from_json(tmp_path / "record.json")
 
 
@@ -186,5 +199,12 @@ def test_the_command_line_gives_the_same_certificates(target, tmp_path, monkeypa
     assert "judged from steps.csv" in capsys.readouterr().out
     expected = certify(SAMPLE, limits={Mean(): 1.2}).certificates
     assert Report.from_json("record.json").certificates == expected
-    assert main([*command.split(), "--event", "head=action", "--limit", "head=0.5"]) == 1
+
+
+def test_the_command_line_judges_an_event_and_takes_no_weighted_pilot(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    LOG.to_csv("steps.csv", index=False)
+    command = "certify steps.csv --behaviour old --target new --max-ratio 1.5 --horizon 4"
+    command += " --cost-range 0 1 --event head=action --limit head=0.5 --json record.json"
+    assert main(command.split()) == 1  # with no seed, though the log is read for each signal
     assert main(["plan", "--accuracy", "0.1", "--pilot", "record.json"]) == 2
