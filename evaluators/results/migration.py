@@ -1,6 +1,8 @@
 """Records of version 1, in the form of version 2."""
 
 import math
+from collections.abc import Sequence
+from functools import cache
 
 from evaluators.inference.certificates import SIDES
 from evaluators.results.json_values import Plain
@@ -67,7 +69,7 @@ def _look_share(data: Plain, first_id: int) -> float:
     return min(matching or possible)
 
 
-def _possible_shares(data: Plain, first_id: int) -> list[float]:
+def _possible_shares(data: Plain, first_id: int) -> Sequence[float]:
     run = data["run"]
     is_audit = "env" in run and data["verdict"] is not None
     if is_audit and first_id:
@@ -76,11 +78,12 @@ def _possible_shares(data: Plain, first_id: int) -> list[float]:
         return _fixed_look_shares(data["episodes"])
     had_pilot = run.get("episodes_run", 0) > data["episodes"]
     if had_pilot and run["blocks"][0]["budget"] is None:  # so it ran to a width
-        return list(_WIDTH_TRY_SHARES)
+        return _WIDTH_TRY_SHARES
     return [1.0]
 
 
-def _fixed_look_shares(episodes: int) -> list[float]:
+@cache
+def _fixed_look_shares(episodes: int) -> Sequence[float]:
     """The share of a look at this many episodes, under each budget that gives another."""
     sizes = list(_FIRST_LOOKS)
     while sizes[-1] < _LARGEST_BUDGET:
