@@ -64,6 +64,8 @@ def test_a_bare_audit(run):
 def test_exit_statuses(run, limit, status, word):
     said = run(f"audit {UNIFORM} --limit cvar:0.95={limit} --episodes 2000 --seed 0", status)
     assert said.startswith(word)
+    if word == "INCONCLUSIVE":
+        assert " 2,000 episodes" in said  # the whole budget, and no more
 
 
 @pytest.mark.parametrize(
@@ -272,6 +274,12 @@ def test_declarations_in_returns_are_negated(run, tmp_path):
     assert Report.from_json("r.json").sample.total_range == (-10, 0)
     run("certify returns.csv --floor 2 --json r.json")
     assert Report.from_json("r.json").sample.totals.tolist() == [-2, -4]
+
+
+def test_step_means_makes_the_tail_that_of_each_steps_noise(run):
+    audit = "audit MCP-Gaussian-v0 --gamma 0.5 --episodes 20 --seed 0 --json r.json"
+    run(f"{audit} --sub-gaussian 5 --step-means -9 9")
+    assert Report.from_json("r.json").run["settings"]["tail"]["class"] == "NoisyCosts"
 
 
 def test_options_reach_the_report(run):

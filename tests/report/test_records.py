@@ -39,6 +39,7 @@ REPORTS = {
     "tail": lambda: certify(TOTALS, tail=SubGaussian(1), side="upper"),
     "single": lambda: certify([3.0], total_range=(0, 5), method="band"),
     "cut": lambda: RiskEvaluator(**UNIFORM, measures=VaR(0.99)).evaluate(seed=0),
+    "minimum": lambda: certify(CostSample.of(TOTALS > 0.5, is_event=True), at_least={"event": 0.3}),
     "clipped": lambda: certify(TOTALS, clip=0.001),
 }
 

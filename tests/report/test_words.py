@@ -75,6 +75,22 @@ def test_the_report_states_its_target_ranges_and_returns():
     assert "success included" in words(terminations)
 
 
+def test_a_returns_row_and_verdict_are_in_returns():
+    sample = CostSample.of(-TOTALS, negated_reward=True, total_range=(-1, 0))
+    report = certify(sample, Mean(), at_least={Mean(): 0.3})
+    cost = report[Mean()]
+    estimate, low, high = wording.interval(-cost.estimate, -cost.high, -cost.low)
+    assert f"return Mean {estimate} {low} {high} at least 0.3" in words(report)
+    assert f"The mean return is at least {low}, which meets its minimum of 0.3." in words(report)
+
+
+def test_a_bootstrap_promises_nothing():
+    said = words(certify(TOTALS[:30], Mean(), method="bootstrap"))
+    assert "with no guarantee" in said
+    assert "Mean (approximate)" in said
+    assert "hold together" not in said
+
+
 def test_a_clipped_result_says_so_wherever_it_stands():
     said = str(certify(TOTALS, Mean(), clip=0.05))
     assert said.splitlines()[0].endswith("with the best and worst 5% of episodes clipped.")
