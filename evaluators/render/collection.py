@@ -25,7 +25,9 @@ _REASONS = {
     Reason.POLICY_NOT_REPRODUCED: "the policy has randomness that no seed reaches",
     Reason.HOLDS_ENV: "the policy or the cost function holds the env itself",
     Reason.WRAPPERS_DRAW: "a wrapper around all the copies draws random numbers",
-    Reason.COST_REMEMBERS: "the cost function has memory",
+    Reason.COST_REMEMBERS: (
+        "a signal's function may have memory (mark it evaluators.batched if it has none)"
+    ),
     Reason.LATE_DISAGREEMENT: "a faster way failed a later check",
     Reason.NO_BUDGET_FOR_CHECKS: "the budget leaves no steps for checks",
     Reason.POLICY_NOT_JAX: "the policy is not a JaxPolicy (which would be compiled with the env)",
