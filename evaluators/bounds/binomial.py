@@ -5,6 +5,7 @@ Proofs: docs/methods.md, "VaR and exceedance".
 
 import math
 from bisect import bisect_left
+from functools import lru_cache
 
 import numpy as np
 from scipy import special
@@ -29,12 +30,14 @@ def above(k: int | Ints, n: int, p: float) -> Floats:
     return np.where(k < 0, 1.0, np.where(k >= n, 0.0, chance))
 
 
+@lru_cache(maxsize=256)
 def fewest(n: int, p: float, error: float) -> int:
     """The fewest events to expect: the largest k with P(Binomial(n, p) < k) ≤ error."""
     allowed = error * ERROR_MARGIN
     return bisect_left(range(n + 1), True, key=lambda k: bool(at_most(k, n, p) > allowed))
 
 
+@lru_cache(maxsize=256)
 def most(n: int, p: float, error: float) -> int:
     """The most events to expect: the least k with P(Binomial(n, p) > k) ≤ error."""
     allowed = error * ERROR_MARGIN

@@ -52,10 +52,8 @@ class PrefixMeans:
         values = self._values
         prefixes = len(values) + 1 - self._shortest
         # A value at the threshold counts towards the event.
-        if upward:
-            above = bisect_left(values, True, key=lambda value: value < threshold)
-        else:
-            above = bisect_left(values, True, key=lambda value: value <= threshold)
+        below = int(values[::-1].searchsorted(threshold, "left" if upward else "right"))
+        above = len(values) - below
         if above == 0:
             return np.full(prefixes, 0.0 if upward else 1.0)
 

@@ -28,8 +28,9 @@ def overspend(chance: float | Floats, error: float | Floats) -> float:
 
     It is on the scale of normal quantiles, where it is nearly linear and its root is quick to find.
     """
-    finite_chance = np.clip(chance, 1e-300, 1 - 1e-16)
-    return float(np.max(ndtri(finite_chance) - ndtri(error * binomial.ERROR_MARGIN)))
+    # Every search calls this at each step, and np.clip and np.max have slow wrappers.
+    inside = np.minimum(np.maximum(chance, 1e-300), 1 - 1e-16)
+    return float((ndtri(inside) - ndtri(error * binomial.ERROR_MARGIN)).max())
 
 
 def mean(values: Floats, end: float, error: float, upper: bool) -> float:

@@ -126,13 +126,7 @@ class Spectral(LeastMean):
         return self._risk(law, self._distortion.estimate)
 
     def edge(self, law: Law, upper: bool) -> float:
-        g = self._distortion
-        # The upper edge puts all the weight that the Riemann sums miss on the worst value. The
-        # lower puts it on the best that the measure reads.
-        missing = max(1 - float(g.least[-1]), 0.0)
-        missing_from = 0.0 if upper else self.share
-        heights = g.least + np.where(g.shares >= missing_from, missing, 0.0)
-        return self._risk(law, heights / heights[-1])
+        return self._risk(law, self._above_g if upper else self._below_g)
 
     def lipschitz(self, width: float) -> float | None:
         peak = self._distortion.peak
@@ -175,7 +169,7 @@ class Spectral(LeastMean):
         g = self._distortion
         cells = np.searchsorted(g.shares[:-1], shares) - 1
         cells[-1] = len(g.slopes) - 1  # the last share is 1, but for rounding
-        # These are the pieces of the concave function that the upper `edge` uses.
+        # These are the pieces of `_above_g`, which is concave.
         total = max(float(g.least[-1]), 1.0)
         heights = (g.least[cells] + total - g.least[-1]) / total
         slopes = g.slopes[cells] / total
@@ -197,6 +191,22 @@ class Spectral(LeastMean):
         if isinstance(self.spectrum, _NamedSpectrum):
             return [self.spectrum.kind, spell(self.spectrum.parameter)]
         return super()._arguments()
+
+    @cached_property
+    def _above_g(self) -> Floats:
+        """The Riemann sums, with all the weight that they miss on the worst episode."""
+        return self._completed(from_share=0.0)
+
+    @cached_property
+    def _below_g(self) -> Floats:
+        """The same, with that weight on the best episode that the measure reads."""
+        return self._completed(from_share=self.share)
+
+    def _completed(self, from_share: float) -> Floats:
+        g = self._distortion
+        missing = max(1 - float(g.least[-1]), 0.0)
+        heights = g.least + np.where(g.shares >= from_share, missing, 0.0)
+        return np.asarray(heights / heights[-1])
 
     @cached_property
     def _distortion(self) -> _Distortion:
