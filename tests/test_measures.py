@@ -1,3 +1,5 @@
+"""Each measure against an independent value, its axioms, its spelling and its errors."""
+
 import math
 import pickle
 
@@ -30,7 +32,8 @@ from evaluators.measures.base import SPELLINGS, parse
 X = np.random.default_rng(0).gamma(2, size=200)
 NORMAL = stats.norm.ppf((np.arange(200_000) + 0.5) / 200_000)
 COHERENT = [Mean(), CVaR(0.8), EVaR(0.6), Expectile(0.8), Spectral.wang(0.5), Spectral.power(3)]
-CONVEX = [*COHERENT, Entropic(0.5), OCE(np.expm1), Shortfall(np.exp, 2.0)]
+ONLY_CONVEX = [Entropic(0.5), OCE(np.expm1), Shortfall(np.exp, 2.0)]
+CONVEX = [*COHERENT, *ONLY_CONVEX]
 CHI_SQUARE = PhiEntropic(lambda q: (q - 1) ** 2, 0.09)
 
 
@@ -113,22 +116,26 @@ def test_axioms(measure, pair, shift):
     value = measure(x)
     assert measure(x + shift) == pytest.approx(value + shift, abs=1e-6)
     assert measure(np.maximum(x, y)) >= value - 1e-6
-    assert measure(np.append(x, x[0])) == pytest.approx(
-        measure(x, 1 + (np.arange(len(x)) == 0)), abs=1e-6
-    )
+    first_twice = np.append(2.0, np.ones(len(x) - 1))
+    assert measure(np.append(x, x[0])) == pytest.approx(measure(x, first_twice), abs=1e-6)
     if not isinstance(measure, VaR):
         assert measure((x + y) / 2) <= (value + measure(y)) / 2 + 1e-6
-    if measure not in CONVEX[len(COHERENT) :]:
+    if measure not in ONLY_CONVEX:
         assert measure(3 * x) == pytest.approx(3 * value, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_spellings_round_trip(name):
-    takes_none = name in ("mean", "variance", "std", "probability")
-    number = "" if takes_none else ":2" if "spectral" in name else ":0.5"
-    measure = parse(name + number)
-    assert measure.key == name + number
-    assert {measure: 1}[pickle.loads(pickle.dumps(parse(measure.key)))] == 1
+    if name in ("mean", "variance", "std", "probability"):
+        spelling = name
+    elif name.startswith("spectral"):
+        spelling = f"{name}:2"
+    else:
+        spelling = f"{name}:0.5"
+    measure = parse(spelling)
+    assert measure.key == spelling
+    copy = pickle.loads(pickle.dumps(measure))
+    assert copy == measure and hash(copy) == hash(measure)
 
 
 def test_measures_of_different_kinds_differ():

@@ -18,6 +18,7 @@ from evaluators import (
     papers,
     plan,
 )
+from evaluators.bounds import concentration
 from evaluators.papers import Truncation
 from mcp_gym.envs.chains import hard_gaussian, hard_two_state
 
@@ -26,9 +27,8 @@ def coin_errors(measure, m, p, size):
     """The error of the estimate for each count of +size among m draws of ±size, and its chance."""
     counts = np.arange(m + 1)
     estimates = [measure(np.where(np.arange(m) < k, size, -size)) for k in counts]
-    return np.abs(estimates - np.float64(measure([size, -size], [p, 1 - p]))), stats.binom.pmf(
-        counts, m, p
-    )
+    truth = measure([size, -size], [p, 1 - p])
+    return np.abs(np.array(estimates) - truth), stats.binom.pmf(counts, m, p)
 
 
 def test_the_estimator_is_consistent_with_atoms():
@@ -61,7 +61,8 @@ def test_theorems_4_4_4_11_and_4_12_on_coins(p):
     ):
         errors, chances = coin_errors(measure, 400, p, 1.0)
         assert chances[errors > radius].sum() <= 0.2 and radius < 0.5
-    assert errors @ chances <= scheme.variance_error()
+    errors, chances = coin_errors(Variance(), 400, p, 1.0)
+    assert errors @ chances <= scheme.variance_error() == pytest.approx(math.sqrt(2 / 400))
 
 
 @pytest.mark.parametrize("m", [100, 300, 1000])
@@ -73,22 +74,23 @@ def test_theorem_4_8_needs_half_the_window(m):
     assert missed > printed
     assert Truncation(1, 0, 1, m).var_radius(1, 0.1, 1 - printed) == math.inf
     assert Truncation(1, 0, 1, m).var_radius(1, 0.1, 1 - missed) == math.inf
-    assert Truncation(1, 0, 1, 10**4).var_radius(1, 0.1) == pytest.approx(
-        math.sqrt(math.log(40) / 2e4)
-    )
+    radius = Truncation(1, 0, 1, 10**4).var_radius(1, 0.1)
+    assert radius == pytest.approx(math.sqrt(math.log(40) / 2e4))
 
 
 def test_theorem_4_12_with_two_episodes():
     errors, chances = coin_errors(Variance(), 2, 0.3, 1.0)
     assert chances[errors > 0.839].sum() == pytest.approx(1)  # the print promises 0.989
-    assert chances[errors > Truncation(1, 0, 1, 2).variance_radius(0.011)].sum() <= 0.989
+    radius = Truncation(1, 0, 1, 2).variance_radius(0.011)
+    assert radius == pytest.approx(math.sqrt(2 * math.log(2 / 0.989)))
+    assert chances[errors > radius].sum() <= 0.989
 
 
 def test_theorem_4_12_far_in_the_tail():
     errors, chances = coin_errors(Variance(), 1000, 0.25, 1.0)
     assert chances[errors > 0.5].sum() > 2 * math.exp(-1000 * 0.5**2 / 2)  # the print
-    radius = papers.concentration.variance_radius(2, 1000, 1e-53)
-    assert chances[errors > radius].sum() <= 1e-53
+    radius = concentration.variance_radius(2, 1000, 1e-53)
+    assert 0 < chances[errors > radius].sum() <= 1e-53
 
 
 def test_truncation_attains_the_variance_gap():
@@ -119,10 +121,14 @@ def test_the_hard_two_state_pair_has_its_gap_and_never_overflows(epsilon):
 
 def test_the_hard_pair_by_the_exact_solver():
     kwargs = {"epsilon": 0.7, "level": 0.9, "gamma": 0.8}
-    assert (
-        RiskEvaluator("MCP-HardTwoState-v0", gamma=0.8, env_kwargs=kwargs).exact()[VaR(0.9)].high
-        >= 1.4
-    )
+
+    def var(**options):
+        evaluator = RiskEvaluator("MCP-HardTwoState-v0", gamma=0.8, env_kwargs=kwargs | options)
+        return evaluator.exact()[VaR(0.9)]
+
+    # The two VaRs differ by 2ε, to within the solver's tolerance.
+    assert var() == pytest.approx((1.4, 1.4), abs=0.03)
+    assert var(costly=False) == pytest.approx((0, 0), abs=1e-9)
 
 
 def test_theorem_3_4_is_below_the_best_test_of_its_pair():
@@ -149,16 +155,19 @@ def test_theorem_1_uses_each_policys_own_cvar():
     cells = np.random.default_rng(0).integers(20, size=10_000)
     average = np.mean([CVaR(0.95)(cells == h) for h in range(20)])
     assert 1 <= papers.pac_bayes_closed_form(average, 0, 10_000, 0.95, 0.9) < 1.2
+    rate = 4 * (2 + math.log(20)) / 500
+    bound = papers.pac_bayes_closed_form(0.25, 2, 10_000, 0.95, 0.9)
+    assert bound == pytest.approx(0.25 + math.sqrt(0.25 * rate) + rate)
 
 
 def test_theorem_11_is_solved_for_the_unknown_cvar():
     totals = np.random.default_rng(0).beta(2, 8, 20_000)
-    found = certify(totals, CVaR(0.9), total_range=(0, 1), side="upper", method="reduction")[
-        CVaR(0.9)
-    ]
-    rate = math.log(1 / 0.025) / (0.1 * 20_000)
+    (found,) = certify(totals, CVaR(0.9), total_range=(0, 1), confidence=0.9, method="reduction")
+    rate = math.log(1 / 0.025) / (0.1 * 20_000)  # the theorem fails with twice its δ
     printed = math.sqrt(12 * found.high * rate / 5) + found.high * (math.sqrt(rate / 2) + rate / 3)
-    assert found.high - found.estimate == pytest.approx(printed)
+    assert found.width("upper") == pytest.approx(printed)
+    by_the_lemma = math.sqrt(2 * found.estimate * math.log(math.e / 0.05) / (0.1 * 20_000))
+    assert found.width("lower") == pytest.approx(by_the_lemma)
 
 
 def test_the_truncation_method_is_theorem_4_4():
@@ -176,9 +185,8 @@ def test_a_plan_delivers_its_accuracy():
     worst = plan(CVaR(0.95), **options)
     assert piloted.default.transitions < worst.default.transitions < worst.paper.transitions
     assert Truncation(1, 0.9, *worst.paper[:2]).cvar_radius(0.95) == pytest.approx(0.1, rel=1e-4)
-    assert papers.rare_state_miss(
-        worst.lower_bounds["Theorem 3.1"], 0.1, 0.95, 0.9
-    ) == pytest.approx(0.05, rel=1e-3)
+    fewest = worst.lower_bounds["Theorem 3.1"]
+    assert papers.rare_state_miss(fewest, 0.1, 0.95, 0.9) == pytest.approx(0.05, rel=1e-3)
 
 
 def test_the_worst_case_plan_for_a_mean_is_a_fair_coin():
@@ -190,9 +198,8 @@ def test_the_worst_case_plan_for_a_mean_is_a_fair_coin():
 def test_equation_97_needs_a_plus_sign():
     # As printed, the infimum for a fair coin is −∞. The primal is the coin within KL 0.1 of it.
     risk = PhiEntropic(lambda q: special.xlogy(q, q), 0.1)([0, 1])
-    assert risk > 0.5 and stats.entropy([risk, 1 - risk], [0.5, 0.5]) == pytest.approx(
-        0.1, abs=1e-6
-    )
+    assert risk > 0.5
+    assert stats.entropy([risk, 1 - risk], [0.5, 0.5]) == pytest.approx(0.1, abs=1e-6)
 
 
 def test_the_coin_that_breaks_inequality_35():

@@ -29,14 +29,14 @@ def test_each_side_has_its_share_and_they_add_up():
 def test_the_exact_chance_that_any_interval_misses():
     samples, counts = samples_of((0, 1), 200)
     reports = [certify(sample, total_range=(0, 1), confidence=0.7) for sample in samples]
+    measures = [found.measure for found in reports[0]]
+    lows = np.array([[found.low for found in report] for report in reports])
+    highs = np.array([[found.high for found in report] for report in reports])
     misses = []
     for chance in np.linspace(0.002, 0.3, 150):
-        truths = {
-            found.measure: found.measure([0, 1], [1 - chance, chance]) for found in reports[0]
-        }
-        missed = [any(not c.low <= truths[c.measure] + 1e-12 for c in report) for report in reports]
-        over = [any(not c.high >= truths[c.measure] - 1e-12 for c in report) for report in reports]
-        misses.append(stats.binom.pmf(counts[:, 1], 200, chance) @ np.logical_or(missed, over))
+        truths = np.array([measure([0, 1], [1 - chance, chance]) for measure in measures])
+        held = (lows <= truths + 1e-12) & (highs >= truths - 1e-12)
+        misses.append(stats.binom.pmf(counts[:, 1], 200, chance) @ ~held.all(axis=1))
     assert 0.1 < max(misses) <= 0.3
 
 

@@ -1,3 +1,5 @@
+"""Gaffke's bounds against reference values, and their two routes against each other."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -90,10 +92,14 @@ def test_the_large_sample_route_agrees_with_the_recursion_and_is_never_inside(
     values = downward(LAWS[law](np.random.default_rng(1), 7000))
 
     def outward():
-        sides = ((0.0, False, -1), (1.0, True, 1))
-        means = [sign * gaffke.mean(values, end, error, up) for end, up, sign in sides]
+        """Each bound, with the lower ones negated, so that larger is always safer."""
         return np.array(
-            means + [sign * gaffke.cvar(values, end, 0.4, error, up) for end, up, sign in sides]
+            [
+                -gaffke.mean(values, 0.0, error, upper=False),
+                gaffke.mean(values, 1.0, error, upper=True),
+                -gaffke.cvar(values, 0.0, 0.4, error, upper=False),
+                gaffke.cvar(values, 1.0, 0.4, error, upper=True),
+            ]
         )
 
     usual = outward()

@@ -1,3 +1,5 @@
+"""The PAC-Bayes bound against its closed form for 0/1 losses, and exact chances of a miss."""
+
 import math
 
 import numpy as np
@@ -31,6 +33,17 @@ def test_zero_one_losses_give_the_inverse_of_kl():
     assert found.low <= roots[0] and found.high >= roots[1]
 
 
+@pytest.mark.parametrize(
+    ("mixture", "side", "counts"), [(False, "upper", 0.1), (False, "both", 1), (True, "upper", 1)]
+)
+def test_a_posterior_pays_its_divergence_and_the_moment_of_its_kind(mixture, side, counts):
+    losses = [np.arange(1000) < 20, np.ones(1000)]
+    options = {"prior": [0.25, 0.75], "posterior": [1, 0], "mixture": mixture, "side": side}
+    chance = 0.1 * pac_bayes_cvar(losses, **UNIT, **options).high
+    budget = (math.log(4) + pac_bayes.log_moment(1000, counts) + math.log(20)) / 1000
+    assert rel_entr(0.02, chance) + rel_entr(0.98, 1 - chance) == pytest.approx(budget, rel=1e-5)
+
+
 @pytest.mark.parametrize("mixture", [False, True])
 def test_the_posterior_found_beats_others(mixture):
     best = pac_bayes_cvar(LOSSES, **UNIT, mixture=mixture)
@@ -40,11 +53,8 @@ def test_the_posterior_found_beats_others(mixture):
         np.full(6, 1 / 6),
         *(0.9 * best.posterior + 0.1 * rng.dirichlet(np.ones(6), 20)),
     ]
-    assert (
-        best.high
-        <= min(pac_bayes_cvar(LOSSES, **UNIT, posterior=p, mixture=mixture).high for p in rivals)
-        + 1e-7
-    )
+    highs = [pac_bayes_cvar(LOSSES, **UNIT, posterior=p, mixture=mixture).high for p in rivals]
+    assert best.high <= min(highs) + 1e-7 < max(highs) < 1
     each = [CVaR(0.9)(row) for row in LOSSES]
     pooled = CVaR(0.9)(LOSSES.ravel(), np.repeat(best.posterior, 400))
     assert best.estimate == pytest.approx(pooled if mixture else best.posterior @ each)
@@ -78,17 +88,17 @@ def test_the_example_that_refutes_the_printed_theorem():
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "message"),
     [
-        {"losses": [0.5]},
-        {"losses": [[2.0]]},
-        {"total_range": (0, math.inf)},
-        {"prior": [1]},
-        {"level": 1},
+        ({"losses": [0.5]}, "losses must have shape"),
+        ({"losses": [[2.0]]}, "episode 0 has a total cost of 2"),
+        ({"total_range": (0, math.inf)}, "total_range must be finite"),
+        ({"prior": [1]}, "prior must have one weight for each of 6"),
+        ({"level": 1}, "level must be in"),
     ],
 )
-def test_bad_input(options):
-    with pytest.raises(ValueError, match=r"losses|total_range|prior|level"):
+def test_bad_input(options, message):
+    with pytest.raises(ValueError, match=message):
         pac_bayes_cvar(**{"losses": LOSSES, **UNIT, **options})
 
 

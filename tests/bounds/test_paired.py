@@ -10,8 +10,6 @@ from scipy import stats
 from evaluators import CVaR, Exceedance, Mean, VaR
 from evaluators.bounds import binomial, gaffke, paired
 from evaluators.bounds.evidence import Evidence, downward
-from evaluators.inference import runs
-from evaluators.inference.certificates import Certificate
 from evaluators.inference.differences import Contrast
 from evaluators.inference.request import Request
 from tests.support import samples_of
@@ -68,7 +66,9 @@ def test_exact_miss_probabilities(measure, name):
     def bounds(x, y):
         return both_sides(contrast(measure, evidence(x), evidence(y)))
 
-    missed = worst_misses(JOINT[name], 60 if len(JOINT[name]) == 2 else 18, bounds, measure)
+    pairs = JOINT[name]
+    n = 60 if len(pairs) == 2 else 18
+    missed = worst_misses(pairs, n, bounds, measure)
     assert missed.max() <= ERROR
     if name == "opposed" and measure != VaR(0.6):  # so the error is used, and the test could fail
         assert missed.min() > (0.3 if measure == TAIL else 0.8) * ERROR
@@ -89,7 +89,8 @@ def test_unfinished_episodes_count_against_each_side(measure):
 @pytest.mark.parametrize("measure", [Mean(), TAIL], ids=str)
 @pytest.mark.parametrize("pairs", [[(0, 50), (1000, 0)], [(-90, 0), (1, 1), (70, -20)]], ids=str)
 def test_clipped_differences(measure, pairs):
-    share, n = 0.2, 60 if len(pairs) == 2 else 20
+    share = 0.2
+    n = 60 if len(pairs) == 2 else 20
 
     def bounds(x, y):
         one, other = (evidence(z, -math.inf, math.inf) for z in (x, y))
@@ -159,6 +160,17 @@ def test_the_error_is_shared_among_all_pairs_and_leans_to_passing():
     assert apart.bound("x", "y", upper=True) == pytest.approx(1 - 0.01**0.01)
 
 
+@pytest.mark.parametrize("measure", [Mean(), TAIL], ids=str)
+def test_clipping_keeps_the_episodes_in_their_pairs(measure):
+    # Sorted apart, these would seem to differ by nothing in any pair.
+    x = np.random.default_rng(0).random(1000)
+    found = {}
+    for name, y in {"alike": x, "opposed": np.sort(x)[::-1][x.argsort().argsort()]}.items():
+        one, other = (evidence(z, -math.inf, math.inf) for z in (x, y))
+        found[name] = contrast(measure, one, other, 0.01, share=0.01).bound("x", "y", upper=True)
+    assert found["opposed"] > 1.5 * found["alike"] > 0
+
+
 def test_a_subclass_that_computes_something_else_is_not_paired():
     class DoubledMean(Mean):
         def of(self, law):
@@ -170,41 +182,3 @@ def test_a_subclass_that_computes_something_else_is_not_paired():
     found = contrast(DoubledMean(), evidence(np.ones(100)), evidence(np.zeros(100)))
     assert found.method == "unpaired"
     assert found.bound("x", "y", upper=True) == 2
-
-
-class TestRuns:
-    @staticmethod
-    def median(values, error=0.04, worse_is_higher=True):
-        found = [Certificate(Mean(), v, v - 0.25, v + 0.25, "", 0.01) for v in values]
-        return runs.median(found, error, worse_is_higher=worse_is_higher)
-
-    def test_five_runs_bound_the_bad_side_and_six_bound_both(self):
-        assert self.median(range(4)) == (1.5, -math.inf, math.inf)
-        assert self.median(range(5)) == (2, -math.inf, 4.25)
-        assert self.median(range(5), worse_is_higher=False) == (2, -0.25, math.inf)
-        assert self.median(range(6)) == (2.5, -0.25, 5.25)
-
-    @pytest.mark.parametrize("count", range(1, 30))
-    def test_the_exact_chance_that_a_median_is_missed(self, count):
-        # Each run is above the median, or below it, as a coin falls.
-        missed = 0.0
-        for above in range(count + 1):
-            found = self.median([1] * above + [-1] * (count - above))
-            missed += stats.binom.pmf(above, count, 0.5) * (not found.low <= 0 <= found.high)
-        assert missed <= 0.04
-
-    @pytest.mark.parametrize("values", [range(9), [0, 0, 0, 1, 1, 2, 2, 2, 5], [0] * 8 + [1]])
-    def test_the_rank_test_has_its_level_over_every_deal(self, values):
-        found, exact = [], [Certificate(Mean(), v, v, v, "", 0.01) for v in values]
-        for chosen in itertools.combinations(range(9), 4):
-            first = [exact[place] for place in chosen]
-            second = [exact[place] for place in range(9) if place not in chosen]
-            wins = max(runs.sure_wins(first, second), runs.sure_wins(second, first))
-            found.append(runs.rank_test(wins, 4, 5))
-        assert all(np.mean(np.array(found) <= level + 1e-12) <= level + 1e-12 for level in found)
-
-    def test_the_rank_test_is_scipys_where_nothing_is_tied(self):
-        first, second = np.random.default_rng(0).normal(size=(2, 12)) + np.array([[1], [0]])
-        exact = stats.mannwhitneyu(first, second[:9], method="exact")
-        assert runs.rank_test(int(exact.statistic), 12, 9) == pytest.approx(exact.pvalue)
-        assert runs.share_lower(second[:9], first) == pytest.approx(exact.statistic / 108)

@@ -32,7 +32,9 @@ def pilot_of(lows, highs):
 
 
 def at_dual(dual, costs, weights=None):
-    return dual.finish(np.average(dual.transform(costs), weights=weights)) if dual else math.inf
+    if dual is None:
+        return math.inf
+    return dual.finish(np.average(dual.transform(costs), weights=weights))
 
 
 @pytest.mark.parametrize("measure", MEASURES, ids=str)
@@ -42,9 +44,11 @@ def test_a_dual_is_above_the_measure_of_any_law_and_meets_its_pilots(measure, co
     seen = pilot_of(costs, costs)
     dual = measure.dual(seen)
     assert at_dual(dual, other) >= measure(other) - 1e-9
-    if dual is not None:
-        own = at_dual(dual, seen.highs, seen.weights)
-        assert own == pytest.approx(measure(seen.highs, seen.weights), abs=1e-4)
+    own = measure(seen.highs, seen.weights)
+    if dual is None:  # only EVaR has none, when it is the top of the range and so θ is infinite
+        assert isinstance(measure, EVaR) and own == pytest.approx(1)
+    else:
+        assert at_dual(dual, seen.highs, seen.weights) == pytest.approx(own, abs=1e-4)
 
 
 @pytest.mark.parametrize("measure", MEASURES, ids=str)
@@ -55,6 +59,7 @@ def test_no_way_of_stopping_the_pilot_can_steer_it(measure, width):
         totals = rng.beta(2, 4, 30)
         lows, highs = np.clip(totals + [[-width], [width]] * rng.random((2, 30)), 0, 1)
         whole, cut = measure.dual(pilot_of(totals, totals)), measure.dual(pilot_of(lows, highs))
+        assert cut is not None or width == 0.3  # intervals so wide may leave EVaR no choice
         for other in rng.random((10, 2)):
             assert at_dual(cut, other) >= at_dual(whole, other) - 1e-7
 

@@ -1,3 +1,5 @@
+"""Costs with no range: declared tails, caps, and the bounds that need neither."""
+
 import math
 
 import numpy as np
@@ -55,13 +57,19 @@ def test_the_envelope_is_tight_for_a_normal_law():
     assert 2.3 < found.high < 2.37  # an independent prototype averaged 2.355; the truth is 2.063
     mean = certify(totals, Mean(), tail=SubGaussian(1), side="upper")[Mean()]
     assert mean.high == pytest.approx(math.sqrt(2 * math.log(20) / 1000))
-    assert found.estimate + papers.unbounded_cvar_radii(SubGaussian(1), 1000, 0.95)[
-        1
-    ] == pytest.approx(3.78, abs=0.02)
+    _, above = papers.unbounded_cvar_radii(SubGaussian(1), 1000, 0.95)
+    assert found.estimate + above == pytest.approx(3.78, abs=0.02)
 
 
-@pytest.mark.parametrize("truncation", [None, 25])
-def test_the_gaussian_env_is_certified_around_its_closed_forms(truncation):
+def test_the_bound_on_cvar_from_one_episode_is_the_envelope():
+    # A tenth of the error goes to the mean, and no rank is under the worst 5%.
+    found = certify([0.0], CVaR(0.95), tail=SubGaussian(1), side="upper")[CVaR(0.95)]
+    assert found.method == "declared-tail"
+    assert found.high == pytest.approx(math.sqrt(2 * math.log(200)) + math.sqrt(2 * math.log(20)))
+
+
+@pytest.mark.parametrize(("truncation", "widest"), [(None, 0.35), (25, 4.01)])
+def test_the_gaussian_env_is_certified_around_its_closed_forms(truncation, widest):
     kwargs = {"mu": 3.0, "sigma": 2.0, "gamma": 0.9}
     evaluator = RiskEvaluator(
         "MCP-Gaussian-v0", NORMAL, gamma=0.9, env_kwargs=kwargs, truncation=truncation
@@ -69,7 +77,7 @@ def test_the_gaussian_env_is_certified_around_its_closed_forms(truncation):
     report = evaluator.evaluate(episodes=20_000, seed=0)
     for measure, value in NORMAL.items():
         assert contains(report[measure], 4 if measure == Variance() else 3 + 2 * value)
-        assert truncation or report[measure].width() < 0.35
+        assert report[measure].width() < widest
 
 
 def test_noise_on_each_step_widens_an_unfinished_episode():

@@ -16,6 +16,7 @@ from tests.off_policy.tables import COLUMNS, bandit, coins, read_coins, step_tab
 from tests.support import contains
 
 RARE = 1e-3  # a count of misses less likely than this is significant
+CASES = cases()  # once, so that each is solved exactly only once
 
 
 def upper(sample, measure="mean", error=0.05):
@@ -28,6 +29,7 @@ def lower(sample, measure="mean", error=0.05):
 
 def assert_rare(misses, error):
     misses = list(misses)
+    assert misses
     assert stats.binom.sf(sum(misses) - 1, len(misses), error) > RARE
 
 
@@ -84,10 +86,10 @@ def test_a_policys_own_log_gives_the_on_policy_bounds(max_ratio, options):
 
 
 @pytest.mark.parametrize("hedged", [True, False], ids=["max_ratio", "plain"])
-@pytest.mark.parametrize("name", cases())
+@pytest.mark.parametrize("name", CASES)
 def test_bounds_miss_the_exact_answer_no_more_than_they_may(name, hedged):
     runs, error = 30, 0.12
-    counts = miss_counts(*cases()[name], hedged=hedged, episodes=300, runs=runs, error=error)
+    counts = miss_counts(*CASES[name], hedged=hedged, episodes=300, runs=runs, error=error)
     assert stats.binom.sf(counts.max() - 1, runs, error) > RARE
 
 
@@ -198,7 +200,9 @@ def test_the_pilot_is_random_even_if_the_log_is_sorted():
     samples = [bandit(np.ones(400), row, max_ratio=2, seed=None) for row in costs]
     assert len({tuple(sample.course.decisions.pilot) for sample in samples}) == 40
     seeded = (bandit(np.ones(400), row, max_ratio=2, seed=i) for i, row in enumerate(costs))
-    assert_rare((upper(sample) < 0.5 for sample in seeded), 0.05)
+    bounds = np.array([upper(sample) for sample in seeded])
+    assert_rare(bounds < 0.5, 0.05)
+    assert bounds.mean() < 0.55
 
 
 def test_no_episode_that_tunes_a_bound_is_also_counted_in_it():
@@ -241,4 +245,5 @@ def test_a_cut_that_foresees_the_next_action_cannot_fool_the_quantile(unchecked,
     options = {"gamma": 0.01, "cost_range": (0, 100), "max_ratio": max_ratio, "seed": 0}
     sample = read_log(log[log["new"] > 0], **COLUMNS, **options)
     assert upper(sample, VaR(0.9)) >= 100
-    assert max_ratio or upper(as_if_truncated(sample), VaR(0.9)) < 2
+    if max_ratio is None:
+        assert upper(as_if_truncated(sample), VaR(0.9)) < 2
