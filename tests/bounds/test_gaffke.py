@@ -9,6 +9,7 @@ from scipy import stats
 from evaluators import CVaR, Mean, VaR, certify
 from evaluators.bounds import dirichlet, gaffke
 from evaluators.bounds.evidence import downward
+from evaluators.bounds.search import last_safe
 
 SAMPLES = st.lists(st.integers(0, 1000).map(lambda x: x / 1000), min_size=1, max_size=120)
 MONOTONE = st.sampled_from([Mean(), CVaR(0.5), CVaR(0.9), VaR(0.8)])
@@ -90,23 +91,24 @@ def test_the_large_sample_route_agrees_with_the_recursion_and_is_never_inside(
     law, error, monkeypatch
 ):
     values = downward(LAWS[law](np.random.default_rng(1), 7000))
+    checked = []
 
-    def outward():
-        """Each bound, with the lower ones negated, so that larger is always safer."""
-        return np.array(
-            [
-                -gaffke.mean(values, 0.0, error, upper=False),
-                gaffke.mean(values, 1.0, error, upper=True),
-                -gaffke.cvar(values, 0.0, 0.4, error, upper=False),
-                gaffke.cvar(values, 1.0, 0.4, error, upper=True),
-            ]
-        )
+    def search_and_check(overspend, safe, unsafe):
+        """The recursion is slow, so it is asked only at the bound, and a little inside it."""
+        bound = last_safe(overspend, safe, unsafe)
+        with monkeypatch.context() as by_recursion:
+            by_recursion.setattr(dirichlet, "_FEWEST_POINTS", np.inf)
+            assert bound == safe or overspend(bound) <= 0
+            assert overspend(bound + np.copysign(1e-7, unsafe - safe)) > 0
+        checked.append(bound)
+        return bound
 
-    usual = outward()
-    monkeypatch.setattr(dirichlet, "_FEWEST_POINTS", np.inf)
-    exact = outward()
-    assert (usual >= exact - 1e-15).all()
-    assert usual == pytest.approx(exact, abs=1e-7)
+    gaffke.errors_by_count(len(values), 0.4, error)  # which has a search of its own, and is cached
+    monkeypatch.setattr(gaffke, "last_safe", search_and_check)
+    for end, upper in ((0.0, False), (1.0, True)):
+        gaffke.mean(values, end, error, upper)
+        gaffke.cvar(values, end, 0.4, error, upper)
+    assert len(checked) == 4
 
 
 @pytest.mark.parametrize("upward", [True, False])

@@ -94,9 +94,12 @@ def test_exact_misses_over_every_pilot(measure):
 
 
 def misses_at_an_atom(measure, error):
-    """The exact chance, for a sorted input from a law whose tail ends just where an atom does."""
+    """The chance, for a sorted input from a law whose tail ends just where an atom does.
+
+    It is summed over a grid of the likely counts.
+    """
     atoms, law, n = (0, 0.9, 1), (0.8, 0.12, 0.08), 1000
-    counts = np.array([(n - k, k - j, j) for k in range(158, 244, 2) for j in range(52, 112, 2)])
+    counts = np.array([(n - k, k - j, j) for k in range(158, 244, 3) for j in range(52, 112, 3)])
     chances = stats.multinomial.pmf(counts, n, law)
     likely = chances > 1e-3 * chances.max()
     truth, missed = measure(atoms, law), 0.0

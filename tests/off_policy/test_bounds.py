@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.off_policy_coverage import cases, miss_counts
+from benchmarks.off_policy_coverage import cases
 from evaluators import Below, CVaR, Event, Exceedance, Mean, Return, VaR, certify, read_log
 from evaluators.bounds.off_policy import calibration, loops
 from evaluators.bounds.off_policy.hedge import Scoring
@@ -16,7 +16,7 @@ from tests.off_policy.tables import COLUMNS, bandit, coins, read_coins, step_tab
 from tests.support import contains
 
 RARE = 1e-3  # a count of misses less likely than this is significant
-CASES = cases()  # once, so that each is solved exactly only once
+CASES = cases()
 
 
 def upper(sample, measure="mean", error=0.05):
@@ -85,12 +85,26 @@ def test_a_policys_own_log_gives_the_on_policy_bounds(max_ratio, options):
         )
 
 
-@pytest.mark.parametrize("hedged", [True, False], ids=["max_ratio", "plain"])
 @pytest.mark.parametrize("name", CASES)
-def test_bounds_miss_the_exact_answer_no_more_than_they_may(name, hedged):
-    runs, error = 30, 0.12
-    counts = miss_counts(*CASES[name], hedged=hedged, episodes=300, runs=runs, error=error)
-    assert stats.binom.sf(counts.max() - 1, runs, error) > RARE
+def test_bounds_miss_the_exact_answer_no_more_than_they_may(name):
+    problem, cut = CASES[name]
+    mean, var, cvar, chance = problem.measures
+    error = 0.12  # for each side of each measure
+    rng = np.random.default_rng(0)
+    misses = []
+    for seed in range(30):
+        log = problem.log(300, rng, cut)
+        hedged = problem.sample(log, seed, hedged=True)
+        plain = problem.sample(log, seed, hedged=False)
+        found = [
+            *certify(hedged, [mean, var, cvar, chance], confidence=1 - 8 * error),
+            *certify(plain, [mean, var, chance], confidence=1 - 6 * error),
+            # The lower bound on CVaR is slow, and has no hedge, so it would be the same again.
+            *certify(plain, cvar, side="upper", confidence=1 - error),
+        ]
+        misses.append(np.ravel(problem.misses(found)))
+    for of_one_bound in np.transpose(misses):
+        assert_rare(of_one_bound, error)
 
 
 @pytest.mark.parametrize("max_ratio", [1.5, None])
