@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evaluators import CVaR, Mean, certify, pac_bayes_cvar
+from evaluators import CVaR, Exceedance, Mean, PhiEntropic, VaR, certify, pac_bayes_cvar
 from evaluators.bounds import paired
 from evaluators.bounds.evidence import Evidence
 from evaluators.bounds.rounding import difference_down, difference_up
 from evaluators.inference.certificates import Certificate
 from evaluators.inference.differences import Contrast, difference
 from evaluators.inference.request import Request
+from evaluators.measures.law import Law
 
 NUMBERS = st.floats(-1e100, 1e100)
 #: 1 − TINY and 1 + TINY both round to 1.
@@ -79,3 +80,27 @@ def test_a_pac_bayes_bound_is_shifted_outward():
         )
         assert shifted.low - 2**52 == np.floor(unshifted.low)
         assert shifted.high - 2**52 == np.ceil(unshifted.high)
+
+
+@pytest.mark.parametrize("measure", [Mean(), VaR(0.5), CVaR(0.5)], ids=str)
+def test_a_certificate_in_units_of_cost_allows_for_the_rounding_of_the_totals(measure):
+    exact, rounded = (
+        Request((measure,)).certificate(measure, constant(0.5, 0.0, 1.0, rounding), 0.05)
+        for rounding in (0.0, 0.125)
+    )
+    assert (rounded.low, rounded.high) == (exact.low - 0.125, exact.high + 0.125)
+
+
+@pytest.mark.parametrize("total", [0.45, 0.55])
+def test_a_total_within_rounding_of_a_threshold_may_be_on_either_side(total):
+    measure = Exceedance(0.5)
+    found = Request((measure,)).certificate(measure, constant(total, 0.0, 1.0, 0.125), 0.05)
+    assert (found.low, found.high) == (0, 1)
+
+
+def test_the_edges_of_phi_entropic_risk_bracket_a_kink_between_its_knots():
+    # The worst law within no divergence multiplies the chance of a 1 by π.
+    measure = PhiEntropic(lambda q: np.maximum(q - np.pi, 0), radius=0)
+    law = Law.of([0, 1], [0.9, 0.1])
+    low, high = measure.edge(law, upper=False), measure.edge(law, upper=True)
+    assert low <= 0.1 * np.pi <= high < low + 1e-3
