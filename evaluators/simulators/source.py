@@ -185,8 +185,10 @@ def _registered_id(env_id: str, kwargs: dict[str, Any]) -> str:
     except gym.error.Error as error:
         raise ValueError(f"cannot make the env {env_id!r}: {error}") from None
     env.close()
-    assert env.spec is not None
-    return env.spec.id
+    # A wrapper's spec may still name the env that the entry point itself began from.
+    spec = env.unwrapped.spec
+    assert spec is not None
+    return spec.id
 
 
 def _open_built(env: object, setup: Setup) -> Simulator:
