@@ -162,8 +162,8 @@ class Source:
 
         options = {"disable_env_checker": True, **self.kwargs}
         time_limit = options.get("max_episode_steps") or spec.max_episode_steps
-        # An agent's wrappers may read the time limit, as TimeFeatureWrapper does.
-        lifts_limit = not setup.episodic and not setup.wrappers
+        # The agent's wrappers or the id's own may read the time limit, as TimeFeatureWrapper does.
+        lifts_limit = not (setup.episodic or setup.wrappers or spec.additional_wrappers)
         if lifts_limit:
             options["max_episode_steps"] = _NO_TIME_LIMIT
 

@@ -2,6 +2,8 @@
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import TimeAwareObservation
 
 from tests.collect.traits import evaluate, registered
 
@@ -17,3 +19,14 @@ def test_an_id_that_wraps_another_is_not_run_as_that_other():
 
     sample = evaluate(registered(lambda: Taxed(gym.make("CartPole-v1"))), "random", 10).sample
     assert np.array_equal(sample.totals, 2 * sample.lengths)
+
+
+def test_an_ids_own_wrappers_keep_the_time_limit_that_they_read(monkeypatch):
+    spec = EnvSpec(
+        "Aware-v0",
+        "gymnasium.envs.classic_control:MountainCarEnv",
+        max_episode_steps=50,
+        additional_wrappers=(TimeAwareObservation.wrapper_spec(),),
+    )
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    assert set(evaluate(spec.id, "random", 5, horizon=20).sample.totals) == {20}
