@@ -52,6 +52,7 @@ class Source:
         self.reference: str | None = None
         self._passed: Any = env
         self._owns_built = False
+        self._factory_shares_env = False
         if isinstance(env, str):
             self.env_id = env
             self._registered_id = _registered_id(env, self.kwargs)
@@ -67,6 +68,11 @@ class Source:
     @contextmanager
     def opened(self, setup: Setup) -> Iterator[Simulator]:
         """The simulator for one evaluation."""
+        if self._factory_shares_env and self.kwargs:
+            # Since we last called it, it may have been called with other arguments.
+            make = partial(self._passed, **self.kwargs)
+            with isolated(held_generators(make)):
+                self.built = make()
         if self.built is not None:
             simulator = _open_built(self.built, setup)
             if self._owns_built:
@@ -104,7 +110,15 @@ class Source:
                 "a sweep builds the env for each scenario, but env is built; pass an id, or a "
                 "function that takes the arguments"
             )
-        return Source(self._passed, {**self.kwargs, **arguments})
+        source = Source(self._passed, {**self.kwargs, **arguments})
+        is_shared = self.built is not None and _core(source.built) is _core(self.built)
+        # A function that keeps one env for each set of arguments may do so. They may be arrays.
+        if is_shared and repr(source.kwargs) != repr(self.kwargs):
+            raise ValueError(
+                "a sweep needs an env for each scenario, but the function returns the same one "
+                "whatever its arguments; make it build a new env"
+            )
+        return source
 
     def refuse_lacking(self, trained: Mapping[str, Any], profile: Profile) -> None:
         """Refuse an env that is seen to lack an argument that an agent was trained with."""
@@ -137,6 +151,7 @@ class Source:
             second = make()
         if second.unwrapped is first.unwrapped:
             self.built = second
+            self._factory_shares_env = True
         else:
             first.close()
             second.close()
@@ -195,6 +210,10 @@ def _open_built(env: object, setup: Setup) -> Simulator:
     opener = opener_for(env)
     assert opener is not None
     return opener(setup)
+
+
+def _core(env: object) -> object:
+    return getattr(env, "unwrapped", env)
 
 
 def _is_built(env: object) -> bool:

@@ -2,10 +2,13 @@
 
 import gymnasium as gym
 import numpy as np
+import pytest
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import TimeAwareObservation
 
+from evaluators import Mean, RiskEvaluator
 from tests.collect.traits import evaluate, registered
+from tests.support import Scripted
 
 
 def test_an_id_that_wraps_another_is_not_run_as_that_other():
@@ -30,3 +33,24 @@ def test_an_ids_own_wrappers_keep_the_time_limit_that_they_read(monkeypatch):
     )
     monkeypatch.setitem(gym.registry, spec.id, spec)
     assert set(evaluate(spec.id, "random", 5, horizon=20).sample.totals) == {20}
+
+
+class TestAFactoryThatSetsUpOneEnv:
+    @pytest.fixture
+    def make(self):
+        env = Scripted()
+
+        def make(cost=0.0):
+            env.costs = [cost]
+            return env
+
+        return make
+
+    def test_is_called_again_for_each_evaluation(self, make):
+        costly = RiskEvaluator(make, Mean(), env_kwargs={"cost": 5.0})
+        RiskEvaluator(make, Mean(), env_kwargs={"cost": 1.0})
+        assert costly.evaluate(episodes=5)[Mean()].estimate == 5
+
+    def test_cannot_be_swept(self, make):
+        with pytest.raises(ValueError, match="returns the same one"):
+            RiskEvaluator(make, Mean()).sweep(None, {"cost": [5.0, 1.0]}, 5)
