@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from typing import Any, TypeVar
 
 import gymnasium as gym
@@ -31,6 +32,8 @@ class Profile:
     ----------
     time_limit
         The most steps that a ``TimeLimit`` allows.
+    limit_may_be_hidden
+        Whether a wrapper outside that ``TimeLimit`` could go on after it.
     chain_horizon
         The fixed horizon of its `ResettedChain`, if it has one.
     reset_policy
@@ -58,6 +61,7 @@ class Profile:
     name: str
     spaces: Spaces
     time_limit: int | None = None
+    limit_may_be_hidden: bool = False
     chain_horizon: FixedHorizon | None = None
     reset_policy: ResetPolicy | None = None
     step_range: StepRange | None = None
@@ -90,6 +94,7 @@ class Profile:
             name=getattr(core.spec, "id", None) or type(core).__name__,
             spaces=Spaces(env.observation_space, env.action_space),
             time_limit=min(time_limits, default=None),
+            limit_may_be_hidden=_may_hide_a_limit(wrappers),
             reset_policy=None if chain is None else chain.reset_policy,
             step_range=known.step_range(env),
             ours=isinstance(core, ProcessEnv),
@@ -115,6 +120,7 @@ class Profile:
             arguments=_unanimous([profile.arguments for profile in profiles]),
             ours=all(profile.ours for profile in profiles),
             monitored=all(profile.monitored for profile in profiles),
+            limit_may_be_hidden=any(profile.limit_may_be_hidden for profile in profiles),
             whole_games=any(profile.whole_games for profile in profiles),
             normalises_rewards=any(profile.normalises_rewards for profile in profiles),
             has_solver=any(profile.has_solver for profile in profiles),
@@ -178,6 +184,11 @@ def chain_to_take_over(env: Env) -> ResettedChain | None:
         if not known.only_watches(wrapper):
             return None  # the loop would not see the observations that the chain does
     return None
+
+
+def _may_hide_a_limit(wrappers: Sequence[Env]) -> bool:
+    under_unknown_step = dropwhile(known.keeps_rewards, wrappers)
+    return any(isinstance(wrapper, gym.wrappers.TimeLimit) for wrapper in under_unknown_step)
 
 
 def _unanimous(values: Sequence[_T | None]) -> _T | None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 
 from evaluators.policies.stages import Stage
@@ -51,7 +52,7 @@ class Simulator(ABC):
     ignores_seeds = False
     #: Whether wrappers around all the copies draw random numbers, which the copies would share.
     wrappers_draw = False
-    #: The time limit that its id is registered with, if that was lifted.
+    #: The env's usual time limit, if that was lifted or cannot be relied on.
     lifted_limit: int | None = None
     #: Calls the factory again and opens the result, if it is a vector env that came from one.
     open_another: Callable[[], AbstractContextManager["Simulator"]] | None = None
@@ -63,6 +64,10 @@ class Simulator(ABC):
         originals: Sequence[Env] = (),
         stages: tuple[Stage, ...] = (),
     ) -> None:
+        if profile.limit_may_be_hidden and not setup.episodic:
+            # A whole episode that outlasts the limit is an error, but a horizon would just be cut.
+            self.lifted_limit = profile.time_limit
+            profile = replace(profile, time_limit=None)
         self.profile = profile
         self.setup = setup
         self.originals = originals

@@ -54,3 +54,19 @@ class TestAFactoryThatSetsUpOneEnv:
     def test_cannot_be_swept(self, make):
         with pytest.raises(ValueError, match="returns the same one"):
             RiskEvaluator(make, Mean()).sweep(None, {"cost": [5.0, 1.0]}, 5)
+
+
+def test_a_horizon_outlasts_a_time_limit_that_a_wrapper_hides():
+    class Respawning(gym.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            if terminated or truncated:
+                observation, info = self.env.reset()
+            return observation, reward, False, False, info
+
+    def make():
+        return Respawning(gym.make("MountainCar-v0", max_episode_steps=4))
+
+    with pytest.raises(ValueError, match="pass horizon= with the true length"):
+        evaluate(make, "random", 5)
+    assert set(evaluate(make, "random", 5, horizon=6).sample.totals) == {6}
