@@ -142,10 +142,17 @@ class LocalCopy(GymCopy):
         # Becomes the env's np_random before each reset, in case reset() ignores its seed.
         self._fallback_generator = np.random.default_rng(0)
         self._generators: list[RandomGenerator] = []
+        own_generators: list[RandomGenerator] = []
         if not known.is_bare(self.dressed):  # a bare env draws from nothing but its seed
+            in_attributes = held_generators(*wrappers, self._core, in_code=False, lazy=False)
+            own_generators = [
+                item for item in in_attributes if item not in (class_generators or ())
+            ]
             held = held_generators(*wrappers, self._core, in_code=class_generators is None)
             self._generators = [self._fallback_generator, *(class_generators or ()), *held]
         self._states_as_given = Saved(self._generators)
+        self._own_states_as_given = Saved(own_generators)
+        self._needs_first_reset = bool(own_generators)
 
     def profile(self) -> Profile:
         return Profile.of(self.dressed)
@@ -153,27 +160,10 @@ class LocalCopy(GymCopy):
     def reset(
         self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None
     ) -> tuple[Observation, Info]:
-        if isinstance(self._env, games.WholeGames):
-            self._env.abandon_game()
-        seed_globals(seeds.shared)
-        if not seeded:  # an earlier, seeded reset may have made new generators
-            seed_each(held_generators(*layers(self.dressed)), seeds.shared, "unseeded")
-        if self._generators:
-            seed_each(self._generators, seeds.shared, "env")
-            self._core._np_random = self._fallback_generator
-        seed = seeds.env if seeded else None
-        try:
-            if options is None:  # some envs have no such parameter
-                result = self._env.reset(seed=seed)
-            else:
-                result = self._env.reset(seed=seed, options=options)
-        except TypeError:
-            if not _takes_a_seed(self._core):
-                raise TypeError(f"the env's reset() must take a seed; {OLD_API}") from None
-            raise
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise TypeError(f"the env's reset() must return (observation, info); {OLD_API}")
-        return result
+        if self._needs_first_reset:
+            self._reset_as_given(seeds, options)
+        self._seed_generators(seeds, seeded)
+        return self._reset_env(seeds.env if seeded else None, options)
 
     def step(self, action: Action) -> Transition:
         result: Any = self._env.step(action)
@@ -210,10 +200,47 @@ class LocalCopy(GymCopy):
             return True
         return not after_first.same_as(after_second)
 
+    def _reset_as_given(self, seeds: Seeds, options: dict[str, Any] | None = None) -> None:
+        """Reset with the env's own generators as the user left them.
+
+        An env may draw something once and keep it, such as a map from a ``map_seed``. Had we
+        seeded that generator first, another map would be certified.
+        """
+        self._needs_first_reset = False
+        self._seed_generators(seeds, seeded=True)
+        self._own_states_as_given.restore()
+        self._reset_env(seeds.env, options)
+
+    def _seed_generators(self, seeds: Seeds, seeded: bool) -> None:
+        if isinstance(self._env, games.WholeGames):
+            self._env.abandon_game()  # first, since it may draw from them
+        seed_globals(seeds.shared)
+        if not seeded:  # an earlier, seeded reset may have made new generators
+            seed_each(held_generators(*layers(self.dressed)), seeds.shared, "unseeded")
+        if self._generators:
+            seed_each(self._generators, seeds.shared, "env")
+            self._core._np_random = self._fallback_generator
+
+    def _reset_env(
+        self, seed: int | None, options: dict[str, Any] | None
+    ) -> tuple[Observation, Info]:
+        try:
+            if options is None:  # some envs have no such parameter
+                result = self._env.reset(seed=seed)
+            else:
+                result = self._env.reset(seed=seed, options=options)
+        except TypeError:
+            if not _takes_a_seed(self._core):
+                raise TypeError(f"the env's reset() must take a seed; {OLD_API}") from None
+            raise
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError(f"the env's reset() must return (observation, info); {OLD_API}")
+        return result
+
     def _reset_watching_draws(self, seeds: Seeds) -> tuple[Saved, bool]:
         """The states of all generators after a reset, and whether it took the system's entropy."""
         with DrawWatch() as watch:
-            self.start(seeds)
+            self._reset_as_given(seeds)
         generators = list(self._generators)
         np_random = vars(self._core).get("_np_random")
         if np_random is not None:

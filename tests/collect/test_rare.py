@@ -243,6 +243,34 @@ class TestRareDrawsThatAnEnvKeeps:
         assert len(set(totals.astype(int))) == 100
 
 
+class Maze(Draw):
+    """Lays out its map at the first reset. Every episode costs the map's number."""
+
+    layout = None
+
+    def __init__(self, map_seed=0):
+        self.map_rng = np.random.default_rng(map_seed)
+
+    def reset(self, *, seed=None, options=None):
+        if self.layout is None:
+            self.layout = self.map_rng.random()
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return np.zeros(1, np.float32), -self.layout, True, False, {}
+
+
+class TestAMapThatIsDrawnAtTheFirstReset:
+    @pytest.mark.parametrize("form", ["factory", "env", "wrapped sync"])
+    def test_follows_the_envs_own_seed(self, form):
+        totals = evaluate(in_form(form, Maze), idle_many, 20).sample.totals
+        assert set(totals) == {np.random.default_rng(0).random()}
+
+    @pytest.mark.parametrize("map_seed", [None, np.random.default_rng(0)], ids=["none", "shared"])
+    def test_is_new_for_each_episode_if_it_has_no_seed_of_its_own(self, map_seed):
+        assert len(set(evaluate(partial(Maze, map_seed), idle_many, 20).sample.totals)) == 20
+
+
 class OnceOnly(Draw):
     """Charges for a rare failure, but never clears the flag that stops it charging twice."""
 
