@@ -34,15 +34,15 @@ class Proxy:
     ----------
     running
         The seeds of its episode, or None while it is idle.
-    reward
-        The copy's latest reward, which no vector wrapper has changed.
+    info
+        The copy's latest info, which no vector env or wrapper has changed.
     """
 
     def __init__(self, inner: GymCopy, spaces: Spaces) -> None:
         self.copy = inner
         self.spaces = spaces
         self.running: Seeds | None = None
-        self.reward = 0.0
+        self._unpaid = 0.0
         self._waiting: Seeds | None = None
         self._seeded = True
         self._age = 0
@@ -50,12 +50,19 @@ class Proxy:
         space = copy.deepcopy(spaces.observation)
         space.seed(0)
         self._observation = space.sample()
-        self._info: Info = {}
+        self.info: Info = {}
 
     def schedule(self, seeds: Seeds, *, seeded: bool) -> None:
         """Begin this episode at the next reset."""
         self._waiting = seeds
         self._seeded = seeded
+        self._unpaid = 0.0
+
+    def take_reward(self) -> float:
+        """The copy's own rewards since this was last asked. A wrapper may take several steps."""
+        reward = self._unpaid
+        self._unpaid = 0.0
+        return reward
 
     def reset(self, options: _Info | None) -> tuple[Observation, _Info]:
         """Begin the scheduled episode, or else fall idle."""
@@ -75,17 +82,18 @@ class Proxy:
         if self.running is None:
             return self._observation, 0.0, False, False, self._idle_info()
         try:
-            self._observation, reward, terminated, truncated, self._info = self.copy.step(action)
+            self._observation, reward, terminated, truncated, self.info = self.copy.step(action)
         except Exception as error:
             blame(error, self.running, self._age)
             raise
         self._age += 1
-        self.reward = np.asarray(reward, np.float64).item()
-        return self._observation, self.reward, terminated, truncated, _with_floats(self._info)
+        reward = np.asarray(reward, np.float64).item()
+        self._unpaid += reward
+        return self._observation, reward, terminated, truncated, _with_floats(self.info)
 
     def _idle_info(self) -> _Info:
         """A wrapper may read its keys from every copy's info, though the result is not used."""
-        return defaultdict(float, _with_floats(self._info))
+        return defaultdict(float, _with_floats(self.info))
 
 
 def vector_env_of(proxies: Sequence[Proxy], *, like: AnyVectorEnv) -> AnyVectorEnv:

@@ -1,6 +1,5 @@
 """Gymnasium's vector envs and SB3's, behind one interface."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeGuard
@@ -25,6 +24,7 @@ _VecEnvStep = tuple[Observation, Array, Array, Sequence[Info]]
 class VecEnv(Protocol):
     """What we use of SB3's ``VecEnv``."""
 
+    num_envs: int
     observation_space: Space
     action_space: Space
 
@@ -58,11 +58,26 @@ def envpool_config(env: object) -> dict[str, Any]:
 
 
 class RewardRecorder:
-    """Stands where a ``VecMonitor`` did, and keeps the rewards that it would have seen."""
+    """Stands where a ``VecMonitor`` did, and adds up the rewards that it would have seen."""
 
     def __init__(self, venv: VecEnv) -> None:
         self.venv = venv
-        self.rewards: Array = np.empty(0)
+        self._unpaid = np.zeros(venv.num_envs)
+        self._ended = np.zeros(venv.num_envs, dtype=bool)
+
+    def take_rewards(self) -> Floats:
+        """Each copy's rewards since this was last asked, up to the end of its episode.
+
+        A wrapper outside may have taken several steps, as one that skips frames does.
+        """
+        rewards = self._unpaid
+        self._unpaid = np.zeros_like(rewards)
+        self._ended = np.zeros_like(self._ended)
+        return rewards
+
+    def reset(self) -> Observation:
+        self.take_rewards()
+        return self.venv.reset()
 
     def __getattr__(self, name: str) -> Any:
         if name == "venv":  # while being unpickled
@@ -75,7 +90,8 @@ class RewardRecorder:
 
     def step_wait(self) -> _VecEnvStep:
         observations, rewards, done, infos = self.venv.step_wait()
-        self.rewards = copy.copy(rewards)  # an outer wrapper may change them in place
+        self._unpaid += np.where(self._ended, 0.0, rewards)
+        self._ended |= np.asarray(done, dtype=bool)
         return observations, rewards, done, infos
 
 
@@ -297,7 +313,7 @@ class _Sb3Vector(Vector):
         batch, rewards, done, infos = self.env.step(self._action_batch(actions, rows))
         self.observations = self._as_rows(batch)
         if self._recorder is not None:
-            rewards = self._recorder.rewards
+            rewards = self._recorder.take_rewards()
         done = np.array(done, dtype=bool)
         truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], dtype=bool)
         # Some envs restart without handing over the last observation.

@@ -95,9 +95,17 @@ class _WrappedLanes(Lanes):
 
     def step(self, lanes: Ints, actions: Actions) -> Step:
         step = self._vector.step(actions, self._row_of_each_lane(lanes))
+        for lane in lanes.tolist():
+            is_over = step.terminated[lane] or step.truncated[lane]
+            if self._proxies[lane].running is None and not is_over:
+                raise ValueError(
+                    "a wrapper of the vector env restarts a copy and goes on with the same "
+                    "episode, which cannot be followed from outside; put that wrapper around each "
+                    "copy"
+                )
         rewards = step.rewards
         if self._raw_rewards:
-            rewards = np.array([proxy.reward for proxy in self._proxies])
+            rewards = np.array([proxy.take_reward() for proxy in self._proxies])
         return Step(
             observations=step.observations[lanes],
             rewards=rewards[lanes],

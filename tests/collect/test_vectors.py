@@ -95,7 +95,10 @@ class NativeVecEnv(VecEnv):
     def get_attr(self, name, indices=None):
         return [None] * 3
 
-    close = set_attr = env_method = env_is_wrapped = lambda *arguments, **options: None
+    def env_is_wrapped(self, wrapper, indices=None):
+        return [False] * 3
+
+    close = set_attr = env_method = lambda *arguments, **options: None
 
 
 NATIVES = {
@@ -279,6 +282,62 @@ def test_a_vector_wrapper_changes_the_rewards_unless_a_monitor_is_inside_it(moni
     report = evaluate(Doubling(VecMonitor(env) if monitor == "VecMonitor" else env), None)
     assert set(report.sample.totals) == {3 if monitor else 6}
     assert ("as SB3 reports them" in says(report)) == bool(monitor)
+
+
+class SkipFrames(VecEnvWrapper):
+    """Takes two steps for each of ours."""
+
+    def reset(self):
+        return self.venv.reset()
+
+    def step_async(self, actions):
+        self.actions = actions
+
+    def step_wait(self):
+        _, first_rewards, first_done, _ = self.venv.step(self.actions)
+        observations, rewards, done, infos = self.venv.step(self.actions)
+        return observations, np.sign(first_rewards + rewards), first_done | done, infos
+
+
+class OwnMonitor(VecMonitor):
+    """A subclass, which is not taken off."""
+
+
+@pytest.mark.parametrize("monitor", ["each copy", "VecMonitor"])
+def test_a_monitor_counts_every_step_that_a_wrapper_takes(monitor):
+    costs = (1.0, 2.0, 4.0)
+    if monitor == "each copy":
+        env = DummyVecEnv([lambda: Monitor(Scripted(costs))] * 2)
+    else:
+        env = VecMonitor(DummyVecEnv([lambda: Scripted(costs)] * 2))
+    assert set(evaluate(SkipFrames(env), None, 10).sample.totals) == {7}
+
+
+def test_a_monitor_does_not_count_the_next_episode_of_a_native_env():
+    totals = evaluate(SkipFrames(VecMonitor(NativeVecEnv())), "random", 100).sample.totals
+    assert is_uniform(totals, 10)
+
+
+def test_a_monitor_of_the_users_own_may_be_outermost():
+    assert set(evaluate(OwnMonitor(DummyVecEnv([Scripted] * 2)), None, 10).sample.totals) == {3}
+
+
+@pytest.mark.parametrize("habit", ["hides the end", "resets twice"])
+def test_a_wrapper_that_goes_on_after_a_restart_is_refused(habit):
+    class GoingOn(gym.vector.VectorWrapper):
+        def reset(self, **options):
+            if habit == "resets twice":
+                self.env.reset(**options)
+            return self.env.reset(**options)
+
+        def step(self, actions):
+            observations, rewards, terminated, truncated, infos = self.env.step(actions)
+            if habit == "hides the end":
+                terminated = np.zeros_like(terminated)
+            return observations, rewards, terminated, truncated, infos
+
+    with pytest.raises(ValueError, match="put that wrapper around each copy"):
+        evaluate(GoingOn(gym.vector.SyncVectorEnv([Scripted] * 2)), None, horizon=10)
 
 
 def test_a_subclass_with_a_step_of_its_own_is_not_taken_apart():
