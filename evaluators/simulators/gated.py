@@ -17,6 +17,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from evaluators.policies.base import Spaces
 from evaluators.seeding.seeds import Seeds
+from evaluators.simulators.base import Transition
 from evaluators.simulators.blame import blame
 from evaluators.simulators.local import GymCopy, LocalCopy
 from evaluators.simulators.vectors import AnyVectorEnv
@@ -64,23 +65,23 @@ class Proxy:
         self._unpaid = 0.0
         return reward
 
-    def reset(self, options: _Info | None) -> tuple[Observation, _Info]:
+    def reset(self, options: _Info | None) -> tuple[Observation, Info]:
         """Begin the scheduled episode, or else fall idle."""
         self.running = self._waiting
         self._waiting = None
         self._age = 0
         if self.running is None:
-            return self._observation, self._idle_info()
+            return self._observation, self.info
         try:
             self._observation, info = self.copy.reset(self.running, self._seeded, options)
         except Exception as error:
             blame(error, self.running)
             raise
-        return self._observation, dict(info)
+        return self._observation, info
 
-    def step(self, action: Action) -> _Step:
+    def step(self, action: Action) -> Transition:
         if self.running is None:
-            return self._observation, 0.0, False, False, self._idle_info()
+            return self._observation, 0.0, False, False, self.info
         try:
             self._observation, reward, terminated, truncated, self.info = self.copy.step(action)
         except Exception as error:
@@ -89,16 +90,13 @@ class Proxy:
         self._age += 1
         reward = np.asarray(reward, np.float64).item()
         self._unpaid += reward
-        return self._observation, reward, terminated, truncated, _with_floats(self.info)
-
-    def _idle_info(self) -> _Info:
-        """A wrapper may read its keys from every copy's info, though the result is not used."""
-        return defaultdict(float, _with_floats(self.info))
+        return self._observation, reward, terminated, truncated, self.info
 
 
 def vector_env_of(proxies: Sequence[Proxy], *, like: AnyVectorEnv) -> AnyVectorEnv:
     """A vector env over the proxies: SB3's or Gymnasium's, whichever ``like`` is."""
-    factories: list[Any] = [partial(_ProxyEnv, proxy) for proxy in proxies]
+    is_gymnasium = isinstance(like, VectorEnv)
+    factories: list[Any] = [partial(_ProxyEnv, proxy, is_gymnasium) for proxy in proxies]
     if isinstance(like, VectorEnv):
         return SyncVectorEnv(factories, autoreset_mode=autoreset_mode(like))
     from stable_baselines3.common.vec_env import DummyVecEnv  # SB3 is optional
@@ -112,10 +110,13 @@ class _ProxyEnv(gym.Env[Observation, Action]):
     """A proxy as an env. Its other attributes are the copy's, for wrappers to read and to set."""
 
     _proxy: Proxy
+    #: Whether its vector env puts every copy's value of an info key into one array.
+    _infos_are_merged: bool
 
-    def __init__(self, proxy: Proxy) -> None:
+    def __init__(self, proxy: Proxy, infos_are_merged: bool) -> None:
         vars(self).update(  # past __setattr__, which would set them on the copy
             _proxy=proxy,
+            _infos_are_merged=infos_are_merged,
             observation_space=proxy.spaces.observation,
             action_space=proxy.spaces.action,
             metadata={},  # a vector env writes into its first copy's
@@ -124,10 +125,18 @@ class _ProxyEnv(gym.Env[Observation, Action]):
     def reset(
         self, *, seed: int | None = None, options: _Info | None = None
     ) -> tuple[Observation, _Info]:
-        return self._proxy.reset(options)
+        observation, info = self._proxy.reset(options)
+        return observation, self._for_wrappers(info)
 
     def step(self, action: Action) -> _Step:
-        return self._proxy.step(action)
+        observation, reward, terminated, truncated, info = self._proxy.step(action)
+        if self._infos_are_merged:
+            info = _with_floats(info)
+        return observation, reward, terminated, truncated, self._for_wrappers(info)
+
+    def _for_wrappers(self, info: Info) -> _Info:
+        """A copy that they may change. They may also read any key of an idle copy, to no effect."""
+        return defaultdict(float, info) if self._proxy.running is None else dict(info)
 
     @property
     def unwrapped(self) -> Env:
@@ -154,5 +163,10 @@ class _ProxyEnv(gym.Env[Observation, Action]):
 
 def _with_floats(info: Info) -> _Info:
     """A vector env gives a key the type of its first copy's value, so 0.9 could become 0."""
-    whole = (int, np.integer, np.bool_)
-    return {key: float(value) if isinstance(value, whole) else value for key, value in info.items()}
+    converted = dict(info)
+    for key, value in info.items():
+        if isinstance(value, dict):
+            converted[key] = _with_floats(value)
+        elif isinstance(value, int | np.integer | np.bool_):
+            converted[key] = float(value)
+    return converted

@@ -83,6 +83,20 @@ class VectorInfos(Sequence[Info]):
         return Column(values[self._copies], np.asarray(mask, bool)[self._copies])
 
 
+def infos_by_copy(
+    infos: Info | list[Info], size: int, restarted: Bools | None, extra: Mapping[str, Array]
+) -> Sequence[Info]:
+    """As `VectorInfos` for all ``size`` copies, also if ``DictInfoToList`` has split the infos."""
+    if not isinstance(infos, list):
+        return VectorInfos(infos, np.arange(size), restarted, extra)
+    by_copy = []
+    for copy, info in enumerate(infos):
+        if restarted is not None and restarted[copy]:
+            info = info.get("final_info", {})
+        by_copy.append({**info, **_CopyInfo(extra, copy)})
+    return by_copy
+
+
 def infos_of_rows(infos: Sequence[Info], rows: Ints) -> Sequence[Info]:
     """Some of the infos, without fetching any that have not been fetched."""
     if isinstance(infos, VectorInfos):
@@ -100,6 +114,35 @@ def numbers_under(key: str, infos: Sequence[Info]) -> tuple[Floats, Bools] | Non
 
 def _ready_column(infos: Sequence[Info], key: str) -> Column | None:
     return infos.column(key) if isinstance(infos, VectorInfos) else None
+
+
+class RetypedInfo(Mapping[str, Any]):
+    """A copy's info as it came out of vector wrappers, with the types that it had going in.
+
+    Wherever they left a value unchanged, it is the copy's ``own``, and not a row of an array.
+    """
+
+    def __init__(self, outer: Info, own: Info) -> None:
+        self._outer = outer
+        self._own = own
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._outer[key]
+        own = self._own.get(key)
+        if isinstance(value, Mapping) and isinstance(own, Mapping):
+            return RetypedInfo(value, own)
+        if isinstance(value, np.ndarray) and isinstance(own, np.ndarray):
+            # The vector env has cast it to the type of its first copy's array.
+            return own if np.array_equal(own.astype(value.dtype), value) else value
+        if isinstance(value, float | np.number) and isinstance(own, int | np.integer | np.bool_):
+            return own if own == value else value
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outer)
+
+    def __len__(self) -> int:
+        return len(self._outer)
 
 
 class UnevenInfos(Exception):

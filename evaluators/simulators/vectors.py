@@ -13,7 +13,7 @@ from evaluators.policies.base import Spaces
 from evaluators.simulators.arrays import Arrays
 from evaluators.simulators.base import Actions
 from evaluators.simulators.classes import JAX_VECTOR_ENV, VEC_ENV
-from evaluators.simulators.infos import VectorInfos
+from evaluators.simulators.infos import infos_by_copy
 from mcp_gym.aliases import Action, Array, Bools, Floats, Info, Ints, Observation, Space
 from mcp_gym.chain import autoreset_mode
 
@@ -222,14 +222,12 @@ class _GymnasiumVector(Vector):
         extra = {}
         if costs:
             extra["cost"] = np.asarray(costs[0], dtype=np.float64)
-        if not isinstance(infos, list):
-            infos = VectorInfos(infos, np.arange(self.size), in_final_info, extra)
         return VectorStep(
             observations=observations,
             rewards=rewards,
             terminated=terminated,
             truncated=truncated,
-            infos=infos,
+            infos=infos_by_copy(infos, self.size, in_final_info, extra),
             restarted=restarted,
             taken=int(taken),
         )

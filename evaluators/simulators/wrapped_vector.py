@@ -20,6 +20,7 @@ from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Actions, Copies, Lanes, Step
 from evaluators.simulators.gated import Proxy, vector_env_of
+from evaluators.simulators.infos import RetypedInfo
 from evaluators.simulators.instances import InstanceSimulator
 from evaluators.simulators.local import GymCopy, Setup
 from evaluators.simulators.stacks import Stack
@@ -111,7 +112,7 @@ class _WrappedLanes(Lanes):
             rewards=rewards[lanes],
             terminated=step.terminated[lanes],
             truncated=step.truncated[lanes],
-            infos=[step.infos[lane] for lane in lanes.tolist()],
+            infos=[RetypedInfo(step.infos[i], self._proxies[i].info) for i in lanes.tolist()],
             taken=len(lanes),
         )
 
