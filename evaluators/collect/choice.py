@@ -122,7 +122,7 @@ def _many_at_once(problem: Problem, task: Task, checks: Preflight) -> _Way | Non
     """The fastest way to run several episodes at once that passes its checks, if any does."""
     simulator = problem.simulator
     fits_model = all(track.fits_model for track in task.tracks) and not task.policy.needs_masks
-    has_many_copies = simulator.builds or simulator.is_bare or simulator.given > 1
+    has_many_copies = simulator.builds or simulator.given > 1 or _twins_will_do(problem, task)
     if not (fits_model or has_many_copies or simulator.profile.is_jax):
         return None
 
@@ -137,7 +137,7 @@ def _many_at_once(problem: Problem, task: Task, checks: Preflight) -> _Way | Non
     if fits_model:
         return _Way(Engine.MODEL, Supply.NONE, _width(problem, _ARRAY_LANES), batched=True)
 
-    for way in _side_by_side_ways(problem, checks):
+    for way in _side_by_side_ways(problem, task, checks):
         lanes = lanes_for(problem, way.engine, way.supply, way.width)
         if lanes is not None and checks.copies_stay_apart(lanes):
             checks.passed.append(Check.COPIES_APART)
@@ -189,7 +189,7 @@ def _check_batching(task: Task, checks: Preflight) -> bool:
     return False
 
 
-def _side_by_side_ways(problem: Problem, checks: Preflight) -> list[_Way]:
+def _side_by_side_ways(problem: Problem, task: Task, checks: Preflight) -> list[_Way]:
     """The ways that may step the env's own code side by side, fastest first."""
     simulator = problem.simulator
 
@@ -198,10 +198,10 @@ def _side_by_side_ways(problem: Problem, checks: Preflight) -> list[_Way]:
 
     ways = []
     needs_new_envs = simulator.builds and not checks.reusable
-    if simulator.is_bare and not needs_new_envs:
+    if _twins_will_do(problem, task) and not needs_new_envs:
         ways.append(way(Engine.KERNEL, Supply.TWINS, _ARRAY_LANES))
         ways.append(way(Engine.SIDE_BY_SIDE, Supply.TWINS, _TWIN_LANES))
-    if simulator.profile.is_jax and not needs_new_envs:
+    if simulator.profile.is_jax and not (needs_new_envs or _may_miss_keys(problem, task)):
         ways.append(way(Engine.VMAP, Supply.NONE, _VMAP_LANES))
     if simulator.builds:
         ways.append(way(Engine.SIDE_BY_SIDE, _supply(problem, checks), _ENV_LANES))
@@ -209,6 +209,17 @@ def _side_by_side_ways(problem: Problem, checks: Preflight) -> list[_Way]:
         width = min(_width(problem, simulator.given), simulator.given)
         ways.append(_Way(Engine.SIDE_BY_SIDE, Supply.GIVEN, width, batched=True))
     return ways
+
+
+def _twins_will_do(problem: Problem, task: Task) -> bool:
+    """Whether shallow copies of the env's core give all that the signals may read."""
+    return problem.simulator.is_bare and not _may_miss_keys(problem, task)
+
+
+def _may_miss_keys(problem: Problem, task: Task) -> bool:
+    """Whether a signal may read an info key that only the env's wrappers give."""
+    may_read_info = any(track.reader.is_function or track.reader.key for track in task.tracks)
+    return may_read_info and problem.simulator.has_added_keys
 
 
 def _supply(problem: Problem, checks: Preflight) -> Supply:

@@ -49,7 +49,7 @@ def _open_single_env(env: Env, setup: Setup) -> Simulator:
 def _open_vector_env(env: AnyVectorEnv, setup: Setup) -> Simulator:
     stack = Stack.of(env)
     if stack.is_separable:
-        inner_setup = setup._replace(chain=stack.reset_policy)
+        inner_setup = setup._replace(chain=stack.reset_policy, added_keys=stack.added_keys)
         copies = _copies_inside(stack.core, inner_setup)
         if copies:
             return InstanceSimulator(copies, inner_setup, stack.stages)

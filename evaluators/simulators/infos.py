@@ -31,7 +31,7 @@ class VectorInfos(Sequence[Info]):
         infos: Info,
         copies: Ints,
         restarted: Bools | None = None,
-        extra: Mapping[str, Array] | None = None,
+        extra: Info | None = None,
     ) -> None:
         self._infos = infos
         self._copies = copies
@@ -49,6 +49,9 @@ class VectorInfos(Sequence[Info]):
 
     def of_rows(self, rows: Ints) -> "VectorInfos":
         return VectorInfos(self._infos, self._copies[rows], self._restarted, self._extra)
+
+    def with_keys(self, extra: Info) -> "VectorInfos":
+        return VectorInfos(self._infos, self._copies, self._restarted, {**self._extra, **extra})
 
     def column(self, key: str) -> Column | None:
         """The key's values, or None unless they are an array of numbers."""
@@ -83,18 +86,22 @@ class VectorInfos(Sequence[Info]):
         return Column(values[self._copies], np.asarray(mask, bool)[self._copies])
 
 
-def infos_by_copy(
-    infos: Info | list[Info], size: int, restarted: Bools | None, extra: Mapping[str, Array]
-) -> Sequence[Info]:
+def infos_by_copy(infos: Info | list[Info], size: int, restarted: Bools | None) -> Sequence[Info]:
     """As `VectorInfos` for all ``size`` copies, also if ``DictInfoToList`` has split the infos."""
     if not isinstance(infos, list):
-        return VectorInfos(infos, np.arange(size), restarted, extra)
-    by_copy = []
-    for copy, info in enumerate(infos):
-        if restarted is not None and restarted[copy]:
-            info = info.get("final_info", {})
-        by_copy.append({**info, **_CopyInfo(extra, copy)})
+        return VectorInfos(infos, np.arange(size), restarted)
+    by_copy = list(infos)
+    if restarted is not None:
+        for copy in np.flatnonzero(restarted).tolist():
+            by_copy[copy] = infos[copy].get("final_info", {})
     return by_copy
+
+
+def with_keys(infos: Sequence[Info], extra: Info) -> Sequence[Info]:
+    """Every copy's info with some more keys, which are in the form of Gymnasium's vector infos."""
+    if isinstance(infos, VectorInfos):
+        return infos.with_keys(extra)
+    return [{**info, **_CopyInfo(extra, copy)} for copy, info in enumerate(infos)]
 
 
 def infos_of_rows(infos: Sequence[Info], rows: Ints) -> Sequence[Info]:

@@ -117,6 +117,12 @@ def only_watches(wrapper: Env) -> bool:
     return type(wrapper) in _WATCHERS and is_unpatched(wrapper)
 
 
+def adds_statistics(wrapper: Env) -> bool:
+    """Whether a wrapper puts ``episode`` in the info of an episode's last step."""
+    is_gymnasiums = isinstance(wrapper, gym.wrappers.RecordEpisodeStatistics)
+    return is_gymnasiums or MONITOR.has_instance(wrapper)
+
+
 def keeps_rewards(wrapper: Env) -> bool:
     """Whether a wrapper passes on each reward, one for each step."""
     inherits_step = type(wrapper).step in _REWARD_KEEPING_STEPS and is_unpatched(wrapper)

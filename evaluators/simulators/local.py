@@ -12,6 +12,7 @@ from evaluators.seeding.generators import DrawWatch, RandomGenerator, Saved, see
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import games, known
+from evaluators.simulators.added_keys import AddedKeys, CopyKeys
 from evaluators.simulators.base import NO_MASKS, Copy, Transition
 from evaluators.simulators.classes import MONITOR
 from evaluators.simulators.profile import OBSERVATION_NORMALISERS, Profile, chain_to_take_over
@@ -38,12 +39,15 @@ class Setup(NamedTuple):
         The reset policy of a vector env, which each of its copies is given.
     wrappers
         The env wrappers that a saved agent brings with it.
+    added_keys
+        What to add to each step's info, in place of the vector env that it was taken from.
     """
 
     episodic: bool = True
     replaces_resets: bool = False
     chain: ResetPolicy | None = None
     wrappers: tuple[Wrapper, ...] = ()
+    added_keys: AddedKeys | None = None
 
     def wrap(self, env: Env) -> Env:
         """The env under the chain and the agent's wrappers."""
@@ -133,6 +137,8 @@ class LocalCopy(GymCopy):
         if monitor is not None:
             self._env = games.WholeGames(self.dressed, monitor)
 
+        self._keys = None if setup.added_keys is None else CopyKeys(setup.added_keys)
+
         self._overrides = Overrides()
         self._overrides.prepare(self.dressed, setup)
         chain = chain_to_take_over(self.dressed)
@@ -162,12 +168,17 @@ class LocalCopy(GymCopy):
     ) -> tuple[Observation, Info]:
         if self._needs_first_reset:
             self._reset_as_given(seeds, options)
+        if self._keys is not None:
+            self._keys.restart()
         self._seed_generators(seeds, seeded)
         return self._reset_env(seeds.env if seeded else None, options)
 
     def step(self, action: Action) -> Transition:
         result: Any = self._env.step(action)
-        return result if len(result) == 5 else _from_safety_gymnasium(result)
+        transition: Transition = result if len(result) == 5 else _from_safety_gymnasium(result)
+        if self._keys is None:
+            return transition
+        return self._keys.added_to(transition)
 
     def attribute(self, name: str) -> Any:
         return self.dressed.get_wrapper_attr(name)

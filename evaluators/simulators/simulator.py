@@ -106,6 +106,12 @@ class Simulator(ABC):
         return bool(self.originals) and all(map(known.is_bare, self.originals))
 
     @property
+    def has_added_keys(self) -> bool:
+        """Whether its infos may hold more than its cores give, which a stand-in would lack."""
+        wrappers = [layer for env in self.originals for layer in layers(env)[:-1]]
+        return self.setup.added_keys is not None or any(map(known.adds_statistics, wrappers))
+
+    @property
     def ends_alike(self) -> bool:
         """Whether every copy has the same time limits and reset policies."""
         first, *others = map(known.endings, self.originals)
@@ -117,7 +123,7 @@ class Simulator(ABC):
         originals = self.originals[:1] if self.builds else self.originals
         # The inner twin keeps the env as it is now, and holds no window that could not be pickled.
         makers = [partial(known.twin, known.twin(env)) for env in originals]
-        setup = self.setup._replace(chain=None)  # the originals have it already
+        setup = self.setup._replace(chain=None, added_keys=None)  # the originals have the chain
         copies = BuiltCopies(makers, setup, self.profile, reuse=True)
         return CopyLanes(copies, self.profile.spaces.observation, size)
 

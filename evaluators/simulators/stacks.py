@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from gymnasium.vector import VectorWrapper
 from gymnasium.wrappers import vector as vector_wrappers
 
 from evaluators.policies.stages import Stage
+from evaluators.simulators.added_keys import AddedKeys
 from evaluators.simulators.classes import VEC_MONITOR
 from evaluators.simulators.local import Overrides, Setup
 from evaluators.simulators.profile import Profile
@@ -30,11 +32,14 @@ class Stack(NamedTuple):
         The other wrappers, from the outside in.
     core
         What they wrap.
+    had_statistics
+        Whether a wrapper that was taken off reports each episode's return and length in its info.
     """
 
     stages: tuple[Stage, ...]
     wrappers: list[Any]
     core: Any
+    had_statistics: bool = False
 
     @classmethod
     def of(cls, env: object) -> "Stack":
@@ -46,11 +51,10 @@ class Stack(NamedTuple):
             layer, stages = peel(layer)
         while type(layer) in _WATCHERS:
             layer = layer.env
-        wrappers = []
-        while _is_wrapper(layer):
-            wrappers.append(layer)
-            layer = getattr(layer, _inner_attribute(layer))
-        return cls(stages, wrappers, core=layer)
+        taken_off = takewhile(lambda wrapper: wrapper is not layer, _vector_layers(env))
+        had_statistics = any(map(_reports_statistics, taken_off))
+        *wrappers, core = _vector_layers(layer)
+        return cls(stages, wrappers, core, had_statistics)
 
     @property
     def is_separable(self) -> bool:
@@ -64,6 +68,15 @@ class Stack(NamedTuple):
             if isinstance(wrapper, VectorResettedChain):
                 return wrapper.reset_policy
         return None
+
+    @property
+    def added_keys(self) -> AddedKeys | None:
+        """What the whole vector env adds to its copies' infos, if anything."""
+        keys = AddedKeys(
+            of_vec_env=is_vec_env(self.core),
+            statistics=self.had_statistics or any(map(_reports_statistics, self.wrappers)),
+        )
+        return keys if any(keys) else None
 
     def detached_wrappers(self) -> list[object]:
         """Shallow copies of the wrappers around nothing, to be searched apart from the env."""
@@ -84,6 +97,7 @@ class Stack(NamedTuple):
             env = _rewrapped(self.wrappers[:depth], recorder)
         Overrides().prepare(env, setup)  # on our own copies of the wrappers, so never undone
         vector = Vector.of(env, recorder)
+        vector.reports_statistics = self.had_statistics or recorder is not None
         outer = replace(
             inner, spaces=vector.spaces, step_range=None, whole_games=recorder is not None
         )
@@ -107,6 +121,19 @@ def _rewrapped(wrappers: Sequence[object], core: object) -> Any:
         setattr(duplicate, _inner_attribute(wrapper), env)
         env = duplicate
     return env
+
+
+def _vector_layers(env: object) -> list[object]:
+    """A vector env's wrappers from the outside in, then its core."""
+    found = [env]
+    while _is_wrapper(found[-1]):
+        found.append(getattr(found[-1], _inner_attribute(found[-1])))
+    return found
+
+
+def _reports_statistics(wrapper: object) -> bool:
+    is_gymnasiums = isinstance(wrapper, vector_wrappers.RecordEpisodeStatistics)
+    return is_gymnasiums or VEC_MONITOR.has_instance(wrapper)
 
 
 def _is_wrapper(layer: object) -> bool:

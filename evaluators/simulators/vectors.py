@@ -10,10 +10,11 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from evaluators.data.batches import is_array, snapshot, stacked
 from evaluators.policies.base import Spaces
+from evaluators.simulators.added_keys import VectorStatistics
 from evaluators.simulators.arrays import Arrays
 from evaluators.simulators.base import Actions
 from evaluators.simulators.classes import JAX_VECTOR_ENV, VEC_ENV
-from evaluators.simulators.infos import infos_by_copy
+from evaluators.simulators.infos import infos_by_copy, with_keys
 from mcp_gym.aliases import Action, Array, Bools, Floats, Info, Ints, Observation, Space
 from mcp_gym.chain import autoreset_mode
 
@@ -126,6 +127,8 @@ class Vector(ABC):
         Those of one copy.
     observations
         What each copy shows now.
+    reports_statistics
+        Whether to add ``info["episode"]``, in place of a monitor that was taken off.
     """
 
     def __init__(self, env: Any, spaces: Spaces) -> None:
@@ -133,6 +136,8 @@ class Vector(ABC):
         self.spaces = spaces
         self.size: int = getattr(env, "num_envs", None) or len(env)  # EnvPool may have only a len
         self.observations: Array = np.empty(0)
+        self.reports_statistics = False
+        self._statistics = VectorStatistics(self.size)
         self._batch_space = batch_space(spaces.observation, self.size)
 
     @staticmethod
@@ -142,13 +147,25 @@ class Vector(ABC):
             return _Sb3Vector(env, recorder)
         return _GymnasiumVector(env)
 
-    @abstractmethod
     def reset(self, seed: int) -> None:
         """Reset every copy."""
+        self._statistics = VectorStatistics(self.size)
+        self._reset(seed)
 
-    @abstractmethod
     def step(self, actions: Actions, rows: Ints) -> VectorStep:
         """Step every copy, giving copy ``i`` the action ``actions[rows[i]]``."""
+        step = self._step(actions, rows)
+        if not self.reports_statistics:
+            return step
+        done = step.terminated | step.truncated
+        statistics = self._statistics.after(step.rewards, done, step.restarted)
+        return step._replace(infos=with_keys(step.infos, statistics))
+
+    @abstractmethod
+    def _reset(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def _step(self, actions: Actions, rows: Ints) -> VectorStep: ...
 
     @abstractmethod
     def masks(self) -> Array | None:
@@ -187,14 +204,14 @@ class _GymnasiumVector(Vector):
         # The copies that will spend the next step restarting, in the mode that does so.
         self._restarting = np.zeros(self.size, dtype=bool)
 
-    def reset(self, seed: int) -> None:
+    def _reset(self, seed: int) -> None:
         # EnvPool takes no seed, since its own is fixed when it is built.
         result = self.env.reset() if envpool_config(self.env) else self.env.reset(seed=seed)
         self._arrays = Arrays(result[0])
         self._keep(*self._arrays.from_env(result))
         self._restarting = np.zeros(self.size, dtype=bool)
 
-    def step(self, actions: Actions, rows: Ints) -> VectorStep:
+    def _step(self, actions: Actions, rows: Ints) -> VectorStep:
         result = self.env.step(self._arrays.to_env(self._action_batch(actions, rows)))
         # Safety-Gymnasium gives costs between the rewards and the terminations.
         batch, rewards, *costs, terminated, truncated, infos = self._arrays.from_env(result)
@@ -219,15 +236,15 @@ class _GymnasiumVector(Vector):
             infos = snapshot(infos)
             self._restart(done)
 
-        extra = {}
+        infos = infos_by_copy(infos, self.size, in_final_info)
         if costs:
-            extra["cost"] = np.asarray(costs[0], dtype=np.float64)
+            infos = with_keys(infos, {"cost": np.asarray(costs[0], dtype=np.float64)})
         return VectorStep(
             observations=observations,
             rewards=rewards,
             terminated=terminated,
             truncated=truncated,
-            infos=infos_by_copy(infos, self.size, in_final_info, extra),
+            infos=infos,
             restarted=restarted,
             taken=int(taken),
         )
@@ -303,11 +320,11 @@ class _Sb3Vector(Vector):
         self._recorder = recorder
         self._may_have_masks = True
 
-    def reset(self, seed: int) -> None:
+    def _reset(self, seed: int) -> None:
         self.env.seed(seed)
         self.observations = self._as_rows(self.env.reset())
 
-    def step(self, actions: Actions, rows: Ints) -> VectorStep:
+    def _step(self, actions: Actions, rows: Ints) -> VectorStep:
         batch, rewards, done, infos = self.env.step(self._action_batch(actions, rows))
         self.observations = self._as_rows(batch)
         if self._recorder is not None:

@@ -1,12 +1,16 @@
 """A signal sees the info that the user's own loop would, whichever way the episodes run."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import vector as vector_wrappers
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from evaluators import batched
-from tests.collect.traits import HOLDERS, evaluate
+from tests.collect.test_vectors import Native, NativeVecEnv
+from tests.collect.traits import HOLDERS, evaluate, passing
 from tests.support import Draw, Scripted
 
 idle_many = batched(lambda observations: np.zeros((len(observations), 1)))
@@ -56,3 +60,44 @@ def test_a_vector_wrapper_reads_nested_values_whole_and_its_changes_are_kept():
     by_reward = evaluate(SyncVectorEnv([Mixed] * 3), idle_many)
     assert by_info.collection.width == 3
     assert list(by_info.sample.totals) == list(2 * by_reward.sample.totals)
+
+
+@pytest.mark.parametrize("form", ["dummy", "subproc", "wrapped dummy"])
+def test_sb3s_keys_for_the_end_of_an_episode(form):
+    def at_timeout(info):
+        return info["terminal_observation"] if info["TimeLimit.truncated"] else 0
+
+    env = HOLDERS[form]([lambda: gym.wrappers.TimeLimit(Scripted(), 2)] * 2)
+    assert set(evaluate(env, None, 10, cost=of_info(at_timeout)).sample.totals) == {2}
+
+
+def cartpoles():
+    return [lambda: gym.make("CartPole-v1")] * 2
+
+
+MONITORED = {
+    "Monitor": lambda: make_vec_env("CartPole-v1"),
+    "single": lambda: gym.wrappers.RecordEpisodeStatistics(gym.make("CartPole-v1")),
+    "VecMonitor": lambda: VecMonitor(DummyVecEnv(cartpoles())),
+    "VecMonitor outside": lambda: VecMonitor(passing(DummyVecEnv(cartpoles()))),
+    "VecMonitor inside": lambda: passing(VecMonitor(DummyVecEnv(cartpoles()))),
+    "native VecEnv": lambda: VecMonitor(NativeVecEnv()),
+    "sync": lambda: vector_wrappers.RecordEpisodeStatistics(SyncVectorEnv(cartpoles())),
+    "native": lambda: vector_wrappers.RecordEpisodeStatistics(Native()),
+}
+
+
+@pytest.mark.parametrize("form", MONITORED)
+def test_a_monitors_statistics(form):
+    def length_and_return(info):
+        return 1000 * info["episode"]["l"] + info["episode"]["r"] if "episode" in info else 0
+
+    report = evaluate(MONITORED[form](), "random", 20, cost=of_info(length_and_return))
+    returns = -evaluate(MONITORED[form](), "random", 20).sample.totals
+    assert report.sample.totals == pytest.approx(1000 * report.sample.lengths + returns)
+
+
+def test_a_key_that_no_trial_meets_keeps_the_env_from_being_replaced():
+    short = of_info(lambda info: "episode" in info and info["episode"]["l"] < 11)
+    sample = evaluate(make_vec_env("CartPole-v1"), "random", 200, cost=short).sample
+    assert sample.totals.any() and np.array_equal(sample.totals, sample.lengths < 11)
