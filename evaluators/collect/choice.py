@@ -46,11 +46,26 @@ class _Way(NamedTuple):
 
 def choose(problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None) -> Choice:
     """Run the checks, and choose. ``caution`` rules out shortcuts that have failed before."""
+    if problem.profile.whole_games:
+        _refuse_events_of_the_reward(task)
     if task.chain is not None:  # the env and the policy are both tables, so nothing needs checking
         return Choice(task, Collection(Engine.COMPILED), Witness(task))
     if problem.profile.is_jax:
         return _choose_for_jax(problem, task, seed, caution, budget)
     return _choose_by_trials(problem, task, seed, caution, budget)
+
+
+def _refuse_events_of_the_reward(task: Task) -> None:
+    """A hidden monitor's reward is not the one that the env returns, and either could be meant."""
+    for track in task.tracks:
+        reader = track.reader
+        reads_reward = not (reader.is_function or reader.key or track.is_termination)
+        if track.when is not None and reads_reward:
+            raise ValueError(
+                f"the event {track.name!r} tests the reward, but a wrapper outside the env's "
+                "Monitor may change that. To test the wrapper's, put Monitor outermost; to test "
+                "the Monitor's, pass a function, such as Event(lambda *step: step[2] <= -100)"
+            )
 
 
 def _choose_for_jax(

@@ -8,7 +8,7 @@ from gymnasium.wrappers import vector as vector_wrappers
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
-from evaluators import batched
+from evaluators import Event, RiskEvaluator, batched
 from tests.collect.test_vectors import Native, NativeVecEnv
 from tests.collect.traits import HOLDERS, evaluate, passing
 from tests.support import Draw, Scripted
@@ -101,3 +101,15 @@ def test_a_key_that_no_trial_meets_keeps_the_env_from_being_replaced():
     short = of_info(lambda info: "episode" in info and info["episode"]["l"] < 11)
     sample = evaluate(make_vec_env("CartPole-v1"), "random", 200, cost=short).sample
     assert sample.totals.any() and np.array_equal(sample.totals, sample.lengths < 11)
+
+
+def test_an_event_of_a_reward_that_the_monitor_does_not_see_is_refused():
+    def penalised(env):
+        return gym.wrappers.TransformReward(env, lambda reward: -100.0)
+
+    env = make_vec_env("CartPole-v1", wrapper_class=penalised)
+    with pytest.raises(ValueError, match="put Monitor outermost"):
+        RiskEvaluator(env, signals={"crash": Event("reward <= -100")}).evaluate("random", 10)
+    signals = {"paid": Event(lambda *step: step[2] == 1), "fell": Event("termination")}
+    report = RiskEvaluator(env, signals=signals).evaluate("random", 10)
+    assert report["paid"].estimate == report["fell"].estimate == 1
