@@ -152,12 +152,17 @@ def _many_at_once(problem: Problem, task: Task, checks: Preflight) -> _Way | Non
     if fits_model:
         return _Way(Engine.MODEL, Supply.NONE, _width(problem, _ARRAY_LANES), batched=True)
 
+    did_interfere = False
     for way in _side_by_side_ways(problem, task, checks):
         lanes = lanes_for(problem, way.engine, way.supply, way.width)
-        if lanes is not None and checks.copies_stay_apart(lanes):
+        if lanes is None:  # the env has no such way
+            continue
+        if checks.copies_stay_apart(lanes):
             checks.passed.append(Check.COPIES_APART)
             return way
-    checks.reasons.append(Reason.COPIES_INTERFERE)
+        did_interfere = True
+    if did_interfere:
+        checks.reasons.append(Reason.COPIES_INTERFERE)
     return None
 
 

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from evaluators import Cost, Event, Return, RiskEvaluator, batched
-from evaluators.results.collection import Engine
+from evaluators.results.collection import Engine, Reason
 from evaluators.simulators.infos import _CopyInfo
 
 COPIES = 32
@@ -154,3 +154,13 @@ def test_a_batched_signal_works_on_any_env_and_must_give_a_number_a_row():
         assert many == pytest.approx(one)
     with pytest.raises(TypeError, match="one number for each of 1 steps"):
         run(Climb(), {"pair": Cost(batched(lambda *step: [0, 1]))})
+
+
+def test_one_wrapped_jax_env_is_not_said_to_have_copies_that_interfere():
+    pytest.importorskip("jax")
+    from evaluators.jax import JaxEnv
+
+    env = gym.Wrapper(JaxEnv("phys2d/CartPole-v1"))
+    report = RiskEvaluator(env, horizon=3).evaluate("random", 2, seed=0)
+    assert report.collection.engine is Engine.ALONE
+    assert Reason.COPIES_INTERFERE not in report.collection.reasons
