@@ -1,5 +1,6 @@
 """Habits that ordinary trial episodes never meet. The right totals are the plain loop's."""
 
+import itertools
 import os
 import random
 import sys
@@ -14,7 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper
 
-from evaluators import batched, episode_seeds
+from evaluators import RiskEvaluator, VaR, batched, episode_seeds
 from tests.collect.test_vectors import Native
 from tests.collect.traits import (
     BUILDERS,
@@ -27,6 +28,7 @@ from tests.collect.traits import (
     says,
     steer,
     steer_many,
+    with_numpy,
 )
 from tests.support import Draw, Scripted, idle
 
@@ -334,3 +336,35 @@ def test_a_reset_that_would_erase_training_is_never_called():
         evaluate(Walk, learner)
     totals = evaluate(Walk, lambda observation: learner(observation)).sample.totals
     assert list(totals) == plain_totals("factory", Walk, lambda rng: steer, 60)
+
+
+class Succeeding(gym.Wrapper):
+    """Gives a key that becomes a signal unasked, so that the trials are recorded again."""
+
+    def step(self, action):
+        *rest, info = self.env.step(action)
+        return *rest, {**info, "is_success": True}
+
+
+class TestMemoryThatTheFirstTrialUsesUp:
+    @pytest.mark.parametrize(
+        ("make", "policy"),
+        [(lambda: Succeeding(Walk()), steer), (partial(Walk, habit="numpy"), with_numpy)],
+        ids=["a signal is added", "the policy draws"],
+    )
+    def test_in_the_policy(self, make, policy):
+        calls = itertools.count()
+
+        def starting_up(observation):
+            return policy(observation) * (next(calls) >= 2)
+
+        with pytest.raises(ValueError, match="the policy carries something"):
+            RiskEvaluator(make).audit(starting_up, {VaR(0.5): 100}, seed=0)
+
+    def test_in_the_env(self):
+        class ColdStart(Walk):
+            def difficulty(self):
+                return self.steps <= 2
+
+        with pytest.raises(ValueError, match="the env carries something"):
+            RiskEvaluator(Succeeding(ColdStart())).audit(steer, {VaR(0.5): 100}, seed=0)

@@ -32,6 +32,14 @@ _FEWEST_ROUNDS = 32
 _MOST_ROUNDS = 64
 _ONE_STEP_EPISODES = 256
 
+POLICY_MEMORY = (
+    "the policy carries something from one episode to the next: the same observations "
+    "and seeds give other actions after other episodes. Pass an object with a reset() "
+    "method that clears its memory, which is called before each episode (the object "
+    "itself, with a __call__, and not one of its methods). If it learns as it acts, "
+    "freeze it; if it only draws noise, take that from a parameter rng"
+)
+
 
 class PolicyReplay:
     """Replays trials on a policy.
@@ -101,13 +109,7 @@ class PolicyReplay:
         """Given that a replay has differed, raise unless the cause is noise."""
         rounds = play_rounds(lambda: self._round(trials), fewest=_FEWEST_ROUNDS, most=_MOST_ROUNDS)
         if shows_memory(rounds) or self._first_actions_drift(trials[0]):
-            raise ValueError(
-                "the policy carries something from one episode to the next: the same observations "
-                "and seeds give other actions after other episodes. Pass an object with a reset() "
-                "method that clears its memory, which is called before each episode (the object "
-                "itself, with a __call__, and not one of its methods). If it learns as it acts, "
-                "freeze it; if it only draws noise, take that from a parameter rng"
-            )
+            raise ValueError(POLICY_MEMORY)
 
     def _round(self, trials: Sequence[Trial]) -> Round:
         return tuple(map(self.difference, in_another_order(trials)))

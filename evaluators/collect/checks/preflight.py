@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from evaluators.collect.checks import seed_use
 from evaluators.collect.checks.env_replay import EnvReplay, FailedReplay, Pair, duplicates_of
-from evaluators.collect.checks.policy_replay import IsolatedPolicy, PolicyReplay
+from evaluators.collect.checks.policy_replay import POLICY_MEMORY, IsolatedPolicy, PolicyReplay
 from evaluators.collect.checks.policy_reset import refuse_erasing_reset
 from evaluators.collect.checks.recorder import FEWEST_TRIALS, TrialRecorder
 from evaluators.collect.checks.trials import Meter, Trial, in_another_order
@@ -82,10 +82,15 @@ class Preflight:
         with closing(self._simulator.copies(reuse=True)) as used:
             refuse_erasing_reset(self.task, lambda task: self._recorder.short_trial(task, used))
             self._record(used)
+            first_trial = self._trials[0]
+            first_task = self.task
             self._adopt_candidates(used)
             policy = PolicyReplay(self.task.policy)
             policy_agrees = policy.agrees_in_another_order(self._trials)
+            first_trial_repeats = True
             if policy.drew:  # its draws moved the env's, so neither can be replayed alone
+                if not policy_agrees:
+                    first_trial_repeats = self._repeats_together(first_task, first_trial, used)
                 self.policy_draws = True
                 self.task = replace(self.task, policy=IsolatedPolicy(self.task.policy))
                 self._record(used)
@@ -93,6 +98,8 @@ class Preflight:
                 policy_agrees = policy.agrees_in_another_order(self._trials)
             self._check_env_forgets(used)
             self._check_policy_forgets(policy, policy_agrees, used)
+        if self.env_repeats and self.policy_repeats and not first_trial_repeats:
+            raise ValueError(POLICY_MEMORY)  # it is no noise, so the first trial used something up
         if self._simulator.builds:
             self._check_new_envs(may_reuse)
         self._refuse_random_vector_env()
@@ -151,21 +158,27 @@ class Preflight:
         self._trials = self._recorder.trials(self.task, copies, keep_infos=self._must_replay_costs)
 
     def _adopt_candidates(self, used: Copies) -> None:
-        """Add the signals that the trials met, unless they alone would keep a trial from repeating.
+        """Add the signals that the trials met, unless that changes whether the trials repeat.
 
-        Nobody asked for them, so a count that the env keeps across episodes is left out.
+        Nobody asked for them, so a count that the env keeps across episodes is left out. And if
+        only the new trials repeat, the first used something up, and must be kept to show it.
         """
         met = {name for trial in self._trials for name in trial.candidates_met}
         if not met:
             return
         earlier_task = self.task
         earlier_trials = self._trials
-        did_repeat = not self._simulator.ignores_seeds and self._repeat_on(used)
+        did_repeat = self._what_repeats(used)
         self.task = self.task.adopting(met)
         self._record(used)
-        if did_repeat and not self._repeat_on(used):
+        if self._what_repeats(used) != did_repeat:
             self.task = earlier_task
             self._trials = earlier_trials
+
+    def _what_repeats(self, used: Copies) -> tuple[bool, bool]:
+        """Whether the env repeats the trials once, and whether the policy does."""
+        of_env = not self._simulator.ignores_seeds and self._repeat_on(used)
+        return of_env, PolicyReplay(self.task.policy).agrees_in_another_order(self._trials)
 
     def _env_replay(self) -> EnvReplay:
         return EnvReplay(
@@ -279,6 +292,13 @@ class Preflight:
             self.passed.append(Check.POLICY_FORGETS)
         else:
             self.reasons.append(Reason.POLICY_NOT_REPRODUCED)
+
+    def _repeats_together(self, task: Task, trial: Trial, used: Copies) -> bool:
+        """Whether a trial comes out as it did, but for rounding, with the policy acting in it."""
+        has_solver = self._simulator.profile.has_solver
+        together = EnvReplay(task, self.meter, has_solver=has_solver, with_policy=True)
+        difference = together.difference(trial, used.copy_for(trial.seeds))
+        return difference is None or difference.slight
 
     def _policy_agrees_with_env(self, used: Copies) -> bool:
         """A scripted expert may read the env's state, and so can only be replayed with it."""
