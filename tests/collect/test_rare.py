@@ -368,3 +368,38 @@ class TestMemoryThatTheFirstTrialUsesUp:
 
         with pytest.raises(ValueError, match="the env carries something"):
             RiskEvaluator(Succeeding(ColdStart())).audit(steer, {VaR(0.5): 100}, seed=0)
+
+
+class TestAShieldThatNoTrialReaches:
+    """The observation is a standard normal draw, and the action is the cost."""
+
+    class Gusty(Draw):
+        observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return self.np_random.normal(size=1), {}
+
+        def step(self, action):
+            return np.zeros(1), -float(action[0]), True, False, {}
+
+    @pytest.mark.parametrize(
+        "fires",
+        [lambda seen: seen[0, 0] > 2.5, lambda seen: (seen > 2.5).any()],
+        ids=["reads the first row", "acts on every row"],
+    )
+    def test_is_shown_one_row_at_a_time(self, fires):
+        shielded = batched(lambda seen: np.full((len(seen), 1), float(fires(seen))))
+        report = evaluate(self.Gusty, shielded, 400)
+        by_row = evaluate(self.Gusty, batched(lambda seen: 1.0 * (seen > 2.5)), 400)
+        assert by_row.collection.batched and by_row.sample.totals.any()
+        assert list(report.sample.totals) == list(by_row.sample.totals)
+        assert not report.collection.batched
+
+    def test_a_policy_may_reject_a_made_up_observation(self):
+        @batched
+        def picky(seen):
+            assert np.abs(seen).max() < 6
+            return np.zeros_like(seen)
+
+        assert evaluate(self.Gusty, picky).collection.batched

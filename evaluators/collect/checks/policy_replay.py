@@ -5,27 +5,34 @@ The same seeds and observations must give the same actions, in any order and bes
 Memory is refused. Anything else only makes the episodes run one at a time.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from evaluators.collect.checks import independence
 from evaluators.collect.checks.comparing import Difference, close, numbers
 from evaluators.collect.checks.noise_or_memory import Round, play_rounds, shows_memory
 from evaluators.collect.checks.trials import Trial, in_another_order
-from evaluators.data.batches import singles, stacked
+from evaluators.data.batches import single, singles, snapshot, stacked
 from evaluators.policies.base import ActAlone, ActTogether, Policy, Rows, round_size, row_by_row
 from evaluators.seeding.generators import DrawWatch, Saved, seed_each, seed_globals
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.blame import blame
-from mcp_gym.aliases import Action, Array, Observation
+from mcp_gym.aliases import Action, Array, Observation, Space
 
 #: In a batch, a network's sums are taken in another order, in single precision.
 _BATCH_ROUNDING = 1e-3
 #: The steps of each trial that are replayed, if all the policy's code is known.
 _STEPS_IF_STANDARD = 8
+
+# Made-up observations, for the branches of a policy that no trial reaches.
+_PROBE_SCALES = (2, -2, 4, -4, 16, -16, 256, -256)
+_PROBES_OF_EACH_KIND = 24
+_PROBES_AT_ONCE = 8
 
 # Telling noise from memory.
 _FEWEST_ROUNDS = 32
@@ -86,18 +93,48 @@ class PolicyReplay:
     def agrees_side_by_side(self, trials: Sequence[Trial], *, batched: bool) -> bool:
         """Whether it takes the same actions when it follows all the trials at once.
 
-        Trial ``i`` runs in lane ``i`` from tick ``i``, so each begins while others are under way.
-        Unless ``batched``, the policy is shown one row at a time.
+        They start a step apart, so each begins while others are under way. Unless ``batched``, the
+        policy is shown one row at a time.
         """
         trials = [self._shortened(trial) for trial in trials]
-        ticks = max(lane + len(trial) for lane, trial in enumerate(trials))
+        return self._agrees_in_lanes(trials, starts=range(len(trials)), batched=batched)
+
+    def agrees_on_unusual_rows(self, trials: Sequence[Trial]) -> bool:
+        """Whether a batch leaves each row's action as it is, with rows that no trial has met.
+
+        A branch for rare states, such as a shield, may be written for one row and read only the
+        first, or act on all when any is in danger. So made-up observations are put beside real
+        ones, each as the start of an episode.
+        """
+        if self._policy.standard:
+            return True
+        probes = []
+        for probe in _probes(trials, self._policy.spaces.observation):
+            moment = probe.moments[0]
+            # The policy need not accept an observation that the env may never give.
+            with suppress(Exception), np.errstate(all="ignore"):
+                act = self._policy.for_episode(probe.seeds)
+                action = snapshot(act(snapshot(moment.observation), True, moment.mask))
+                probes.append(Trial(probe.seeds, [moment._replace(action=action)]))
+        batches = [probes[i : i + _PROBES_AT_ONCE] for i in range(0, len(probes), _PROBES_AT_ONCE)]
+        with np.errstate(all="ignore"):
+            return all(
+                self._agrees_in_lanes(batch, starts=[0] * len(batch), batched=True)
+                for batch in batches
+            )
+
+    def _agrees_in_lanes(
+        self, trials: Sequence[Trial], *, starts: Sequence[int], batched: bool
+    ) -> bool:
+        """Replay trial ``i`` in lane ``i``, beginning at tick ``starts[i]``."""
+        ticks = max(start + len(trial) for start, trial in zip(starts, trials, strict=True))
         try:
             if batched:
                 act = self._policy.for_lanes(round_size(len(trials)))
             else:
                 act = row_by_row(self._policy)
             for tick in range(ticks):
-                rows, recorded = self._rows_at(tick, trials)
+                rows, recorded = self._rows_at([tick - start for start in starts], trials)
                 for action, expected in zip(singles(act(rows)), recorded, strict=True):
                     if not close(action, expected, _BATCH_ROUNDING):
                         return False
@@ -125,10 +162,10 @@ class PolicyReplay:
             totals.append(numbers(action).sum())
         return independence.drifts(np.array(totals))
 
-    def _rows_at(self, tick: int, trials: Sequence[Trial]) -> tuple[Rows, list[Action]]:
-        """What the policy is shown at one tick, and the actions that were recorded for it."""
-        lanes = [lane for lane, trial in enumerate(trials) if 0 <= tick - lane < len(trial)]
-        moments = [trials[lane].moments[tick - lane] for lane in lanes]
+    def _rows_at(self, ages: list[int], trials: Sequence[Trial]) -> tuple[Rows, list[Action]]:
+        """A row for each trial that is running at its age, and the actions recorded for them."""
+        lanes = [lane for lane, trial in enumerate(trials) if 0 <= ages[lane] < len(trial)]
+        moments = [trials[lane].moments[ages[lane]] for lane in lanes]
         masks = None
         if self._policy.needs_masks:
             masks = np.array([moment.mask for moment in moments])
@@ -137,7 +174,7 @@ class PolicyReplay:
             observations=stacked(self._policy.spaces.observation, observations),
             lanes=np.array(lanes),
             seeds=np.array([trials[lane].seeds.policy for lane in lanes], dtype=np.uint64),
-            ages=tick - np.array(lanes),
+            ages=np.array([ages[lane] for lane in lanes]),
             fresh=np.array([moment.fresh for moment in moments]),
             masks=masks,
         )
@@ -145,6 +182,25 @@ class PolicyReplay:
 
     def _shortened(self, trial: Trial) -> Trial:
         return trial.first(_STEPS_IF_STANDARD) if self._policy.standard else trial
+
+
+def _probes(trials: Sequence[Trial], space: Space) -> Iterator[Trial]:
+    """Trials of one step, whose observations are in turn real, random, and real but magnified."""
+    space = copy.deepcopy(space)  # so that the generator of the user's does not move
+    space.seed(0)
+    rng = np.random.default_rng(0)
+    for turn in range(_PROBES_OF_EACH_KIND):
+        trial = trials[turn % len(trials)]
+        moment = trial.moments[rng.integers(len(trial))]
+        observations = [moment.observation]
+        with suppress(NotImplementedError):  # a space of the user's own need not sample
+            observations.append(single(space, space.sample()))
+        if isinstance(space, Box) and np.shape(moment.observation) == space.shape != ():
+            scale = _PROBE_SCALES[turn % len(_PROBE_SCALES)]
+            magnified = np.clip(float(scale) * moment.observation, space.low, space.high)
+            observations.append(magnified.astype(moment.observation.dtype))
+        for observation in observations:
+            yield Trial(trial.seeds, [moment._replace(observation=observation, fresh=True)])
 
 
 class IsolatedPolicy(Policy):

@@ -125,7 +125,10 @@ class Preflight:
         # Only if it interleaves, since a batch could leave other memory in a strange shape.
         if not self.policy_interleaves():
             return False
-        return PolicyReplay(self.task.policy).agrees_side_by_side(self._trials, batched=True)
+        replay = PolicyReplay(self.task.policy)
+        if not replay.agrees_side_by_side(self._trials, batched=True):
+            return False
+        return replay.agrees_on_unusual_rows(self._trials)
 
     def cost_remembers(self) -> bool:
         """Whether a signal's function is seen, or says by having a ``reset()``, to have memory."""
