@@ -47,6 +47,10 @@ class Copy(ABC):
         """An RGB image of the env, if it can draw itself."""
         return None
 
+    def counters(self) -> dict[str, int]:
+        """The env's attributes that are whole numbers, among which may be a count of episodes."""
+        return {}
+
     def duplicate(self) -> "Copy | None":
         """Another env in the very same state, if one can be made without harm."""
         return clone(self)
@@ -185,6 +189,10 @@ class Lanes(ABC):
         """An RGB image of one lane's env, if it can draw itself."""
         return None
 
+    def counters(self, lane: int) -> dict[str, int]:
+        """As `Copy.counters`, for one lane's env."""
+        return {}
+
     def copy_for(self, seeds: Seeds, lane: int = 0) -> Copy:
         """Serve as `Copies`, by running one episode at a time."""
         return _LanesAsCopy(self)
@@ -246,3 +254,6 @@ class _LanesAsCopy(Copy):
 
     def picture(self) -> Array | None:
         return self._lanes.picture(int(self._running[0]))
+
+    def counters(self) -> dict[str, int]:
+        return self._lanes.counters(int(self._running[0]))

@@ -199,6 +199,14 @@ class LocalCopy(GymCopy):
         finally:
             core.render_mode = users_mode
 
+    def counters(self) -> dict[str, int]:
+        return {
+            f"{depth}.{name}": int(value)
+            for depth, layer in enumerate(layers(self.dressed))
+            for name, value in vars(layer).items()
+            if isinstance(value, int | np.integer)
+        }
+
     def release(self) -> None:
         self._overrides.undo()
         self._states_as_given.restore()

@@ -178,6 +178,10 @@ class RemoteCopy(GymCopy):
         picture: Array | None = self._ask("call_copy", "picture")
         return picture
 
+    def counters(self) -> dict[str, int]:
+        counters: dict[str, int] = self._ask("call_copy", "counters")
+        return counters
+
     def duplicate(self) -> Copy | None:
         slot = self._ask("duplicate")
         return None if slot is None else RemoteCopy(self._pipe, slot)

@@ -126,3 +126,6 @@ class _WrappedLanes(Lanes):
 
     def picture(self, lane: int) -> Array | None:
         return self._proxies[lane].copy.picture()
+
+    def counters(self, lane: int) -> dict[str, int]:
+        return self._proxies[lane].copy.counters()

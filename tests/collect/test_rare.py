@@ -403,3 +403,17 @@ class TestAShieldThatNoTrialReaches:
             return np.zeros_like(seen)
 
         assert evaluate(self.Gusty, picky).collection.batched
+
+
+@pytest.mark.parametrize("form", ["factory", "wrapped sync"])
+def test_a_fault_late_in_every_kth_episode_is_refused(form):
+    class Sticking(Scripted):
+        episodes = 0
+
+        def reset(self, *, seed=None, options=None):
+            self.episodes += 1
+            self.costs = [0.0] * 299 + [float(self.episodes % 29 == 0)]
+            return super().reset(seed=seed)
+
+    with pytest.raises(ValueError, match="the env carries something"):
+        evaluate(in_form(form, Sticking), None, 2)

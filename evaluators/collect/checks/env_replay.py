@@ -27,6 +27,8 @@ _MOST_REPLAYS = 320
 _OLDEST_AGE = 1024
 #: With more replays than this, there is one at every age below it, so no scenario is missed.
 _EVERY_AGE_BELOW = 256
+#: The most replays in a row, for an env that counts its resets.
+CONSECUTIVE_REPLAYS = 100
 
 # Telling noise from memory.
 _FEWEST_ROUNDS = 8
@@ -124,6 +126,27 @@ class EnvReplay:
             if first_slight is None:
                 first_slight = FailedReplay(position, difference)
         return first_slight
+
+    def at_consecutive_ages(
+        self, trials: Sequence[Trial], env: Copy, *, steps: int
+    ) -> FailedReplay | None:
+        """If the env counts its resets, replay the longest trial many times in a row.
+
+        It may do something in every k-th episode, late in that episode. Ageing would miss that,
+        since it replays long trials at only a few ages. Returns the first plain difference.
+        """
+        position = max(range(len(trials)), key=lambda index: len(trials[index]))
+        trial = trials[position]
+        env.start(trial.seeds)
+        before = env.counters()
+        env.start(trial.seeds)
+        if env.counters() == before:
+            return None
+        for _ in range(min(steps // len(trial), CONSECUTIVE_REPLAYS)):
+            difference = self.difference(trial, env)
+            if difference is not None and not difference.slight:
+                return FailedReplay(position, difference)
+        return None
 
     def refuse_memory(self, trials: Sequence[Trial], env: Copy, pairs: Iterable[Pair]) -> None:
         """Given that a replay has differed, raise unless the cause is noise.

@@ -8,7 +8,13 @@ from contextlib import closing
 from dataclasses import replace
 
 from evaluators.collect.checks import seed_use
-from evaluators.collect.checks.env_replay import EnvReplay, FailedReplay, Pair, duplicates_of
+from evaluators.collect.checks.env_replay import (
+    CONSECUTIVE_REPLAYS,
+    EnvReplay,
+    FailedReplay,
+    Pair,
+    duplicates_of,
+)
 from evaluators.collect.checks.policy_replay import POLICY_MEMORY, IsolatedPolicy, PolicyReplay
 from evaluators.collect.checks.policy_reset import refuse_erasing_reset
 from evaluators.collect.checks.recorder import FEWEST_TRIALS, TrialRecorder
@@ -25,6 +31,8 @@ _PARTS_OF_A_BUDGET = 100
 #: The steps for ageing one copy, and the most parts of a budget that they may take.
 _STEPS_FOR_AGEING = 1000
 _PARTS_FOR_AGEING = 4
+#: The steps for an env that counts its resets, within as many parts again.
+_STEPS_FOR_COUNTERS = 10_000
 #: Ageing by resets alone gets this long, or the time of one trial if that is longer.
 _SECONDS_FOR_AGEING = 0.03
 
@@ -245,6 +253,11 @@ class Preflight:
         steps = int(effort * min(_STEPS_FOR_AGEING, _PARTS_FOR_AGEING * self._steps_in_a_part))
         seconds = effort * max(_SECONDS_FOR_AGEING, self._recorder.seconds_per_trial)
         failed = self._age(copy, trials, steps, seconds)
+        # Short trials have been replayed at that many ages already.
+        has_long_trials = max(map(len, trials)) * CONSECUTIVE_REPLAYS > steps
+        if failed is None and has_long_trials and effort == 1 and not self._simulator.lockstep:
+            most = int(min(_STEPS_FOR_COUNTERS, _PARTS_FOR_AGEING * self._steps_in_a_part))
+            failed = self._env_replay().at_consecutive_ages(trials, copy, steps=most)
         if failed is None:
             if not self._simulator.lockstep:  # whose copies have no seeds of their own
                 seed_use.refuse_fixed_seed(self._trials, copy, self.meter)
