@@ -159,8 +159,9 @@ def test_a_batched_signal_works_on_any_env_and_must_give_a_number_a_row():
 def test_one_wrapped_jax_env_is_not_said_to_have_copies_that_interfere():
     pytest.importorskip("jax")
     from evaluators.jax import JaxEnv
+    from tests.jax.worlds import Walk
 
-    env = gym.Wrapper(JaxEnv("phys2d/CartPole-v1"))
+    env = gym.Wrapper(JaxEnv(Walk()))
     report = RiskEvaluator(env, horizon=3).evaluate("random", 2, seed=0)
     assert report.collection.engine is Engine.ALONE
     assert Reason.COPIES_INTERFERE not in report.collection.reasons

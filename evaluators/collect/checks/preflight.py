@@ -31,8 +31,8 @@ _PARTS_OF_A_BUDGET = 100
 #: The steps for ageing one copy, and the most parts of a budget that they may take.
 _STEPS_FOR_AGEING = 1000
 _PARTS_FOR_AGEING = 4
-#: The steps for an env that counts its resets, within as many parts again.
-_STEPS_FOR_COUNTERS = 10_000
+#: An env that counts its resets gets this many times the steps, within as many parts again.
+_EFFORT_FOR_COUNTERS = 10
 #: Ageing by resets alone gets this long, or the time of one trial if that is longer.
 _SECONDS_FOR_AGEING = 0.03
 
@@ -256,7 +256,7 @@ class Preflight:
         # Short trials have been replayed at that many ages already.
         has_long_trials = max(map(len, trials)) * CONSECUTIVE_REPLAYS > steps
         if failed is None and has_long_trials and effort == 1 and not self._simulator.lockstep:
-            most = int(min(_STEPS_FOR_COUNTERS, _PARTS_FOR_AGEING * self._steps_in_a_part))
+            most = int(min(_EFFORT_FOR_COUNTERS * steps, _PARTS_FOR_AGEING * self._steps_in_a_part))
             failed = self._env_replay().at_consecutive_ages(trials, copy, steps=most)
         if failed is None:
             if not self._simulator.lockstep:  # whose copies have no seeds of their own
