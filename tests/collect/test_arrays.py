@@ -12,6 +12,7 @@ from evaluators.results.collection import Engine, Reason
 from evaluators.simulators.infos import _CopyInfo
 
 COPIES = 32
+pytestmark = pytest.mark.usefixtures("brief_ageing")
 
 
 class Numpy:
@@ -47,7 +48,9 @@ class Climb(gym.vector.VectorEnv):
     action_space = batch_space(single_action_space, COPIES)
 
     def __init__(self, name="numpy", mode=AutoresetMode.SAME_STEP):
-        self.arrays, self.mode, self.metadata = library(name), mode, {"autoreset_mode": mode}
+        self.arrays = library(name)
+        self.mode = mode
+        self.metadata = {"autoreset_mode": mode}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -62,9 +65,11 @@ class Climb(gym.vector.VectorEnv):
     def step(self, actions):
         assert isinstance(actions, self.arrays.kind)
         assert self.arrays is Numpy or "float32" in str(actions.dtype)
-        give, pushes = self.arrays.give, self.arrays.take(actions)[:, 0]
+        give = self.arrays.give
+        pushes = self.arrays.take(actions)[:, 0]
         rise = (pushes + self.np_random.integers(8, size=COPIES) / 8).astype(np.float32)
-        restarting, self.height = self.height > 2, self.height + rise
+        restarting = self.height > 2
+        self.height = self.height + rise
         self.height[restarting] = 0
         done = self.height > 2
         self.rise = rise.copy()  # which info shares, and a reset writes over

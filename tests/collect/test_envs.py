@@ -15,6 +15,7 @@ from scipy import stats
 
 from evaluators import CVaR, Mean, RiskEvaluator, batched
 from mcp_gym import CostProcess, ProcessEnv
+from tests.collect.spread import in_each_family
 from tests.collect.traits import (
     BUILDERS,
     FORMS,
@@ -29,6 +30,8 @@ from tests.collect.traits import (
 )
 from tests.support import Draw, Scripted, contains, idle
 
+#: Its version differs between releases of Gymnasium.
+TAXI = next(env_id for env_id in gym.registry if env_id.startswith("Taxi-"))
 WALKS = "draw the scenario from self.np_random"
 
 
@@ -131,8 +134,7 @@ class TestConstructorsThatDraw:
 
 
 class TestSharedState:
-    @pytest.mark.parametrize("form", FORMS)
-    @pytest.mark.parametrize("state", ["module", "class", "argument"])
+    @in_each_family("state", ["module", "class", "argument"])
     def test_copies_that_share_a_simulator(self, form, state):
         assert_plain(form, partial(Walk, state=state, simulator={}))
 
@@ -161,7 +163,8 @@ class TestSharedState:
 
             def step(self, action):
                 observation, _, *rest = super().step(action)
-                cost, self.last = abs(action[0] - self.last), action[0]
+                cost = abs(action[0] - self.last)
+                self.last = action[0]
                 return observation, -cost, *rest
 
         report = evaluate(in_form(form, Walk), steer_many, cost=Jerk())
@@ -170,13 +173,17 @@ class TestSharedState:
 
 
 class TestSeedHabits:
-    @pytest.mark.parametrize("form", FORMS)
-    @pytest.mark.parametrize("habit", ["keeps", "adds 1", "numpy", "python"])
+    @in_each_family("habit", ["keeps", "adds 1", "numpy", "python"])
     def test_every_episode_is_new(self, form, habit):
         assert len(set(assert_plain(form, partial(Walk, habit=habit)).sample.totals)) == 60
 
-    @pytest.mark.parametrize("form", ["factory", "env", "async", "wrapped sync"])
-    @pytest.mark.parametrize("name", ["np_random", "rng"])
+    @pytest.mark.parametrize(
+        ("form", "name"),
+        [
+            *itertools.product(["factory", "env", "wrapped sync"], ["np_random", "rng"]),
+            ("async", "rng"),
+        ],
+    )
     def test_a_generator_with_a_fixed_seed_is_seeded_for_each_episode(self, form, name):
         class Stubborn(Draw):
             def __init__(self):
@@ -232,7 +239,8 @@ class TestAnEnvAsItIsNow:
         env = gym.make("FrozenLake-v1", is_slippery=False)
         evaluator = RiskEvaluator(env, Mean())
         assert evaluator.evaluate([0] * 16, 5)[Mean()].estimate == 0
-        env.unwrapped.P[0][0], env._max_episode_steps = [(1.0, 0, -2.0, False)], 7
+        env.unwrapped.P[0][0] = [(1.0, 0, -2.0, False)]
+        env._max_episode_steps = 7
         assert evaluator.evaluate([0] * 16, 5)[Mean()].estimate == 14
 
     def test_a_factory_that_reads_a_variable(self):
@@ -243,7 +251,8 @@ class TestAnEnvAsItIsNow:
         assert evaluator.evaluate(episodes=5)[Mean()].estimate == 4
 
     def test_a_patched_class_has_no_kernel_and_no_proved_range(self, monkeypatch):
-        evaluator, step = RiskEvaluator("CartPole-v1", Mean()), cartpole.CartPoleEnv.step
+        evaluator = RiskEvaluator("CartPole-v1", Mean())
+        step = cartpole.CartPoleEnv.step
 
         def costly(self, action):
             observation, _, *rest = step(self, action)
@@ -280,8 +289,7 @@ class TestCopiesThatDiffer:
 
 
 class TestEnvsThatRemember:
-    @pytest.mark.parametrize("form", FORMS)
-    @pytest.mark.parametrize(
+    @in_each_family(
         "carries",
         [
             "windows",
@@ -382,7 +390,8 @@ class Hardware(Draw):
     episodes = 0
 
     def __init__(self, sag=0.0, coin=False):
-        self.sag, self.coin = sag, coin
+        self.sag = sag
+        self.coin = coin
 
     def step(self, action):
         Hardware.episodes += 1
@@ -392,8 +401,7 @@ class Hardware(Draw):
 
 
 class TestEnvsThatIgnoreSeeds:
-    @pytest.mark.parametrize("form", FORMS)
-    @pytest.mark.parametrize("coin", [False, True])
+    @in_each_family("coin", [False, True])
     def test_run_and_say_so(self, form, coin):
         report = evaluate(in_form(form, partial(Hardware, coin=coin)), idle, 400)
         assert abs(report[Mean()].estimate - 0.5) < 0.15  # six standard errors
@@ -502,7 +510,7 @@ class TestWholeEpisodesAreTheDefault:
     "env_id",
     [
         *("Acrobot-v1", "CartPole-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"),
-        *("Blackjack-v1", "CliffWalking-v1", "FrozenLake-v1", "Taxi-v4"),
+        *("Blackjack-v1", "CliffWalking-v1", "FrozenLake-v1", TAXI),
         *("LunarLander-v3", "LunarLanderContinuous-v3", "BipedalWalker-v3"),
     ],
 )

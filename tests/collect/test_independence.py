@@ -1,5 +1,6 @@
 """The tests of independence: silent on independent draws of any law, and loud otherwise."""
 
+import functools
 import itertools
 import math
 
@@ -32,6 +33,8 @@ def test_independent_draws_raise_no_alarm(law):
 @pytest.mark.parametrize("level", [0.01, 0.1])
 def test_the_chance_of_a_false_alarm_is_as_stated(level, monkeypatch):
     monkeypatch.setattr(independence, "_LOG_FALSE_ALARM", math.log(level))
+    # The same few counts come up in every order.
+    monkeypatch.setattr(independence, "_is_extreme", functools.cache(independence._is_extreme))
     orders = [np.isin(range(14), highs) * 1.0 for highs in itertools.combinations(range(14), 6)]
     # Two statistics, each with two sides, at the one split that a coin has.
     assert 0 < np.mean([independence.drifts(order) for order in orders]) <= 4 * level

@@ -13,6 +13,7 @@ from tests.collect.test_vectors import Native, NativeVecEnv
 from tests.collect.traits import HOLDERS, evaluate, passing
 from tests.support import Draw, Scripted
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
 idle_many = batched(lambda observations: np.zeros((len(observations), 1)))
 
 

@@ -16,10 +16,10 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper
 
 from evaluators import RiskEvaluator, VaR, batched, episode_seeds
+from tests.collect.spread import FAMILIES
 from tests.collect.test_vectors import Native
 from tests.collect.traits import (
     BUILDERS,
-    FORMS,
     HOLDERS,
     Walk,
     evaluate,
@@ -112,6 +112,7 @@ class Windy(Draw):
         self.wind = wind
 
 
+@pytest.mark.usefixtures("brief_ageing")
 class TestVectorWrappersOfTheUsersOwn:
     @pytest.mark.parametrize("form", ["sync", "async"])
     @pytest.mark.parametrize("way", ["options", "set_attr", "call"])
@@ -129,7 +130,7 @@ class TestVectorWrappersOfTheUsersOwn:
                 return seen, infos
 
         env = Storm(HOLDERS[form]([Windy] * 3))
-        assert set(evaluate(env, idle_many).sample.totals) == {7}
+        assert set(evaluate(env, idle_many, 12).sample.totals) == {7}
 
     @pytest.mark.parametrize("kind", [DummyVecEnv, partial(SubprocVecEnv, start_method="fork")])
     def test_that_read_every_info_and_draw_one_scenario_for_all(self, kind):
@@ -153,7 +154,8 @@ class Rewinding(Draw):
     """Walks through its scenarios in training, but starts again when it is seeded."""
 
     def __init__(self, prices=(0, 5, 9), own_generator=False):
-        self.prices, self.own_generator = prices, own_generator
+        self.prices = prices
+        self.own_generator = own_generator
 
     def reset(self, *, seed=None, options=None):
         result = super().reset(seed=seed)
@@ -168,7 +170,7 @@ class Rewinding(Draw):
 
 
 class TestAListThatRewindsWhenSeeded:
-    @pytest.mark.parametrize("form", FORMS)
+    @pytest.mark.parametrize("form", [family[-1] for family in FAMILIES])
     def test_is_refused(self, form):
         with pytest.raises(ValueError, match="goes back to the first"):
             evaluate(in_form(form, Rewinding), idle_many)

@@ -1,12 +1,22 @@
 """An id or a factory means the env that the user would get from it."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Discrete
 from gymnasium.wrappers import TimeAwareObservation
 
-from evaluators import Mean, RiskEvaluator
+from evaluators import Mean, RiskEvaluator, episode_seeds
+from evaluators.policies.base import Spaces
+from evaluators.results.collection import Check
+from evaluators.simulators import source
+from evaluators.simulators.base import Copy
+from evaluators.simulators.copies import GivenCopies
+from evaluators.simulators.profile import Profile
+from evaluators.simulators.simulator import Simulator
 from tests.collect.traits import evaluate, registered
 from tests.support import Scripted
 
@@ -70,3 +80,39 @@ def test_a_horizon_outlasts_a_time_limit_that_a_wrapper_hides():
     with pytest.raises(ValueError, match="pass horizon= with the true length"):
         evaluate(make, "random", 5)
     assert set(evaluate(make, "random", 5, horizon=6).sample.totals) == {6}
+
+
+class Die:
+    """An env of a form that the library has never heard of."""
+
+    def roll(self, seed):
+        return float(np.random.default_rng(seed).integers(6))
+
+
+class DieCopy(Copy):
+    def __init__(self, die):
+        self.die = die
+
+    def start(self, seeds, *, seeded=True):
+        self.seed = seeds.env if seeded else seeds.shared
+        return 0
+
+    def step(self, action):
+        return 0, -self.die.roll(self.seed), True, False, {}
+
+
+class DieSimulator(Simulator):
+    def __init__(self, die, setup):
+        super().__init__(Profile("die", Spaces(Discrete(1), Discrete(1))), setup)
+        self.copy = DieCopy(die)
+
+    def copies(self, *, reuse):
+        return GivenCopies([self.copy])
+
+
+def test_a_new_form_of_env_is_one_subclass_and_one_case(monkeypatch):
+    monkeypatch.setattr(source, "opener_for", lambda die: partial(DieSimulator, die))
+    report = evaluate(Die(), "random", 20)
+    expected = [Die().roll(episode_seeds(0, episode).env) for episode in range(20)]
+    assert list(report.sample.totals) == expected
+    assert Check.ENV_FORGETS in report.collection.checks

@@ -31,10 +31,13 @@ class Native(VectorEnv):
     single_observation_space = single_action_space = spaces.Discrete(4)
 
     def __init__(self, mode=AutoresetMode.NEXT_STEP, prices=(10, 10, 10), strict=False):
-        self.mode, self.prices, self.num_envs = mode, np.array(prices), len(prices)
+        self.mode = mode
+        self.prices = np.array(prices)
+        self.num_envs = len(prices)
         self.metadata = {} if mode is None else {"autoreset_mode": mode}
         self.strict = strict
-        self.t, self.over = np.zeros(self.num_envs, int), np.zeros(self.num_envs, bool)
+        self.t = np.zeros(self.num_envs, int)
+        self.over = np.zeros(self.num_envs, bool)
 
     def noise(self):
         return self.np_random.random(self.num_envs)
@@ -45,7 +48,8 @@ class Native(VectorEnv):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
-        self.t[mask], self.over[mask] = 0, False
+        self.t[mask] = 0
+        self.over[mask] = False
         return self.t.copy(), {}
 
     def step(self, actions):
@@ -125,6 +129,7 @@ def is_uniform(totals, low):
     )
 
 
+@pytest.mark.usefixtures("brief_ageing")
 @pytest.mark.parametrize("kind", NATIVES)
 @pytest.mark.parametrize("cost", ["reward", "info:cost"])
 @pytest.mark.parametrize(
@@ -156,8 +161,8 @@ def test_copies_that_differ_give_the_even_mixture():
 
 
 def test_cartpoles_with_a_force_for_each_copy_are_a_mixture():
-    env = gym.make_vec("CartPole-v1", 2, max_episode_steps=100)
-    env.unwrapped.force_mag = np.array([10.0, 0.0])
+    env = gym.make_vec("CartPole-v1", 32, max_episode_steps=100)
+    env.unwrapped.force_mag = np.repeat([10.0, 0.0], 16)
     lean = batched(lambda seen: (seen[:, 2] + 0.3 * seen[:, 3] > 0).astype(int))
     assert 0.4 < np.mean(evaluate(env, lean, 400).sample.totals == -100) < 0.62
 
@@ -237,12 +242,14 @@ class Strict(gym.Env):
         return self.move(), 1.0, self.np_random.random() < 0.2, False, {}
 
 
+@pytest.mark.usefixtures("brief_ageing")
 @pytest.mark.parametrize("form", VECTORS)
 def test_no_copy_gets_an_action_that_its_mask_forbids(form):
     sample = evaluate(HOLDERS[form]([Strict] * 2), MaskablePPO("MlpPolicy", Strict()), 30).sample
     assert np.array_equal(sample.totals, -sample.lengths)
 
 
+@pytest.mark.usefixtures("brief_ageing")
 @pytest.mark.parametrize("form", VECTORS)
 def test_the_users_vector_env_survives_a_look_and_an_error(form):
     class Fragile(gym.Wrapper):
