@@ -419,3 +419,17 @@ def test_a_fault_late_in_every_kth_episode_is_refused(form):
 
     with pytest.raises(ValueError, match="the env carries something"):
         evaluate(in_form(form, Sticking), None, 2)
+
+
+def test_a_count_of_steps_in_a_row_is_not_shared_between_episodes():
+    streak = 0
+
+    def tilted_for_long(before, action, reward, after, *rest):
+        nonlocal streak
+        streak = streak + 1 if abs(after[2]) > 0.1 else 0  # no episode begins tilted
+        return streak >= 25
+
+    options = {"cost": tilted_for_long, "horizon": 60}
+    report = evaluate("CartPole-v1", "random", 600, **options)
+    alone = evaluate("CartPole-v1", "random", 600, n_envs=1, **options)
+    assert alone.sample.totals.any() and list(report.sample.totals) == list(alone.sample.totals)

@@ -15,6 +15,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 
 from evaluators import Mean, RiskEvaluator, batched
+from evaluators.results.collection import Reason
 from evaluators.simulators.cloning import clone
 from tests.collect.traits import HOLDERS, Walk, evaluate, says, steer
 from tests.support import Scripted, contains
@@ -192,14 +193,20 @@ def test_a_native_curriculum_is_refused(kind):
         evaluate(Rising(), "random", 1000)
 
 
-def test_a_cost_function_with_memory_follows_one_copy():
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_a_cost_function_with_memory_follows_one_copy(is_batched):
     last = [0]
 
     def steps_since(before, *rest):
         last[0] = last[0] + 1 if before else 1
         return last[0]
 
-    sample = evaluate(Native(), "random", 200, cost=steps_since).sample
+    def of_each(befores, *rest):
+        return [steps_since(before) for before in befores]
+
+    report = evaluate(Native(), "random", 200, cost=batched(of_each) if is_batched else steps_since)
+    assert Reason.COST_REMEMBERS in report.collection.reasons
+    sample = report.sample
     assert np.array_equal(sample.totals, sample.lengths * (sample.lengths + 1) / 2)
 
 

@@ -40,11 +40,10 @@ _MOST_ROUNDS = 64
 _ONE_STEP_EPISODES = 256
 
 POLICY_MEMORY = (
-    "the policy carries something from one episode to the next: the same observations "
-    "and seeds give other actions after other episodes. Pass an object with a reset() "
-    "method that clears its memory, which is called before each episode (the object "
-    "itself, with a __call__, and not one of its methods). If it learns as it acts, "
-    "freeze it; if it only draws noise, take that from a parameter rng"
+    "the policy carries something from one episode to the next: the same observations and seeds "
+    "give other actions after other episodes. Pass an object with __call__ and a reset() method "
+    "that clears its memory, which is called before each episode. If it learns as it acts, freeze "
+    "it; if it only draws noise, take that from a parameter rng"
 )
 
 

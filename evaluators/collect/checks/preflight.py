@@ -139,8 +139,8 @@ class Preflight:
         return replay.agrees_on_unusual_rows(self._trials)
 
     def cost_remembers(self) -> bool:
-        """Whether a signal's function is seen, or says by having a ``reset()``, to have memory."""
-        if any(track.reader.reset is not None for track in self.task.tracks):
+        """Whether a signal's function has the means to remember a step, or is seen to."""
+        if any(track.reader.may_remember for track in self.task.tracks):
             return True
         return self._must_replay_costs and self._env_replay().cost_remembers(self._trials)
 
@@ -162,7 +162,7 @@ class Preflight:
 
     @property
     def _must_replay_costs(self) -> bool:
-        """A cost's memory shows in a replay side by side, but a native vector env gets none."""
+        """A batched cost's memory shows in a replay side by side, which a native env never gets."""
         return self._simulator.lockstep and self.task.calls_functions
 
     def _record(self, copies: Copies) -> None:
