@@ -107,20 +107,33 @@ class PolicyReplay:
         """
         if self._policy.standard:
             return True
-        probes = []
-        for probe in _probes(trials, self._policy.spaces.observation):
-            moment = probe.moments[0]
-            # The policy need not accept an observation that the env may never give.
-            with suppress(Exception), np.errstate(all="ignore"):
-                act = self._policy.for_episode(probe.seeds)
-                action = snapshot(act(snapshot(moment.observation), True, moment.mask))
-                probes.append(Trial(probe.seeds, [moment._replace(action=action)]))
-        batches = [probes[i : i + _PROBES_AT_ONCE] for i in range(0, len(probes), _PROBES_AT_ONCE)]
         with np.errstate(all="ignore"):
-            return all(
-                self._agrees_in_lanes(batch, starts=[0] * len(batch), batched=True)
-                for batch in batches
-            )
+            answered = map(self._answered, _probes(trials, self._policy.spaces.observation))
+            probes = [probe for probe in answered if probe is not None]
+            for first in range(0, len(probes), _PROBES_AT_ONCE):
+                batch = probes[first : first + _PROBES_AT_ONCE]
+                if not self._agrees_in_lanes(batch, starts=[0] * len(batch), batched=True):
+                    return False
+        return True
+
+    def refuse_memory(self, trials: Sequence[Trial]) -> None:
+        """Given that a replay has differed, raise unless the cause is noise."""
+        rounds = play_rounds(lambda: self._round(trials), fewest=_FEWEST_ROUNDS, most=_MOST_ROUNDS)
+        if shows_memory(rounds) or self._first_actions_drift(trials[0]):
+            raise ValueError(POLICY_MEMORY)
+
+    def _answered(self, probe: Trial) -> Trial | None:
+        """The probe with the action that the policy takes when alone, if it has a definite one."""
+        (moment,) = probe.moments
+        try:
+            act = self._policy.for_episode(probe.seeds)
+            with DrawWatch(self._policy.generators) as watch:
+                action = act(snapshot(moment.observation), True, moment.mask)
+        except Exception:  # it need not accept an observation that the env may never give
+            return None
+        if watch.drew():  # the run itself sees any such draw, if the env does lead there
+            return None
+        return Trial(probe.seeds, [moment._replace(action=snapshot(action))])
 
     def _agrees_in_lanes(
         self, trials: Sequence[Trial], *, starts: Sequence[int], batched: bool
@@ -140,12 +153,6 @@ class PolicyReplay:
         except Exception:  # each of these episodes ran without error when it was alone
             return False
         return True
-
-    def refuse_memory(self, trials: Sequence[Trial]) -> None:
-        """Given that a replay has differed, raise unless the cause is noise."""
-        rounds = play_rounds(lambda: self._round(trials), fewest=_FEWEST_ROUNDS, most=_MOST_ROUNDS)
-        if shows_memory(rounds) or self._first_actions_drift(trials[0]):
-            raise ValueError(POLICY_MEMORY)
 
     def _round(self, trials: Sequence[Trial]) -> Round:
         return tuple(map(self.difference, in_another_order(trials)))
