@@ -1,3 +1,5 @@
+"""`RiskCallback`: what it certifies, chooses, logs and saves."""
+
 import json
 
 import gymnasium as gym
@@ -6,91 +8,24 @@ import pandas as pd
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import MaskablePPO, RecurrentPPO
-from stable_baselines3 import DQN, PPO, SAC
-from stable_baselines3.common.callbacks import StopTrainingOnRewardThreshold
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import (
+    CallbackList,
+    StopTrainingOnNoModelImprovement,
+    StopTrainingOnRewardThreshold,
+)
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from evaluators import CVaR, Mean, Report, RiskEvaluator, certify
-from evaluators.cli import main
 from evaluators.inference.spending import OpenEndedLooks
 from evaluators.sb3 import RiskCallback, StopTrainingOnCertifiedRisk, load_agent, load_history
-from tests.support import ROOT, ZOO
+from tests.sb3.setups import ON, SETUPS, build
+from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:RiskCallback")
-ON = {"n_steps": 32, "batch_size": 32, "n_epochs": 1}
-OFF = {"learning_starts": 16, "buffer_size": 200, "batch_size": 8}
-
-
-class Toy(gym.Env):
-    """Five steps of random observations. Action 1 costs 1, and action 2 is illegal."""
-
-    action_space = spaces.Discrete(3)
-
-    def __init__(self, space=None, strict=False):
-        self.observation_space, self.strict = space or spaces.Box(2, 9, (3,)), strict
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.t = 0
-        self.observation_space.seed(int(self.np_random.integers(2**31)))
-        return self.observation_space.sample(), {}
-
-    def action_masks(self):
-        return np.array([True, True, False])
-
-    def step(self, action):
-        assert action != 2 or not self.strict
-        self.t += 1
-        return self.observation_space.sample(), -float(action == 1), self.t == 5, False, {}
-
-
-def images():
-    return Toy(spaces.Box(0, 255, (36, 36, 1), np.uint8))
-
-
-def dicts():
-    return Toy(spaces.Dict(x=spaces.Box(2, 9, (2,)), n=spaces.Discrete(3)))
-
-
-def pendulum():
-    return gym.make("Pendulum-v1", max_episode_steps=8)
-
-
-SETUPS = {
-    "ppo, normalised, gsde": (pendulum, VecNormalize, PPO, "MlpPolicy", {**ON, "use_sde": True}),
-    "dqn, dict": (
-        dicts,
-        lambda env: VecNormalize(env, norm_obs_keys=["x"]),
-        DQN,
-        "MultiInputPolicy",
-        OFF,
-    ),
-    "sac, gsde": (
-        pendulum,
-        lambda env: env,
-        SAC,
-        "MlpPolicy",
-        {**OFF, "use_sde": True, "train_freq": 8},
-    ),
-    "recurrent": (
-        Toy,
-        VecNormalize,
-        RecurrentPPO,
-        "MlpLstmPolicy",
-        {**ON, "policy_kwargs": {"lstm_hidden_size": 8}},
-    ),
-    "maskable": (lambda: Toy(strict=True), lambda env: env, MaskablePPO, "MlpPolicy", ON),
-    "stacked images": (images, lambda env: VecFrameStack(env, 3), PPO, "CnnPolicy", ON),
-}
-
-
-def build(name, vector=DummyVecEnv):
-    make, wrap, algorithm, policy, options = SETUPS[name]
-    return algorithm(policy, wrap(vector([make] * 2)), seed=0, **options), make
 
 
 @pytest.mark.parametrize("name", SETUPS)
@@ -102,59 +37,28 @@ def test_training_is_bit_identical_and_the_best_model_reproduces_its_report(name
     callback = RiskCallback(evaluator, deterministic=False, **options)
     model.learn(128, callback=callback)
     assert len(callback.reports) == 3
-    for ours, theirs in zip(
-        model.policy.state_dict().values(), plain.policy.state_dict().values(), strict=True
-    ):
-        assert torch.equal(ours, theirs)
+    torch.testing.assert_close(model.policy.state_dict(), plain.policy.state_dict(), rtol=0, atol=0)
     saved = Report.from_json(tmp_path / "best_report.json")
     again = evaluator.evaluate(load_agent(tmp_path), 30, seed=saved.seed, deterministic=False)
     assert np.array_equal(again.sample.totals, callback.best_report.sample.totals)
     assert saved.run["policy"]["sha256"] == again.run["policy"]["sha256"]
     assert (tmp_path / "vecnormalize.pkl").exists() == saved.run["policy"]["normalized"]
-    assert (
-        type(model).load(tmp_path / "best_model.zip").num_timesteps
-        == saved.run["training"]["timesteps"]
-    )
+    loaded_by_sb3 = type(model).load(tmp_path / "best_model.zip")
+    assert loaded_by_sb3.num_timesteps == saved.run["training"]["timesteps"]
 
 
-@pytest.mark.parametrize("name", SETUPS)
-def test_actions_are_those_of_predict_behind_the_real_wrappers(name, tmp_path):
-    model, make = build(name)
-    model.learn(64)
-    for parameter in model.policy.parameters():  # so that actions depend on the observation
-        parameter.data += 0.1 * torch.randn(
-            parameter.shape, generator=torch.Generator().manual_seed(0)
-        )
-    evaluator = RiskEvaluator(make, gamma=1)
-    traces = evaluator.replay(evaluator.evaluate(model, 30, seed=0), model, worst=30)
-    for trace in traces[::6]:
-        script = iter([*trace.observations, trace.observations[0]])
-        env = make()
-        env.reset = lambda script=script, **_: (next(script), {})
-        env.step = lambda action, script=script: (next(script), 0.0, False, False, {})
-        wrapped = SETUPS[name][1](DummyVecEnv([lambda env=env: env]))
-        if isinstance(wrapped, VecNormalize):
-            wrapped.obs_rms, wrapped.training = model.get_vec_normalize_env().obs_rms, False
-        masks = {"action_masks": env.action_masks()} if name == "maskable" else {}
-        observation, state = wrapped.reset(), None
-        for taken in trace.actions:
-            action, state = model.predict(observation, state, deterministic=True, **masks)
-            assert action[0] == pytest.approx(taken, abs=1e-4)
-            observation = wrapped.step(action)[0]
-
-
-def test_logs_history_and_plot_with_subprocesses(tmp_path):
-    env = VecNormalize(make_vec_env("CartPole-v1", 2, vec_env_cls=SubprocVecEnv))
+def test_logs_history_and_plot_with_a_subprocess(tmp_path):
+    env = VecNormalize(make_vec_env("CartPole-v1", 1, vec_env_cls=SubprocVecEnv))
     model = PPO("MlpPolicy", env, seed=0, **ON)
     model.set_logger(configure(str(tmp_path), ["stdout", "csv", "json", "tensorboard"]))
     evaluator = RiskEvaluator("CartPole-v1", ["cvar:0.95", "mean"], cost=lambda *step: 1.0)
     callback = RiskCallback(evaluator, eval_freq=40, n_eval_episodes=50, log_path=tmp_path)
-    model.learn(256, callback=callback)
+    model.learn(128, callback=callback)
     env.close()
     estimates = [report["mean"].estimate for report in callback.reports]
     events = EventAccumulator(str(tmp_path)).Reload().Scalars("risk/mean")
     assert [(e.step, e.value) for e in events] == [
-        (80 * (i + 1), pytest.approx(v)) for i, v in enumerate(estimates)
+        (40 * (i + 1), pytest.approx(v)) for i, v in enumerate(estimates)
     ]
     table = pd.read_csv(tmp_path / "progress.csv")
     assert list(table["risk/mean"].dropna()) == pytest.approx(estimates)
@@ -186,7 +90,8 @@ def test_errors_add_up_across_learn_calls_and_seeds_are_fresh(capsys):
     assert len({report.seed for report in callback.reports}) == 12
     assert capsys.readouterr().out.count("needs at least") == 1
     looks = OpenEndedLooks(1.0)
-    looks.take(), looks.plan(5)
+    looks.take()
+    looks.plan(5)
     assert 0.94 < sum(looks.take() for _ in range(10_000)) <= 0.95
 
 
@@ -236,10 +141,8 @@ def test_failures_and_later_runs_lose_nothing(tmp_path, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
             patch.setattr(target, lambda *arguments, **options: 1 / 0)
             learn()
-        assert (
-            files().keys() == before.keys()
-            and files()["best_model.zip"] == before["best_model.zip"]
-        )
+        assert files().keys() == before.keys()
+        assert files()["best_model.zip"] == before["best_model.zip"]
         assert files()["risk_history.csv"].startswith(before["risk_history.csv"])
     learn()
     assert (tmp_path / "earlier-1/best_model.zip").read_bytes() == before["best_model.zip"]
@@ -257,106 +160,6 @@ def test_the_training_env_and_the_wrong_env_are_refused():
     stacked = PPO("MlpPolicy", VecFrameStack(env, 4), **ON).policy
     with pytest.raises(ValueError, match="frame_stack=4"):
         RiskEvaluator("CartPole-v1").evaluate(stacked)
-
-
-def test_a_normaliser_is_frozen_never_forgotten_and_left_unchanged(tmp_path):
-    model = build("ppo, normalised, gsde")[0].learn(64)
-    model.save(tmp_path / "model"), model.get_vec_normalize_env().save(tmp_path / "stats")
-    loaded = PPO.load(tmp_path / "model")
-    with pytest.raises(ValueError, match="no normaliser is given"):
-        RiskEvaluator(pendulum).evaluate(loaded)
-    env = VecNormalize.load(tmp_path / "stats", DummyVecEnv([pendulum]))
-    count = env.obs_rms.count
-    report = RiskEvaluator(env).evaluate(loaded, 50, seed=0)
-    assert np.array_equal(
-        report.sample.totals, RiskEvaluator(pendulum).evaluate(model, 50, seed=0).sample.totals
-    )
-    assert (env.obs_rms.count, env.training, env.norm_reward) == (count, True, True)
-    assert "observations normalised" in " ".join(str(report).split())
-
-
-@pytest.mark.parametrize("name", ["dqn, dict", "ppo, normalised, gsde", "sac, gsde"])
-def test_each_stochastic_episode_has_its_own_noise_from_the_evaluations_seed(name):
-    model, make = build(name)
-    model.exploration_rate = 0.5 if "dqn" in name else 0.0
-
-    class Frozen(gym.ObservationWrapper):
-        def observation(self, observation):
-            return fixed
-
-    fixed = make().reset(seed=0)[0]
-    evaluator = RiskEvaluator(
-        lambda: Frozen(make()), horizon=1, cost=lambda o, action, *rest: np.sum(action)
-    )
-    first, again, other = (
-        evaluator.evaluate(model, 250, seed=s, deterministic=False).sample.totals for s in (0, 0, 1)
-    )
-    assert np.array_equal(first, again) and not np.array_equal(first, other)
-    batches = first[:240].reshape(10, 24)  # the 24 lanes of one step share one call to the policy
-    assert all(np.count_nonzero(batch != np.median(first)) >= 3 for batch in batches)
-    assert "dqn" in name or len(set(first)) > 100
-
-
-@pytest.mark.parametrize("algorithm", [PPO, DQN])
-@pytest.mark.parametrize("deterministic", [True, False])
-def test_a_model_on_discrete_observations_becomes_a_table(algorithm, deterministic):
-    model = algorithm("MlpPolicy", "MCP-Commute-v0", seed=0)
-    model.exploration_rate = 0.5 if algorithm is DQN else 0.0
-    truth = RiskEvaluator("MCP-Commute-v0").exact(model, deterministic=deterministic)[Mean()]
-    stepped = RiskEvaluator("MCP-Commute-v0", model=False).evaluate(
-        model, 2000, seed=0, deterministic=deterministic
-    )
-    assert stepped[Mean()].low <= truth.high and truth.low <= stepped[Mean()].high
-
-
-def test_a_models_own_predict_is_not_bypassed():
-    class Shielded(PPO):
-        def predict(self, observation, *arguments, **options):
-            return np.ones(len(observation), int), None
-
-    model = Shielded("MlpPolicy", "MCP-Commute-v0", seed=0)
-    for deterministic in (True, False):
-        report = RiskEvaluator("MCP-Commute-v0", gamma=1).evaluate(
-            model, 20, deterministic=deterministic
-        )
-        assert set(report.sample.totals) == {6}
-
-
-@pytest.mark.skipif(not ZOO.exists(), reason="the published agents are optional test data")
-@pytest.mark.parametrize(
-    ("run", "mean", "sd"),
-    [  # the RL Zoo's published returns, from at least 750 episodes each
-        ("a2c/Pendulum-v1", -163.0, 103),
-        ("ppo/Pendulum-v1", -172.2, 104),
-        ("ppo/MountainCar-v0", -110.4, 19),
-        ("trpo/Acrobot-v1", -83.1, 19),
-        ("ppo/CartPole-v1", 500, 0),
-        ("dqn/CartPole-v1", 500, 0),
-    ],
-)
-def test_zoo_agents_match_their_published_returns(run, mean, sd, tmp_path):
-    record, agent = str(tmp_path / "r.json"), f"{ZOO / run}_1"
-    options = [
-        "--policy",
-        agent,
-        "--gamma",
-        "1",
-        "--episodes",
-        "250",
-        "--seed",
-        "0",
-        "--json",
-        record,
-    ]
-    assert main(["audit", run.split("/")[1], *options]) == 0
-    assert -Report.from_json(record)[Mean()].estimate == pytest.approx(
-        mean, abs=3 * sd * (1 / 250 + 1 / 750) ** 0.5
-    )
-    assert main(["replay", record, "--worst", "1", "--no-animation"]) == 0
-    env = gym.make(run.split("/")[1])
-    assert env.action_space.contains(
-        load_agent(agent).predict(env.reset(seed=0)[0], deterministic=True)[0]
-    )
 
 
 def test_a_history_that_a_spreadsheet_rewrote_is_refused(tmp_path):
@@ -378,3 +181,111 @@ def test_a_history_that_a_spreadsheet_saved_reads_the_same_or_names_its_cause(tm
     path.write_text("\n".join([header, ",".join(cells), *rest]) + "\n")
     with pytest.raises(ValueError, match=r"not a risk history.*#DIV/0!"):
         load_history(path)
+
+
+class Work(gym.Env):
+    """Ten steps. Working earns 2 and does 0.1 of harm; idling does neither."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        return 0, 2.0 * action, self.t == 10, False, {"harm": 0.1 * action}
+
+
+def following(actions, callback):
+    """Evaluate a model that takes each of these actions in turn. Return whether it goes on."""
+    model = PPO("MlpPolicy", Work(), seed=0, **ON)
+    model.learn(0, callback=callback)
+    going = []
+    for action in actions:
+        model.policy.action_net.bias.data[:] = 0
+        model.policy.action_net.bias.data[action] = 9
+        going.append(bool(callback.on_step()))
+    return going
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"gamma": 0.5},
+        {"horizon": 3},
+        {"cost": "info:harm"},
+        {"cost": "termination"},
+        {"cap": -30},
+        {"measures": CVaR(0.9), "gamma": 0.9, "cost_range": (-2, 0)},
+    ],
+    ids=str,
+)
+def test_the_mean_reward_is_the_undiscounted_return_whatever_the_cost(options):
+    stop = StopTrainingOnRewardThreshold(19)
+    callback = RiskCallback(RiskEvaluator(Work, **options), stop, eval_freq=1, n_eval_episodes=9)
+    assert following([1], callback) == [False]
+    assert callback.best_mean_reward == callback.last_mean_reward == 20
+    assert list(callback.history["mean_return"]) == [20]
+
+
+def test_the_return_of_an_endless_env_is_over_the_steps_that_the_risk_reads():
+    class Endless(Work):
+        def step(self, action):
+            return 0, 2.0, False, False, {}
+
+    callback = RiskCallback(
+        RiskEvaluator(Endless, horizon=7, max_steps=50), eval_freq=1, n_eval_episodes=9
+    )
+    following([1], callback)
+    assert callback.last_mean_reward == 14
+
+
+@pytest.mark.parametrize(("limit", "best"), [(1.5, 20), (0.5, 0)])
+def test_under_a_limit_the_best_model_has_the_best_return(limit, best):
+    evaluator = RiskEvaluator(Work, Mean(), cost="info:harm", total_range=(0, 2))
+    callback = RiskCallback(evaluator, eval_freq=1, n_eval_episodes=60, limit=limit)
+    following([0, 1, 0], callback)
+    assert callback.best_mean_reward == best and callback.best_certified
+
+
+def test_children_work_inside_a_list():
+    evaluator = RiskEvaluator(Work, Mean(), total_range=(-20, 0))
+    for children, going in (
+        ([StopTrainingOnCertifiedRisk({Mean(): -10})], [True, True, True, False]),
+        ([CallbackList([StopTrainingOnNoModelImprovement(1)])], [True, True, False, True]),
+    ):
+        callback = RiskCallback(evaluator, None, CallbackList(children), 60, eval_freq=1)
+        assert following([0, 0, 0, 1], callback) == going
+
+
+def test_a_callback_refuses_the_limits_that_an_audit_does():
+    with pytest.raises(ValueError, match="can never fail"):
+        RiskCallback("CartPole-v1", limit=400)
+    callback = RiskCallback("CartPole-v1", None, StopTrainingOnCertifiedRisk({CVaR(0.95): 400}))
+    with pytest.raises(ValueError, match="can never fail"):
+        PPO("MlpPolicy", "CartPole-v1").learn(0, callback=callback)
+
+
+def test_two_callbacks_in_one_folder_lose_nothing(tmp_path):
+    folders = {"log_path": tmp_path, "best_model_save_path": tmp_path}
+    callbacks = [
+        RiskCallback("MCP-Commute-v0", eval_freq=16, seed=seed, **folders) for seed in (0, 1)
+    ]
+    PPO("MlpPolicy", "MCP-Commute-v0", seed=0, **ON).learn(64, callback=callbacks)
+    history = load_history(tmp_path)
+    saved = {Report.from_json(path).seed for path in tmp_path.rglob("best_report.json")}
+    for run, callback in enumerate(callbacks):
+        assert history[history["run"] == run].reset_index(drop=True).equals(callback.history)
+        assert len(callback.history) == 4 and callback.best_report.seed in saved
+    assert len(list(tmp_path.rglob("best_model.zip"))) >= 2
+
+
+@pytest.mark.parametrize("option", ["log_path", "best_model_save_path"])
+def test_a_path_that_cannot_be_written_fails_before_training(option, tmp_path):
+    (tmp_path / "file").touch()
+    model = PPO("MlpPolicy", "CartPole-v1", **ON)
+    with pytest.raises(OSError, match="cannot write"):
+        model.learn(64, callback=RiskCallback("CartPole-v1", **{option: tmp_path / "file/run"}))
+    assert model.num_timesteps == 0

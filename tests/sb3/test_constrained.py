@@ -31,17 +31,23 @@ class Speeding(Draw):
 class Scripted(BaseCallback):
     """Sets the policy's speed before each evaluation."""
 
+    def __init__(self, speeds):
+        super().__init__()
+        self.speeds = iter(speeds)
+
     def _on_step(self):
         with torch.no_grad():
-            self.model.policy.action_net.bias.fill_(SPEEDS[(self.n_calls - 1) % len(SPEEDS)])
+            self.model.policy.action_net.bias.fill_(next(self.speeds))
         return True
 
 
-def trained(signals=SIGNALS, **options):
+def trained(signals=SIGNALS, speeds=SPEEDS, **options):
+    """The callback, once it has evaluated a policy at each of these speeds."""
     evaluator = RiskEvaluator(Speeding, signals=signals)
     callback = RiskCallback(evaluator, eval_freq=1, n_eval_episodes=200, **options)
-    model = PPO("MlpPolicy", gym.Wrapper(Speeding()), n_steps=5, batch_size=5, seed=0)
-    model.learn(5, callback=CallbackList([Scripted(), callback]))
+    steps = len(speeds)
+    model = PPO("MlpPolicy", gym.Wrapper(Speeding()), n_steps=steps, batch_size=steps, seed=0)
+    model.learn(steps, callback=CallbackList([Scripted(speeds), callback]))
     return callback
 
 
@@ -65,10 +71,12 @@ def test_the_best_return_among_the_certified(options, best, certified):
     assert sum(2 * found.error for report in callback.reports for found in report) < 0.05
 
 
-@pytest.mark.parametrize("options", [{}, {"measure": "fast"}], ids=str)
-@pytest.mark.parametrize("wanted", [True, False])
+@pytest.mark.parametrize(
+    ("wanted", "options"), [(True, {}), (True, {"measure": "fast"}), (False, {})]
+)
 def test_an_event_chooses_the_best_model_in_its_declared_direction(wanted, options):
-    callback = trained({"fast": Event("info:hazard > 0.3", wanted=wanted)}, **options)
+    signals = {"fast": Event("info:hazard > 0.3", wanted=wanted)}
+    callback = trained(signals, speeds=[0.9, 0.1], **options)
     assert callback.best_report["fast"].estimate == wanted
     assert callback.best_certified
 

@@ -1,209 +1,48 @@
-"""`load_agent` on files that the tests save, alter and damage, and on published Zoo agents."""
+"""`load_agent` on files that the tests save and alter, and on published Zoo agents."""
 
-import base64
 import collections
 import io
-import json
 import pickle
 import random
 import shutil
 import sys
 import types
-import zipfile
-from pathlib import Path
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-import yaml
 from gymnasium import spaces
 from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from evaluators.policies.stages import Normalize, Stack, Transpose, to_plain
+from evaluators.policies.stages import Normalize, Stack, Transpose
 from evaluators.results.files import sha256
 from evaluators.sb3 import load_agent
 from evaluators.sb3.saved import archive
-
-ZOO = Path(__file__).parents[3] / "shared/data/zoo"
-VECTOR = spaces.Box(-5, 5, (3,), np.float32)
-TORQUE = spaces.Box(-2, 2, (2,), np.float32)
-CHOICE = spaces.Discrete(3)
-
-
-class Noise(gym.Env):
-    """Random observations from any space, in episodes of five steps."""
-
-    def __init__(self, observation_space=VECTOR, action_space=TORQUE):
-        self.observation_space, self.action_space = observation_space, action_space
-        self.observation_space.seed(0)
-        self.seen = []
-
-    def observe(self):
-        self.seen.append(self.observation_space.sample())
-        return self.seen[-1]
-
-    def reset(self, *, seed=None, options=None):
-        self.steps = 0
-        return self.observe(), {}
-
-    def step(self, action):
-        self.steps += 1
-        return self.observe(), 1.0, self.steps == 5, False, {}
-
-
-class Touch:
-    """Creates a file when it is unpickled."""
-
-    def __init__(self, marker):
-        self.marker = marker
-
-    def __reduce__(self):
-        return Path.touch, (self.marker,)
-
-
-def vec(*args):
-    return DummyVecEnv([lambda: Noise(*args)])
-
-
-def make(cls=PPO, env=None, policy="MlpPolicy", **kwargs):
-    if issubclass(cls, OffPolicyAlgorithm):
-        kwargs["buffer_size"] = 20
-    elif cls is PPO:
-        kwargs.update(n_steps=4, batch_size=4, n_epochs=1)
-    kwargs.setdefault("policy_kwargs", {"net_arch": [8]})
-    return cls(policy, env or vec(), seed=0, device="cpu", **kwargs)
-
-
-def save(model, path):
-    model.save(path)
-    return path
-
-
-def members(path):
-    with zipfile.ZipFile(path) as file:
-        return {name: file.read(name) for name in file.namelist()}
-
-
-def put(path, name, content):
-    kept = members(path) | {name: content}
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as file:
-        for member, data in kept.items():
-            file.writestr(member, data)
-
-
-def edit(path, **fields):
-    """Replace fields of a model zip. Bytes are stored as a pickled field."""
-    data = json.loads(members(path)["data"])
-    for key, value in fields.items():
-        pickled = isinstance(value, bytes)
-        data[key] = {":serialized:": base64.b64encode(value).decode()} if pickled else value
-    put(path, "data", json.dumps(data))
-
-
-def put_weights(path, weights, **options):
-    buffer = io.BytesIO()
-    torch.save(weights, buffer, **options)
-    put(path, "policy.pth", buffer.getvalue())
-
-
-def put_stages(path, *stages, version=1):
-    saved = {"format_version": version, "stages": [to_plain(stage) for stage in stages]}
-    put(path, archive.STAGES_MEMBER, json.dumps(saved))
-
-
-def prepare(agent, observations):
-    """What the agent's stages make of one episode's observations."""
-    transforms = [stage.start(1) for stage in agent.stages]
-    for step, observation in enumerate(observations):
-        parts = observation if isinstance(observation, dict) else {"": observation}
-        batch = {key: np.asarray(value)[None] for key, value in parts.items()}
-        for transform in transforms:
-            batch = transform(batch, np.array([0]), np.array([step == 0]))
-        yield batch.get("", batch)
-
-
-def assert_same_actions(agent, model):
-    assert agent.policy.observation_space == model.observation_space
-    assert agent.policy.action_space == model.action_space
-    for _ in range(20):
-        observation = model.observation_space.sample()
-        np.testing.assert_array_equal(
-            agent.policy.predict(observation, deterministic=True)[0],
-            model.predict(observation, deterministic=True)[0],
-        )
-
-
-def assert_acts_as_deployed(agent, model):
-    """Against SB3's own wrappers, frozen, over one episode."""
-    env = model.get_env()
-    if normalizer := model.get_vec_normalize_env():
-        normalizer.training = False
-    (inner,) = env.unwrapped.envs
-    inner.seen.clear()
-    wrapped = [env.reset()] + [env.step(np.zeros((1, 2)))[0] for _ in range(4)]
-    for ours, theirs in zip(prepare(agent, inner.seen), wrapped, strict=True):
-        np.testing.assert_allclose(
-            agent.policy.predict(ours, deterministic=True)[0],
-            model.predict(theirs, deterministic=True)[0],
-            atol=1e-7,
-        )
-
-
-def refusal(path, match, error=ValueError, **options):
-    with pytest.raises(error, match=match) as caught:
-        load_agent(path, **options)
-    assert "\n" not in str(caught.value)
-
-
-@pytest.fixture(scope="module")
-def plain_model():
-    return make().learn(4)
-
-
-@pytest.fixture(scope="module")
-def normalized_model():
-    return make(env=VecNormalize(vec())).learn(8)
-
-
-@pytest.fixture
-def plain(plain_model, tmp_path):
-    return save(plain_model, tmp_path / "model.zip")
-
-
-@pytest.fixture
-def normalized(normalized_model, tmp_path):
-    """A zip that needs a normaliser, with none beside it."""
-    return save(normalized_model, tmp_path / "best_model.zip")
-
-
-@pytest.fixture
-def statistics(normalized_model, tmp_path):
-    """Saves that zip's normaliser under a given name."""
-    return lambda name: save(normalized_model.get_vec_normalize_env(), tmp_path / name)
-
-
-@pytest.fixture
-def marker(tmp_path):
-    return tmp_path / "marker"
-
-
-def zoo_run(folder, model, args=None, **config):
-    """Lay a model out as the Zoo does."""
-    (folder / "Env-v0").mkdir(parents=True)
-    model.save(folder / "Env-v0.zip")
-    for name, values in {"config": config, "args": args or {"env_kwargs": None}}.items():
-        (folder / f"Env-v0/{name}.yml").write_text(yaml.dump(collections.OrderedDict(values)))
-    if normalizer := model.get_vec_normalize_env():
-        normalizer.save(folder / "Env-v0/vecnormalize.pkl")
-    return folder
+from tests.sb3.saved_agents import (
+    CHOICE,
+    TORQUE,
+    VECTOR,
+    assert_acts_as_deployed,
+    assert_same_actions,
+    edit,
+    make,
+    prepare,
+    put,
+    put_stages,
+    put_weights,
+    refusal,
+    save,
+    vec,
+    zoo_run,
+)
+from tests.support import ZOO
 
 
 class TestNetworks:
@@ -266,7 +105,9 @@ class TestNetworks:
 
     def test_global_random_state_is_kept(self, plain):
         def draws(between):
-            random.seed(1), np.random.seed(1), torch.manual_seed(1)
+            random.seed(1)
+            np.random.seed(1)
+            torch.manual_seed(1)
             between()
             return random.random(), np.random.random(), torch.rand(1).item()
 
@@ -580,154 +421,3 @@ class TestZoo:
             if not (terminated or truncated):
                 observations.append(observation)
         assert abs(total - mean) <= 3 * deviation
-
-
-class TestNoCodeRuns:
-    @pytest.mark.parametrize(
-        "key", ["policy_class", "policy_kwargs", "observation_space", "action_space", "gamma"]
-    )
-    def test_a_needed_field_is_refused(self, key, plain, marker):
-        edit(plain, **{key: pickle.dumps(Touch(marker))})
-        refusal(plain, f"{key}.*touch.*trust=True.*--trust")
-        assert not marker.exists()
-
-    @pytest.mark.parametrize("trust", [False, True])
-    def test_other_fields_are_never_opened(self, trust, plain, marker):
-        payload = pickle.dumps(Touch(marker))
-        edit(plain, lr_schedule=payload, _last_obs=payload, env=payload)
-        put(plain, "pytorch_variables.pth", payload)
-        load_agent(plain, trust=trust)
-        assert not marker.exists()
-
-    def test_normaliser(self, normalized, marker):
-        file = normalized.with_name("vecnormalize.pkl")
-        file.write_bytes(pickle.dumps(Touch(marker)))
-        refusal(normalized, "trust=True")
-        env = VecNormalize(vec())
-        env.extra = Touch(marker)
-        env.save(file)
-        assert load_agent(normalized).normalized
-        env.obs_rms.mean = np.array([Touch(marker)] * 3)
-        env.save(file)
-        refusal(normalized, "dtype O")
-        assert not marker.exists()
-
-    @pytest.mark.parametrize("zipped", [True, False])
-    def test_weights(self, zipped, plain, marker):
-        put_weights(plain, {"log_std": Touch(marker)}, _use_new_zipfile_serialization=zipped)
-        refusal(plain, "policy.pth")
-        refusal(plain, "policy.pth", trust=True)
-        assert not marker.exists()
-
-    def test_yaml(self, normalized_model, tmp_path, marker):
-        source = f"open({str(marker)!r}, 'w').close()"
-        run = zoo_run(tmp_path, normalized_model, normalize=source, policy_kwargs=source)
-        call = f"!!python/object/apply:builtins.exec [{json.dumps(source)}]"
-        (run / "Env-v0/args.yml").write_text(f"seed: {call}")
-        assert load_agent(run).normalized
-        (run / "Env-v0/args.yml").write_text(f"env_kwargs:\n  g: {call}")
-        refusal(run, "env_kwargs.*builtins.exec.*trust=True")
-        assert not marker.exists()
-        assert load_agent(run, trust=True).env_kwargs == {"g": None}
-        assert marker.exists()
-
-    @pytest.mark.parametrize("name", ["th.load", "np", "partial", "BasePolicy.load"])
-    def test_names_reached_through_an_allowed_module(self, name, plain):
-        edit(plain, policy_class=f"cstable_baselines3.common.policies\n{name}\n.".encode())
-        refusal(plain, "trust=True")
-
-    @pytest.mark.parametrize("value", [print, torch.load, torch.nn.ReLU()])
-    def test_arguments_that_the_policy_would_call(self, value, plain):
-        edit(plain, policy_kwargs=pickle.dumps({"activation_fn": value}))
-        refusal(plain, "trust=True")
-
-    def test_a_real_class_cannot_be_given_state(self, plain):
-        edit(plain, policy_class=b"ctorch.nn.modules.activation\nReLU\nN}Vforward\nNs\x86b.")
-        refusal(plain, "damaged")
-        assert torch.nn.ReLU.forward is not None
-
-    def test_own_classes_load_when_trusted(self, tmp_path):
-        class Doubled(FlattenExtractor):
-            def forward(self, observations):
-                return 2 * super().forward(observations)
-
-        class Own(PPO.policy_aliases["MlpPolicy"]):
-            pass
-
-        for model in (make(policy=Own), make(policy_kwargs={"features_extractor_class": Doubled})):
-            path = save(model, tmp_path / "model.zip")
-            refusal(path, "of its own.*trust=True")
-            agent = load_agent(path, trust=True)
-            assert agent.algorithm == "PPO"
-            assert_same_actions(agent, model)
-
-    def test_trusted_code_that_is_not_installed(self, plain):
-        edit(plain, policy_class=b"cabsent_module\nPolicy\n.")
-        refusal(plain, "absent_module.*install", ImportError, trust=True)
-
-
-class TestDamageAndLimits:
-    @pytest.mark.parametrize("kept", [0, 0.5])
-    def test_cut_short(self, kept, plain):
-        data = plain.read_bytes()
-        plain.write_bytes(data[: int(kept * len(data))])
-        refusal(plain, "model.zip is damaged")
-
-    @pytest.mark.parametrize("member", ["data", "policy.pth"])
-    def test_a_damaged_member(self, member, plain):
-        put(plain, member, members(plain)[member][:-200])
-        refusal(plain, "damaged")
-
-    def test_another_kind_of_zip(self, plain):
-        put(plain, "data", "{}")
-        refusal(plain, "not a Stable-Baselines3 model")
-        zipfile.ZipFile(plain, "w").close()
-        refusal(plain, "not a Stable-Baselines3 model")
-
-    def test_weights_are_loaded_strictly(self, plain, plain_model):
-        weights = plain_model.policy.state_dict()
-        del weights["action_net.bias"]
-        put_weights(plain, weights)
-        refusal(plain, "action_net.bias")
-
-    def test_a_damaged_normaliser(self, normalized, statistics):
-        file = statistics("vecnormalize.pkl")
-        file.write_bytes(file.read_bytes()[:-50])
-        refusal(normalized, "vecnormalize.pkl is damaged")
-
-    def test_without_sb3_contrib(self, tmp_path, monkeypatch):
-        path = save(make(TQC), tmp_path / "model.zip")
-        monkeypatch.setitem(sys.modules, "sb3_contrib.tqc.policies", None)
-        refusal(path, "sb3-contrib.*pip install", ImportError)
-
-    @pytest.mark.parametrize("name", ["MAX_JSON_BYTES", "MAX_JSON_VALUES", "MAX_WEIGHT_BYTES"])
-    def test_sizes(self, name, plain, monkeypatch):
-        monkeypatch.setattr(archive, name, 10)
-        refusal(plain, "over the limit of 10 ")
-
-    @pytest.mark.parametrize("layers", [[10**6, 10**6], [1] * 10**5, [0, 10**12]])
-    @pytest.mark.filterwarnings("ignore:Initializing zero-element")
-    def test_a_network_larger_than_its_weights(self, layers, plain):
-        edit(plain, policy_kwargs={"net_arch": layers})
-        refusal(plain, "network.*over the limit")
-
-    def test_references_that_multiply(self, plain_model, tmp_path):
-        nested = [1]
-        for _ in range(30):
-            nested = [nested] * 4
-        run = zoo_run(tmp_path, plain_model, env_kwargs={"g": nested})
-        refusal(run, "config.yml is over the limit")
-        (run / "Env-v0/config.yml").write_text("")
-        refusal(run, "config.yml is damaged")
-        (run / "Env-v0/config.yml").write_text("{}")
-        edit(run / "Env-v0.zip", policy_kwargs=pickle.dumps({"net_arch": nested}))
-        refusal(run, "policy_kwargs.*over the limit")
-
-    @pytest.mark.parametrize(
-        "data",
-        [b"\x8e" + (2**60).to_bytes(8, "little"), b"]" * 5000 + b"a" * 4999 + b"."],
-        ids=["a huge declared length", "deep nesting"],
-    )
-    def test_pickles_that_would_exhaust_memory(self, data, plain):
-        edit(plain, observation_space=data)
-        refusal(plain, "damaged")

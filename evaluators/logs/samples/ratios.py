@@ -15,8 +15,9 @@ from evaluators.bounds.off_policy.loops import running_sums
 from evaluators.data.decisions import RATIO_ROUNDING, ages_of
 from evaluators.logs.off_policy import LOGARITHM, OffPolicy
 from evaluators.logs.samples.fields import Fields
-from evaluators.policies.chances import LoggedPolicyLike, chances_of, is_table, ratios_of_tables
+from evaluators.policies.chances import LoggedPolicyLike, chances_of
 from evaluators.policies.choices import Chances, Choices, logarithms
+from evaluators.policies.table_likelihoods import is_table, ratios_of_tables
 from mcp_gym.aliases import Bools, Floats, Ints
 
 _CHECK_COLUMNS = (

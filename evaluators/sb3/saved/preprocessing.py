@@ -23,14 +23,14 @@ class ImageStack(Stack):
 
     stacked: Shapes = field(default_factory=dict)
 
-    def start(self, lanes: int) -> Transform:
+    def start(self, width: int) -> Transform:
         transform: Transform | None = None
 
-        def apply(batch: Batch, its_lanes: Ints, fresh: Bools) -> Batch:
+        def apply(batch: Batch, lanes: Ints, fresh: Bools) -> Batch:
             nonlocal transform
             if transform is None:
-                transform = self._stack_for(batch).start(lanes)
-            return transform(batch, its_lanes, fresh)
+                transform = self._stack_for(batch).start(width)
+            return transform(batch, lanes, fresh)
 
         return apply
 
