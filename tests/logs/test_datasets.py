@@ -1,6 +1,7 @@
 """Minari datasets, written and read by the real library."""
 
 import json
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -91,6 +92,13 @@ def test_a_missing_value_does_not_pass_for_no_event():
     dataset = minari.create_dataset_from_buffers("walk-v0", episodes, **SPACES)
     with pytest.raises(ValueError, match="episode 0, step 1: the value is NaN"):
         read_log(dataset, signals={"crash": Event("reward <= -100")})
+
+
+def test_an_episode_that_goes_on_after_its_end_is_refused():
+    joined = replace(episode([-1.0, -2.0], "terminated"), terminations=[True, True])
+    dataset = minari.create_dataset_from_buffers("walk-v0", [joined], **SPACES)
+    with pytest.raises(ValueError, match="episode 0 goes on after it ended at step 0"):
+        read_log(dataset)
 
 
 def test_a_filtered_dataset_says_so():

@@ -51,6 +51,7 @@ def test_steps_that_are_named_like_totals_are_added_up_only_when_asked(name):
     [
         {"episode": range(4), "timestep": [200, 400, 600, 800]},
         {"episode": range(4), "total_timesteps": [200, 400, 600, 800]},
+        {"episode": range(4), "step": [1, 1, 2, 1]},
         {"Step": range(4)},
         {"terminated": [True, False, True, False]},
     ],
@@ -72,7 +73,8 @@ def test_a_log_of_training_is_refused(name):
 
 def test_a_row_that_is_flagged_as_unfinished_stays_so():
     table = log(terminated=[1, 0, 0, 1], truncated=[0, 1, 0, 0])
-    assert read_log(table, rows="episodes", total_range=(0, 9)).high.tolist() == [1, 2, 9, 8]
+    sample = read_log(table, rows="episodes", total_range=(0, 9))
+    assert (sample.low.tolist(), sample.high.tolist()) == ([1, 2, 0, 8], [1, 2, 9, 8])
     ends = read_log(table, rows="episodes", cost="termination")
     assert (ends.low.tolist(), ends.high.tolist()) == ([1, 0, 0, 1], [1, 0, 1, 1])
 
@@ -133,6 +135,15 @@ def test_pooled_runs_keep_their_steps_apart():
 )
 def test_columns_that_divide_no_policies_are_harmless(column):
     assert totals(log(episode=range(4), **column)) == COSTS
+
+
+def test_a_seed_for_each_episode_may_not_be_of_training():
+    with pytest.raises(ValueError, match="train_seed changes"):
+        read_log(log(episode=range(4), train_seed=[5, 6, 7, 8]))
+
+
+def test_versions_that_are_equal_as_numbers_stay_apart(saved):
+    assert totals(saved("version,cost\n1.1,1\n1.10,2\n"), select={"version": "1.10"}) == [2]
 
 
 def test_the_last_checkpoint_must_be_one_block():

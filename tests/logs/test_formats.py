@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from evaluators.logs import read_log
@@ -35,6 +36,14 @@ def test_compressed_text(tmp_path, packing):
     TABLE.to_json(lines, orient="records", lines=True)
     assert read_log(text).totals.tolist() == COSTS
     assert read_log(lines).totals.tolist() == COSTS
+
+
+def test_zstandard_and_a_compressed_tar(tmp_path):
+    with pa.output_stream(tmp_path / "log.csv.zst") as stream:
+        stream.write(TABLE.to_csv().encode())
+    TABLE.to_csv(tmp_path / "log.csv.tar.gz")
+    for name in ("log.csv.zst", "log.csv.tar.gz"):
+        assert read_log(tmp_path / name).totals.tolist() == COSTS
 
 
 def test_a_compressed_file_that_is_cut_short_or_too_large(tmp_path, saved, monkeypatch):

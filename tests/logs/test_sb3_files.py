@@ -37,6 +37,11 @@ def test_monitor_rounding_is_recorded_and_no_range_error(saved):
     assert sample.negated_reward
 
 
+def test_only_rounding_may_take_a_monitors_total_out_of_range(saved):
+    with pytest.raises(ValueError, match="outside total_range"):
+        read_log(saved(MONITOR), fixed_policy=True, total_range=(-0.249999, 1))
+
+
 def test_a_monitor_keyword_is_said_to_be_of_the_last_step(saved):
     sample = read_log(saved(MONITOR), fixed_policy=True, cost="last:damage")
     assert sample.totals.tolist() == [1, 0]
@@ -87,11 +92,12 @@ def test_a_folder_of_monitor_files(saved, tmp_path):
     [
         (HEADER + "nan,40,0.1,0\n", r"1\.monitor\.csv, row 3: r "),
         (MONITOR.replace("Pendulum", "Acrobot"), "Acrobot-v1.* cannot be pooled"),
+        (HEADER.replace("r,l,t,", "r;l;t;") + "1.234;40;1;0\n", "is ambiguous"),
         (MONITOR.replace("damage", "fuel"), "must all have the same"),
     ],
 )
 def test_a_monitor_file_that_does_not_fit_its_folder(saved, tmp_path, second, message):
-    saved(MONITOR, "0.monitor.csv")
+    saved(HEADER + "-7,20,1,0\n", "0.monitor.csv")
     saved(second, "1.monitor.csv")
     with pytest.raises(ValueError, match=message):
         read_log(tmp_path, fixed_policy=True)

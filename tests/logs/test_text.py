@@ -99,6 +99,7 @@ def test_one_decimal_mark_holds_for_a_column(saved, cells, decimal, expected):
         ("cost,note\n1,a\n,b\n", "row 3: cost is empty"),
         ("episode;cost\n0;1\n1;\n", "row 3: cost is empty"),
         ("cost\n1\n\n2\n", "row 3 is empty"),
+        ("cost\n\n2\n", "row 2 is empty"),
         ("1\n\n2\n", "row 2 is empty"),
         ('cost\n1\n""\n', "row 3: cost is empty"),
         ('""\n1\n', "row 1: the value is empty"),

@@ -30,6 +30,35 @@ def test_interleaved_and_reversed_rows_give_the_same_report():
     assert certify(read_coins(mixed)) == certify(read_coins(LOG))
 
 
+def test_each_step_knows_what_was_paid_and_what_may_come():
+    log = step_table(0.5, 0.5, [[1.0, 0.0, 1.0]])
+    course = read_coins(log, gamma=0.5).course
+    assert course.paid.tolist() == [1, 1, 1 + 0.25]
+    least, most = course.ahead  # of later costs in [0, 1], discounted by 0.5 and 0.25
+    assert least == pytest.approx([0, 0, 0], abs=1e-9)
+    assert most == pytest.approx([0.5 + 0.25, 0.25, 0], abs=1e-9)
+
+
+def test_a_final_event_is_not_settled_by_an_earlier_step():
+    log = step_table(0.5, 0.5, [[0.0, 1.0, 0.0]])
+    signals = {"ever": Event("cost"), "final": Event("cost", when="end")}
+    samples = read_log(log, **COLUMNS, signals=signals)
+    assert samples["ever"].course.paid.tolist() == [0, 1, 1]
+    assert samples["final"].course.paid.tolist() == [0, 0, 0]
+
+
+def test_the_pilot_is_a_tenth_that_its_seed_draws():
+    first, again, other = (read_coins(LOG, seed=s).course.decisions.pilot for s in (0, 0, 1))
+    assert first.sum() == other.sum() == 40
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+def test_max_ratio_allows_for_single_precision_and_no_more():
+    assert len(read_coins(LOG, max_ratio=1.5 * (1 - 1e-6))) == 400
+    with pytest.raises(ValueError, match="above max_ratio"):
+        read_coins(LOG, max_ratio=1.5 * (1 - 1e-4))
+
+
 def test_steps_beyond_the_horizon_carry_no_weight():
     log = LOG.assign(old=LOG["old"].where(LOG["step"] < 2, 0.0))
     assert ratios(read_coins(log, horizon=2)) == pytest.approx(RATIOS[LOG["step"] < 2])

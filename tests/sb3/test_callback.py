@@ -16,13 +16,25 @@ from stable_baselines3.common.callbacks import (
 )
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecExtractDictObs,
+    VecFrameStack,
+    VecNormalize,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from evaluators import CVaR, Mean, Report, RiskEvaluator, certify
 from evaluators.inference.spending import OpenEndedLooks
-from evaluators.sb3 import RiskCallback, StopTrainingOnCertifiedRisk, load_agent, load_history
-from tests.sb3.setups import ON, SETUPS, build
+from evaluators.sb3 import (
+    RiskCallback,
+    StopTrainingOnCertifiedRisk,
+    load_agent,
+    load_history,
+    plot_history,
+)
+from tests.sb3.setups import ON, SETUPS, Toy, build, dicts
 from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:RiskCallback")
@@ -95,12 +107,21 @@ def test_errors_add_up_across_learn_calls_and_seeds_are_fresh(capsys):
     assert 0.94 < sum(looks.take() for _ in range(10_000)) <= 0.95
 
 
-def scripted(callback, samples):
+def test_other_weights_meet_other_episodes_under_the_same_seed():
+    def first_seed(model_seed):
+        callback = RiskCallback("MCP-Commute-v0", eval_freq=32, seed=0)
+        PPO("MlpPolicy", "MCP-Commute-v0", seed=model_seed, **ON).learn(32, callback=callback)
+        return callback.reports[0].seed
+
+    assert first_seed(0) == first_seed(0) != first_seed(1)
+
+
+def scripted(callback, samples, **options):
     """Make the callback's evaluations return these totals in turn."""
     reports = iter(
-        certify(totals, [Mean(), CVaR(0.95)], total_range=(0, 100)) for totals in samples
+        certify(totals, [Mean(), CVaR(0.95)], total_range=(0, 100), **options) for totals in samples
     )
-    callback.evaluator.evaluate = lambda *arguments, **options: next(reports)
+    callback.evaluator.evaluate = lambda *arguments, **keywords: next(reports)
     callback._mean_return.estimate = lambda agent, report: -report[Mean()].estimate
     return callback
 
@@ -113,6 +134,29 @@ def test_best_is_the_lowest_bound_or_the_best_mean_under_a_limit(limit, best, ce
     callback = scripted(RiskCallback("MCP-Commute-v0", eval_freq=8, limit=limit), samples)
     PPO("MlpPolicy", "MCP-Commute-v0", **ON).learn(32, callback=callback)
     assert callback.best_report is callback.reports[best] and callback.best_certified == certified
+
+
+def test_an_approximate_bound_certifies_no_model():
+    callback = RiskCallback("MCP-Commute-v0", eval_freq=32)
+    scripted(callback, [[1, 2, 3, 4] * 50], method="bootstrap")
+    PPO("MlpPolicy", "MCP-Commute-v0", **ON).learn(32, callback=callback)
+    assert callback.best_report[CVaR(0.95)].high < 5 and not callback.best_certified
+
+
+def test_training_does_not_stop_on_an_undecided_limit():
+    stop = StopTrainingOnCertifiedRisk({CVaR(0.95): 60})
+    callback = RiskCallback("MCP-Commute-v0", eval_freq=8, callback_after_eval=stop)
+    scripted(callback, [[0] * 20, [0] * 1000])  # twenty episodes say nothing of the worst 5%
+    assert PPO("MlpPolicy", "MCP-Commute-v0", **ON).learn(32, callback=callback).num_timesteps == 16
+
+
+def test_a_return_is_plotted_as_a_return():
+    columns = {"mean": -20.0, "mean_low": -26.0, "mean_high": -18.0, "negated_reward": True}
+    history = pd.DataFrame({"run": 0, "timesteps": [8, 16], "new_best": [True, False], **columns})
+    (axes,) = plot_history(history, Mean()).axes
+    assert axes.get_title("left") == "Mean of return"
+    assert list(axes.lines[0].get_ydata()) == [20, 20]
+    assert set(axes.collections[0].get_paths()[0].vertices[:, 1]) == {18, 26}
 
 
 def test_stopping():
@@ -144,9 +188,22 @@ def test_failures_and_later_runs_lose_nothing(tmp_path, monkeypatch):
         assert files().keys() == before.keys()
         assert files()["best_model.zip"] == before["best_model.zip"]
         assert files()["risk_history.csv"].startswith(before["risk_history.csv"])
+    (tmp_path / "vecnormalize.pkl").write_bytes(b"the earlier model's")
     learn()
     assert (tmp_path / "earlier-1/best_model.zip").read_bytes() == before["best_model.zip"]
+    assert len(list(tmp_path.glob("earlier-*/vecnormalize.pkl"))) == 1
+    assert not (tmp_path / "vecnormalize.pkl").exists()
     assert load_history(tmp_path)["run"].tolist() == [0, 1, 2]
+
+
+def test_training_wrappers_that_the_evaluation_would_lack_are_refused():
+    extracted = VecExtractDictObs(DummyVecEnv([dicts]), "x")
+    with pytest.raises(ValueError, match="wrapped in VecExtractDictObs"):
+        PPO("MlpPolicy", extracted, **ON).learn(32, callback=RiskCallback(Toy))
+    with pytest.raises(ValueError, match="its own NormalizeObservation"):
+        PPO("MlpPolicy", gym.wrappers.NormalizeObservation(Toy()), **ON).learn(
+            32, callback=RiskCallback(Toy)
+        )
 
 
 def test_the_training_env_and_the_wrong_env_are_refused():

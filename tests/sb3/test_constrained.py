@@ -81,6 +81,11 @@ def test_an_event_chooses_the_best_model_in_its_declared_direction(wanted, optio
     assert callback.best_certified
 
 
+def test_a_success_that_never_happens_is_not_certified():
+    signals = {"fast": Event("info:hazard > 0.3", wanted=True)}
+    assert not trained(signals, speeds=[0.1, 0.2]).best_certified
+
+
 @pytest.mark.parametrize(
     ("wanted", "options", "message"),
     [

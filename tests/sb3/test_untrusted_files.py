@@ -1,5 +1,6 @@
 """`load_agent` on files that would run code, that are damaged, or that are too large."""
 
+import collections
 import json
 import pickle
 import sys
@@ -15,7 +16,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from evaluators.sb3 import load_agent
-from evaluators.sb3.saved import archive, values, zoo
+from evaluators.sb3.saved import archive, unpickling, values, zoo
 from tests.sb3.saved_agents import (
     assert_same_actions,
     edit,
@@ -82,6 +83,13 @@ class TestNoCodeRuns:
         refusal(plain, "policy.pth", trust=True)
         assert not marker.exists()
 
+    @pytest.mark.parametrize("zipped", [True, False])
+    def test_weights_may_hold_only_tensors(self, zipped, plain, plain_model):
+        # torch's weights_only admits this class, and others that can allocate without bound.
+        weights = {**plain_model.policy.state_dict(), "extra": collections.Counter()}
+        put_weights(plain, weights, _use_new_zipfile_serialization=zipped)
+        refusal(plain, "policy.pth.*needs collections.Counter")
+
     def test_yaml(self, normalized_model, tmp_path, marker):
         source = f"open({str(marker)!r}, 'w').close()"
         run = zoo_run(tmp_path, normalized_model, normalize=source, policy_kwargs=source)
@@ -146,6 +154,17 @@ class TestDamageAndLimits:
         refusal(plain, "not a Stable-Baselines3 model")
         zipfile.ZipFile(plain, "w").close()
         refusal(plain, "not a Stable-Baselines3 model")
+
+    def test_a_compression_that_ignores_the_declared_size(self, plain):
+        contents = members(plain)
+        with zipfile.ZipFile(plain, "w", zipfile.ZIP_BZIP2) as file:
+            for name, data in contents.items():
+                file.writestr(name, data)
+        refusal(plain, "unsupported compression")
+
+    def test_a_pickle_of_too_many_instructions(self, plain, monkeypatch):
+        monkeypatch.setattr(unpickling, "MAX_INSTRUCTIONS", 2)
+        refusal(plain, "over the limit of 2 pickle instructions")
 
     def test_weights_are_loaded_strictly(self, plain, plain_model):
         weights = plain_model.policy.state_dict()
