@@ -43,6 +43,7 @@ def test_steps_that_are_named_like_totals_are_added_up_only_when_asked(name):
         read_log(table, cost=name, rows="steps")
     assert totals(table, cost=f"sum:{name}") == [1 + 4, 2 + 8]
     assert totals(table, cost=f"last:{name}") == [4, 8]
+    assert totals(table.head(2), cost=name, rows="steps") == [1, 2]  # one step has one reading
     assert "total so far" in assumed(table, cost=f"last:{name}")
 
 

@@ -48,12 +48,12 @@ def samples_of(episodes: Episodes, options: Options) -> list[CostSample]:
     weighing = weigh(episodes.steps, TableFields(table), options)
     sampler = StepSampler(episodes.steps, options, episodes.assumptions, weighing)
     return [
-        sampler.sample(quantity, _step_values(table, episodes.steps, quantity))
+        sampler.sample(quantity, _step_values(table, episodes.steps, quantity, options))
         for quantity in options.quantities
     ]
 
 
-def _step_values(table: Table, steps: Steps, quantity: Quantity) -> StepValues:
+def _step_values(table: Table, steps: Steps, quantity: Quantity, options: Options) -> StepValues:
     found = find_cost_column(table.header, quantity)
     column = table.columns[found.position]
     if quantity.criterion is not None:
@@ -65,7 +65,8 @@ def _step_values(table: Table, steps: Steps, quantity: Quantity) -> StepValues:
     if found.aggregate == "last":
         increments = steps.increments(column.numbers())
         return StepValues(increments, noun, found.negated, (_RUNNING_TOTAL.format(column.name),))
-    if found.aggregate is None and names.is_total(column.name):
+    sum_is_last = options.rows == "steps" and steps.lengths.max() == 1
+    if found.aggregate is None and names.is_total(column.name) and not sum_is_last:
         raise ValueError(
             f"{table.source} is read as a step table, yet {column.name!r} is named like an "
             f"episode's total; pass cost={found.spelled_with('last', table.header)!r} (--cost) if "
@@ -109,7 +110,7 @@ def _sample_of_outcomes(episodes: Episodes, quantity: Quantity, options: Options
             "total an episode; give a step table, or certify the measure Below(x) of the return"
         )
     steps = _as_single_steps(episodes)
-    values = _step_values(episodes.table, steps, quantity)
+    values = _step_values(episodes.table, steps, quantity, options)
     sample = StepSampler(steps, options, episodes.assumptions).sample(quantity, values)
     if quantity.criterion is None:
         return sample
