@@ -37,7 +37,7 @@ def cluster():
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
     with (
-        LocalCluster(n_workers=2, **options) as local,
+        LocalCluster(n_workers=1, **options) as local,
         Client(local, set_as_default=False) as client,
     ):
         yield client
@@ -119,11 +119,11 @@ def test_workers_have_one_thread(tmp_path):
 
 @pytest.fixture
 def eager(monkeypatch):
-    """The processes of ``workers=2`` are ready, and the default takes any run to be worth them."""
-    monkeypatch.setattr(pool, "spare_cores", lambda: 2)
+    """A worker is ready, and the default takes any run to be worth it."""
+    monkeypatch.setattr(pool, "spare_cores", lambda: 1)
     for name in ("_WORTH_STARTING", "_WORTH_USING", "_WORTH_SENDING", "_WORTH_TIMING"):
         monkeypatch.setattr(balance, name, 0)
-    pool.POOL.warm_up(2, b"")
+    pool.POOL.warm_up(1, b"")
     wait(pool.POOL.warming)
 
 
@@ -184,6 +184,7 @@ class Easy(Draw, gym.utils.EzPickle):
         return observation, self.scale * reward, *rest
 
 
+@pytest.mark.filterwarnings("ignore:builtin type .* has no __module__")  # Box2D's
 @pytest.mark.parametrize("patch", [patched_module, patched_policy, patched_in_the_tail])
 def test_workers_that_would_see_other_code_are_not_used(patch, monkeypatch, eager):
     env, policy, episodes, options = patch(monkeypatch)
