@@ -17,10 +17,12 @@ from scipy import stats
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize
 
-from evaluators import CVaR, Event, Mean, RiskEvaluator, batched
+from evaluators import CVaR, Event, Mean, RiskEvaluator, batched, episode_seeds
 from evaluators.collect.costs import StepCost
 from evaluators.results.collection import Reason
+from evaluators.seeding.seeds import Stream, seeds_of
 from mcp_gym import FixedHorizon, Geometric, ResettedChain
+from mcp_gym.chain import CUT_SHORT
 from tests.support import UNIFORM, Draw, Scripted, ShortOrLong, contains, idle
 
 
@@ -350,6 +352,75 @@ def test_a_vouched_table_that_is_not_the_envs_is_refused():
 def test_rounding_does_not_decide_an_exceedance():
     report = RiskEvaluator(Scripted([0.1] * 15), "exceedance:1.5", gamma=1).evaluate(episodes=50)
     assert (report["exceedance:1.5"].low, report["exceedance:1.5"].high) == (0, 1)
+
+
+def test_an_envs_own_random_reset_does_not_complete_an_episode():
+    class CutShort(Scripted):
+        def step(self, action):
+            observation, reward, *_ = super().step(action)
+            return observation, reward, False, True, {CUT_SHORT: True}
+
+    found = sample(CutShort, gamma=1)
+    assert set(found.lengths) == {1} and found.unfinished == 10
+
+
+class Coins(Scripted):
+    """Ten steps, which each cost 0 or 1."""
+
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.costs = self.np_random.integers(2, size=10).astype(float)
+        return result
+
+
+ALONE_AND_TOGETHER = pytest.mark.parametrize(
+    "policy", [lambda seen: 0, batched(np.zeros_like)], ids=["alone", "together"]
+)
+
+
+@ALONE_AND_TOGETHER
+def test_only_episodes_that_miss_the_tail_are_cut_short(policy):
+    def run(tail_resets):
+        options = {"horizon": 10, "cost_range": (0, 1), "tail_resets": tail_resets, "workers": 1}
+        return RiskEvaluator(Coins, CVaR(0.9), **options).evaluate(policy, 600, seed=0).sample
+
+    whole, cut = run(False), run(True)
+    is_cut = cut.lengths < 10
+    assert is_cut.sum() > 100
+    assert cut.high[is_cut].max() < np.quantile(whole.totals, 0.9)
+    assert (cut.low <= whole.totals).all() and (whole.totals <= cut.high).all()
+
+
+@ALONE_AND_TOGETHER
+def test_an_episode_that_the_budget_cuts_stays_open(policy):
+    class LongOnceItCounts(Scripted):
+        def reset(self, *, seed=None, options=None):
+            self.costs = [1.0] * (40 if seed in counted else 4)
+            return super().reset(seed=seed)
+
+    counted = {seeds.env for seeds in seeds_of(0, Stream.MAIN, 0, 2000)}
+    evaluator = RiskEvaluator(LongOnceItCounts, Mean(), horizon=50, cost_range=(0, 1), workers=1)
+    report = evaluator.evaluate(policy, transitions=4000, seed=0)
+    found = report.sample
+    assert report.transitions <= 4000 and ((found.lengths > 0) & (found.lengths < 40)).any()
+    assert (found.low <= 40).all() and (found.high >= 40).all()
+
+
+def test_a_rare_draw_from_a_global_generator_ends_the_running_side_by_side():
+    class RareDraw(Draw):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            if self.np_random_seed == episode_seeds(0, 37).env:
+                reward = np.random.random()  # the least cost, so it is not run again as the worst
+            return observation, reward, *rest
+
+    together = sample(RareDraw, batched(np.zeros_like), 60)
+    assert np.array_equal(together.totals, sample(RareDraw, idle, 60).totals)
+
+
+def test_the_trials_and_the_pilot_share_no_seed_with_the_episodes_that_count():
+    seeds = [episode.env for stream in Stream for episode in seeds_of(0, stream, 0, 1000)]
+    assert len(set(seeds)) == 3000
 
 
 POLE = gym.make("CartPole-v1")

@@ -12,8 +12,10 @@ import pytest
 from gymnasium.envs.toy_text import BlackjackEnv
 from gymnasium.utils import seeding
 
-from evaluators import RiskEvaluator, episode_seeds
+from evaluators import RiskEvaluator, batched, episode_seeds
+from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.fingerprint import fingerprint
+from evaluators.collect.job import Job
 from tests.collect.traits import says
 from tests.support import ROOT, Draw
 
@@ -121,12 +123,16 @@ def test_a_folder_of_version_2_is_used(tmp_path):
 
 
 class Interrupted(Draw):
-    """Counts its episodes. While there is a ``FUSE``, it is interrupted in the fourth block."""
+    """Is interrupted in the fourth block while there is a ``FUSE``, and notes the rare episode.
+
+    Both are environment variables, which the fingerprint does not see.
+    """
 
     def reset(self, *, seed=None, options=None):
         if seed == episode_seeds(0, 800).env and os.environ.get("FUSE"):
             raise KeyboardInterrupt
-        os.environ["RESETS"] = str(int(os.environ["RESETS"]) + 1)  # out of the fingerprint's sight
+        if seed == RARE_SEED:
+            os.environ["RAN_RARE"] = "yes"
         super().reset(seed=seed)
         return np.array([seed == RARE_SEED], np.float32), {}
 
@@ -149,7 +155,7 @@ def interrupted(tmp_path, monkeypatch):
     """A function that resumes a run of ``Linear(0)``, of which three blocks are saved."""
 
     def resume(policy):
-        monkeypatch.setenv("RESETS", "0")
+        monkeypatch.setenv("RAN_RARE", "no")
         return RiskEvaluator(Interrupted, workers=1).evaluate(policy, seed=0, resume=tmp_path)
 
     monkeypatch.setenv("FUSE", "lit")
@@ -161,9 +167,9 @@ def interrupted(tmp_path, monkeypatch):
 
 def test_the_same_policy_runs_only_the_first_saved_block_again(interrupted):
     interrupted(Linear(0.0))
-    resumed = int(os.environ["RESETS"])
+    assert os.environ["RAN_RARE"] == "no"
     interrupted(Linear(0.0))  # now that the run has finished, all are checked
-    assert int(os.environ["RESETS"]) - resumed > 500
+    assert os.environ["RAN_RARE"] == "yes"
 
 
 def test_a_policy_that_changed_after_the_first_block_is_refused(interrupted, tmp_path):
@@ -194,6 +200,35 @@ def test_the_first_block_is_checked_whatever_the_fingerprint(interrupted, monkey
     monkeypatch.setattr(seeding, "np_random", lambda seed=None: real((seed or 0) + 1))
     with pytest.raises(ValueError, match="cannot be reproduced"):
         interrupted(Linear(0.0))
+
+
+def test_a_block_that_lacks_episodes_is_run_again(interrupted, tmp_path):
+    path = tmp_path / "block-0-250-250.npz"
+    with np.load(path) as file:
+        arrays = dict(file)
+    np.savez(path, **arrays | {"sums": arrays["sums"][:-1]})
+    assert interrupted(Linear(0.0)) == RiskEvaluator(Interrupted).evaluate(Linear(0.0), seed=0)
+
+
+def test_the_blocks_of_a_shortcut_that_failed_are_not_kept(tmp_path, monkeypatch):
+    play, check = Job.play, Job.check
+
+    def wrong_side_by_side(job, *arguments):
+        part = play(job, *arguments)
+        if job.collection.batched and part.block.first == 250:
+            part.episodes.sums[:] = 0
+        return part
+
+    def noticed_in_the_third_block(job, parts):
+        if job.collection.batched and parts[0].block.first == 500:
+            raise Disagreement(Caution.ONE_AT_A_TIME)
+        check(job, parts)
+
+    monkeypatch.setattr(Job, "play", wrong_side_by_side)
+    monkeypatch.setattr(Job, "check", noticed_in_the_third_block)
+    evaluator = RiskEvaluator(Draw, workers=1)
+    report = evaluator.evaluate(batched(np.zeros_like), 750, seed=0, resume=tmp_path)
+    assert not report.collection.batched and report.sample.totals.all()
 
 
 def test_a_fingerprint_follows_a_networks_weights_and_not_its_clock():

@@ -3,13 +3,12 @@
 import importlib
 import multiprocessing
 import os
-import random
 import signal
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +17,7 @@ import pytest
 from evaluators import CVaR, Report, RiskEvaluator, episode_seeds
 from evaluators.collect import pool
 from evaluators.collect.workers import balance
-from evaluators.seeding.generators import isolated
+from evaluators.seeding.generators import Saved, isolated
 from tests.collect.traits import says
 from tests.support import ROOT, Draw, idle
 
@@ -74,10 +73,10 @@ def test_one_sample_for_one_process_two_or_a_cluster(cluster):
 
 def test_a_clusters_messages_do_not_draw_from_the_global_generator(cluster):
     with isolated():
-        before = random.getstate()
+        before = Saved.with_globals()
         # Dask sizes up a long list by sampling it, and picks at random where to fetch it from.
         assert cluster.submit(list, range(100), pure=False).result() == list(range(100))
-        assert random.getstate() == before
+        assert not before.moved()
 
 
 @pytest.mark.filterwarnings("ignore:a worker died")
@@ -215,6 +214,24 @@ def test_warm_workers_are_replaced_after_an_edit(tmp_path, monkeypatch):
         module = importlib.reload(importlib.import_module("edited"))
         report = evaluator.evaluate(module.act, 20)
         assert report.used_workers and set(report.sample.totals) == {push}
+
+
+def test_a_worker_checks_the_envs_that_it_reuses():
+    crashes = {episode_seeds(0, episode).env for episode in (37, 50)}
+
+    class ChargesOnce(Draw):
+        has_crashed = False
+
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            if self.np_random_seed in crashes and not self.has_crashed:
+                self.has_crashed = True
+                reward -= 100
+            return observation, reward, *rest
+
+    with ThreadPoolExecutor(1) as executor:
+        report = RiskEvaluator(ChargesOnce, workers=executor).evaluate(idle, 60, seed=0)
+    assert list(np.flatnonzero(report.sample.totals > 100)) == [37, 50]
 
 
 def test_an_error_that_only_workers_raise_names_its_episode():
