@@ -20,10 +20,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 
-import gymnasium as gym
 import numpy as np
 
-from evaluators.seeding.held import attributes_of, is_users, variables_of
+from evaluators.seeding.held import NAMESPACES, attributes_of, is_env, is_users, variables_of
 from mcp_gym.aliases import Array
 
 _SCALARS = (str, bytes, int, float, complex, np.generic, types.NoneType)
@@ -114,12 +113,12 @@ def _of_instance(item: object) -> Iterator[object]:
         yield item.detach().cpu().double().numpy()  # numpy lacks some of torch's types
     elif jax and isinstance(item, jax.Array):
         yield np.asarray(item)
-    elif isinstance(item, gym.Env | gym.vector.VectorEnv) or "num_envs" in attributes:
+    elif is_env(item):
         yield from map(attributes.get, _INNER_ENVS)
     else:
         if torch and isinstance(item, torch.jit.ScriptModule):  # whose weights are not attributes
             yield item.state_dict()
-        takes_scalars = _is_users(type(item))
+        takes_scalars = _is_users(type(item)) or isinstance(item, NAMESPACES)
         for _, value in sorted(attributes.items()):
             if takes_scalars or not isinstance(value, _SCALARS):
                 yield value

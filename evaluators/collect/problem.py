@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from evaluators.collect.checks.model import follows_model
@@ -24,7 +23,7 @@ from evaluators.data.signals import DEFAULT_SIGNALS, Cost, Signal, When
 from evaluators.data.tails import NoisyCosts, SubGaussian
 from evaluators.data.target import Target, describe, period
 from evaluators.policies.base import Policy
-from evaluators.seeding.held import attributes_of, holds_any
+from evaluators.seeding.held import holds_any, is_env
 from evaluators.simulators.models import NoModel, model_of
 from evaluators.simulators.simulator import Simulator
 from mcp_gym.aliases import Floats
@@ -282,8 +281,7 @@ class Problem:
         if self.profile.is_jax or not knows_what_runs:  # a JAX env has no state to read
             return
         for item in reader.reach.objects:
-            is_env = isinstance(item, gym.Env) or "num_envs" in attributes_of(item)
-            if is_env and not holds_any([item], layers):
+            if is_env(item) and not holds_any([item], layers):
                 raise ValueError(
                     f"{reader.function_name}() reads an env other than the one that is evaluated, "
                     "which would never move. Pass that very env to the evaluator, or have the env "

@@ -16,7 +16,14 @@ from itertools import chain, islice
 import numpy as np
 
 from evaluators.policies.batched import Batched
-from evaluators.seeding.held import LIBRARIES, attributes_of, is_users, nested_code, variables_of
+from evaluators.seeding.held import (
+    LIBRARIES,
+    NAMESPACES,
+    attributes_of,
+    is_users,
+    nested_code,
+    variables_of,
+)
 
 _VALUES = (str, bytes, int, float, complex, range, Enum, np.generic, np.dtype, types.NoneType)
 _CONTAINERS = (list, dict, set, deque, bytearray, np.ndarray)
@@ -136,7 +143,7 @@ class Reach:
             members = islice(item.values(), _MOST_MEMBERS)
         elif isinstance(item, list | tuple | deque):
             members = islice(item, _MOST_MEMBERS)
-        if is_users(type(item)):
+        if is_users(type(item)) or isinstance(item, NAMESPACES):
             return chain(members, [type(item)], self._named(item))
         return members
 
@@ -160,7 +167,7 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 def _is_opaque(item: object) -> bool:
     """Whether it is a library's object, such as an iterator, which may change in any call."""
-    if isinstance(item, _CODE + _CONTAINERS):
+    if isinstance(item, _CODE + _CONTAINERS + NAMESPACES):
         return False
     kind = type(item)
     if not is_users(kind):

@@ -5,6 +5,7 @@ deep. Seeding the generators makes a run repeatable. One that the search misses 
 checks, as episodes that cannot be reproduced.
 """
 
+import argparse
 import contextlib
 import random
 import sys
@@ -22,6 +23,8 @@ from evaluators.seeding.generators import RandomGenerator
 
 #: The folders of Python's own modules and of installed packages. Any other code is the user's.
 LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+#: Python's own classes whose attributes are all the user's, such as a script's options.
+NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _LEAVES = (str, bytes, int, float, np.ndarray, np.generic, types.NoneType)
@@ -78,6 +81,13 @@ def is_users(code: type | types.ModuleType) -> bool:
     if file:
         return not file.startswith(LIBRARIES)
     return module not in sys.builtin_module_names  # a notebook has no file either
+
+
+def is_env(item: object) -> bool:
+    """Whether it is an env, or a vector env of Gymnasium, SB3 or the like."""
+    if isinstance(item, gym.Env | gym.vector.VectorEnv):
+        return True
+    return "num_envs" in attributes_of(item) and hasattr(type(item), "step")
 
 
 def attributes_of(holder: object) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """The ways in which collecting episodes can silently go wrong."""
 
+import argparse
 import itertools
 import random
 from collections import deque
@@ -521,6 +522,13 @@ def test_a_function_that_only_reads_has_no_memory(function):
 )
 def test_a_function_that_can_write_may_have_memory(function):
     assert StepCost(function).may_remember
+
+
+def test_a_scripts_options_are_neither_an_env_nor_a_memory():
+    options = argparse.Namespace(num_envs=8, price=2.0)
+    evaluator = RiskEvaluator("FrozenLake-v1", cost=lambda *step: options.price, model=True)
+    found = evaluator.evaluate("random", 5, seed=0).sample
+    assert np.array_equal(found.totals, 2.0 * found.lengths)
 
 
 def test_a_method_of_a_cost_that_has_a_reset_is_refused():

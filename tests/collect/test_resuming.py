@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -254,6 +255,7 @@ def test_a_fingerprint_follows_code_and_the_variables_that_it_names(monkeypatch)
     first = fingerprint(policy_with(1))
     assert first == fingerprint(policy_with(1)) != fingerprint(policy_with(2))
     assert fingerprint(lambda x: x + 1) != fingerprint(lambda x: x - 1)
+    assert fingerprint(SimpleNamespace(num_envs=1)) != fingerprint(SimpleNamespace(num_envs=2))
     assert fingerprint(partial(max, 1)) != fingerprint(partial(max, 2))
     monkeypatch.setattr(sys.modules[__name__], "LIMIT", 2.0)
     assert fingerprint(policy_with(1)) != first
