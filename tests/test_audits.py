@@ -62,7 +62,7 @@ def test_clear_answers_come_early_and_every_limit_counts():
     failed = evaluator.audit(limits={TAIL: 1.999, "mean": 0.5}, seed=0)
     assert (passed.verdict, failed.verdict) == ("pass", "fail") and passed and not failed
     assert passed.report.episodes == failed.report.episodes == 250
-    assert "Mean of the cost is at least" in str(failed) and contains(passed.report[TAIL], 1.9)
+    assert "The mean cost is at least" in str(failed) and contains(passed.report[TAIL], 1.9)
 
 
 def test_an_inconclusive_audit_says_how_many_more():

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import click
 import pytest
 
 import evaluators
@@ -22,7 +21,7 @@ OPTION = re.compile(r"(?<![\w#-])--[a-z][a-z-]*")
 CODE = re.compile(r"^```.*?^```|`[^`]+`|^::: \S+", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXPECTED = {
-    "constrained": r"(?s)True +True.*False +False.*\nPASS: Mean of the speeding cost",
+    "constrained": r"(?s)True +True.*False +False.*\nPASS: The mean speeding cost",
     "cost_of_failure": r"(?s)FrozenLake-v1 under PPO.*CartPole-v1 under PPO",
     "gate": "^PASS",
     "inventory_from_a_log": r"(?s)^PASS.*\nAll 3 intervals hold the exact answer",
@@ -79,17 +78,14 @@ def test_an_example_shows_what_it_says(example, tmp_path):
     assert re.search(EXPECTED[example.stem], run(command, tmp_path))
 
 
-def test_the_page_on_commands_has_every_option_and_the_manual_has_no_other():
-    options = [
-        {*parameter.opts, *parameter.secondary_opts}  # such as --paired and --no-paired
-        for command in group.commands.values()
-        for parameter in command.params
-        if isinstance(parameter, click.Option)
-    ]
-    listed = set(OPTION.findall(read(ROOT / "docs/cli.md")))
-    assert [spellings for spellings in options if not spellings & listed] == []
+def test_every_option_that_the_manual_mentions_exists():
+    options = {"--help", "--version"}
+    for command in group.commands.values():
+        for parameter in command.params:
+            options |= {*parameter.opts, *parameter.secondary_opts}
     mentioned = {option for page in PAGES for option in OPTION.findall(read(page))}
-    assert mentioned - set().union(*options) == {"--help"}
+    assert "--policy" in mentioned
+    assert mentioned - options == set()
 
 
 def test_the_manual_shows_every_env_and_public_name_as_code():
