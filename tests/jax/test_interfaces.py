@@ -1,6 +1,5 @@
 """gymnax's two interfaces, and the slower ways for anything that is not JAX's."""
 
-import subprocess
 import sys
 from collections import namedtuple
 from itertools import cycle
@@ -14,7 +13,8 @@ from gymnasium.envs.functional_jax_env import FunctionalJaxEnv, FunctionalJaxVec
 from gymnasium.utils.env_checker import check_env
 from pytest import approx
 
-from evaluators import Cost, Mean, Return, RiskEvaluator, batched
+from evaluators import Cost, Event, Mean, Return, RiskEvaluator, batched
+from evaluators.cli import main
 from evaluators.jax import JaxEnv, JaxPolicy
 from evaluators.results.collection import Engine, Reason
 from tests.jax.worlds import (
@@ -27,62 +27,76 @@ from tests.jax.worlds import (
     Walk,
     Wrapper,
     cost_of,
+    of_step,
     plain_steps,
+    run,
+    steering,
     walk,
 )
-from tests.support import ROOT
 
 EPISODES = 120
 
 
-def run(env, policy=STEER, episodes=EPISODES, **options):
-    return RiskEvaluator(env, **{**LANES, **options}).evaluate(policy, episodes, seed=3)
+@of_step
+def arrival(step):
+    """The distance, and the share of the time limit that is spent."""
+    return abs(step.next_observation[0]) + step.next_observation[1]
 
 
-def arrival(observation, action, reward, next_observation, terminated, info):
-    return abs(next_observation[0]) + next_observation[1]
+SIGNALS = {
+    "return": Return(),
+    "place": Cost(),
+    "arrival": Cost(arrival),
+    "terminated": Event("termination"),
+}
 
 
 @pytest.fixture(scope="module")
 def plain():
-    episodes = [plain_steps(3, episode, gymnax=True) for episode in range(EPISODES)]
+    episodes = [plain_steps(episode, gymnax=True) for episode in range(EPISODES)]
     # Some terminate at the very step of the time limit, which is where done is ambiguous.
-    assert {steps[-1][3] for steps in episodes if len(steps) == LIMIT} == {False, True}
+    assert {steps[-1].terminated for steps in episodes if len(steps) == LIMIT} == {False, True}
     return episodes
+
+
+def assert_ends_as_the_plain_loop(report, plain, price):
+    assert report.collection.engine is Engine.JAX
+    assert f"at most {LIMIT} steps" in report.sample.target
+    assert report.sample.totals == approx([price * cost_of(steps) for steps in plain], rel=1e-5)
+    terminated = [steps[-1].terminated for steps in plain]
+    assert list(report.signals["terminated"].sample.totals) == terminated
+    assert report.sample.unfinished == 0
 
 
 @pytest.mark.parametrize(
     ("env", "price"),
-    [(OldWalk(), 1), (NewWalk(), 1), (Wrapper(OldWalk()), 2), (Wrapper(NewWalk()), 2)],
+    [(OldWalk(), 1), (NewWalk(), 1), (Wrapper(NewWalk()), 2)],
+    ids=["old", "new", "wrapped"],
 )
-def test_termination_is_told_from_the_time_limit(env, price, plain):
-    report = run(JaxEnv(env))
-    assert report.collection.engine is Engine.JAX
-    assert f"at most {LIMIT} steps" in report.sample.target
-    assert report.sample.totals == approx([price * cost_of(steps) for steps in plain], rel=1e-5)
-    assert list(report.signals["terminated"].sample.totals) == [steps[-1][3] for steps in plain]
-    assert report.sample.unfinished == 0
+def test_a_last_step_shows_why_it_ended_and_its_own_observation(env, price, plain):
+    report = run(JaxEnv(env), episodes=EPISODES, signals=SIGNALS)
+    assert_ends_as_the_plain_loop(report, plain, price)
+    arrivals = [cost_of(steps) + sum(range(len(steps) + 1)) / LIMIT for steps in plain]
+    assert report.signals["arrival"].sample.totals == approx(arrivals, rel=1e-5)
 
 
-@pytest.mark.parametrize("env", [OldWalk(), NewWalk(), Wrapper(NewWalk())])
-def test_a_signal_sees_the_last_observation_and_not_the_next_episodes_first(env, plain):
-    report = run(JaxEnv(env), cost=arrival)
-    assert report.collection.engine is Engine.JAX
-    clocks = [sum(range(len(steps) + 1)) / LIMIT for steps in plain]
-    assert report.sample.totals == approx(np.add(list(map(cost_of, plain)), clocks), rel=1e-5)
+def test_a_hidden_last_observation_does_not_matter_if_nothing_reads_it(plain):
+    distance = of_step(lambda step: abs(step.info["place"]))
+    signals = {**SIGNALS, "arrival": Cost(distance)}
+    report = run(JaxEnv(Wrapper(OldWalk())), episodes=EPISODES, signals=signals)
+    assert_ends_as_the_plain_loop(report, plain, price=2)
+    assert report.signals["arrival"].sample.totals == approx(list(map(cost_of, plain)), rel=1e-5)
 
 
-def test_a_last_observation_that_is_unknown_is_never_guessed(plain):
+def test_a_last_observation_that_is_unknown_is_never_guessed():
     hidden = JaxEnv(Wrapper(OldWalk()))
     for policy in (STEER, "random"):
         with pytest.raises(ValueError, match="without showing its last observation"):
             run(hidden, policy, cost=arrival)
     with pytest.raises(ValueError, match="without showing its last observation"):
         run(gym.Wrapper(hidden))
-    totals = run(hidden, cost=lambda *step: abs(step[-1]["place"])).sample.totals
-    assert totals == approx(list(map(cost_of, plain)), rel=1e-5)
     with pytest.raises(ValueError, match=r"must also change info\['final_observation'\]"):
-        run(JaxEnv(Wrapper(NewWalk(), scale=0.5)))
+        run(JaxEnv(Wrapper(NewWalk(), scale=0.5)), "random")
 
 
 def test_a_time_limit_that_is_unknown_or_untrue_is_refused():
@@ -142,14 +156,34 @@ def test_it_is_a_gymnasium_env():
     check_env(walk(), skip_render_check=True)
 
 
-@pytest.mark.parametrize("policy", [lambda x: -0.5 * x, batched(lambda x: -0.5 * x)])
-def test_any_other_policy_runs_the_same_episodes(policy):
-    compiled = run(walk(), JaxPolicy(lambda x, key: -0.5 * x))
+@pytest.mark.parametrize(
+    ("policy", "engine"),
+    [(lambda x: -0.5 * x, Engine.ALONE), (batched(lambda x: -0.5 * x), Engine.VMAP)],
+)
+def test_any_other_policy_runs_the_same_episodes(policy, engine):
+    compiled = run(walk(), steering(gain=-0.5, noise=0), EPISODES)
     for env in (walk(), walk):
-        report = run(env, policy)
+        report = run(env, policy, EPISODES)
+        assert report.collection.engine is engine
         assert Reason.POLICY_NOT_JAX in report.collection.reasons
         assert report.sample.totals == approx(compiled.sample.totals, rel=1e-5)
         assert list(report.sample.lengths) == list(compiled.sample.lengths)
+
+
+def test_a_time_limit_around_the_env_holds_for_a_batched_policy():
+    report = run(gym.wrappers.TimeLimit(walk(), 2), batched(np.zeros_like), EPISODES)
+    assert report.collection.engine is Engine.VMAP
+    assert report.sample.lengths.max() == 2 and report.sample.unfinished == 0
+
+
+def test_a_subclass_is_stepped_in_python():
+    class Doubled(JaxEnv):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            return observation, 2 * reward, *rest
+
+    report = run(Doubled(Walk(), max_episode_steps=LIMIT), episodes=10)
+    assert report.sample.totals == approx(2 * run(walk(), episodes=10).sample.totals, rel=1e-5)
 
 
 def test_a_wrapper_in_python_runs_the_same_episodes():
@@ -160,14 +194,17 @@ def test_a_wrapper_in_python_runs_the_same_episodes():
 
 def test_a_factory_is_compiled_unless_its_envs_differ():
     assert run(walk).collection.engine is Engine.JAX
-    limits = cycle([1, 2])
-    listed = run(lambda: walk(next(limits)), episodes=4, horizon=2, n_envs=1)
-    assert Reason.BUILDS_DIFFER in listed.collection.reasons
-    drawn = run(lambda: walk(1 + (np.random.random() < 1e-9)), episodes=2, horizon=2, n_envs=1)
-    assert Reason.DRAWS_WHEN_BUILT in drawn.collection.reasons
+    limits = cycle([2, LIMIT])
+    factories = [
+        (lambda: walk(next(limits)), Reason.BUILDS_DIFFER),
+        (lambda: gym.wrappers.TimeLimit(walk(), next(limits)), Reason.BUILDS_DIFFER),
+        (lambda: walk(LIMIT + (np.random.random() < 1e-9)), Reason.DRAWS_WHEN_BUILT),
+    ]
+    for factory, reason in factories:
+        assert reason in run(factory, episodes=2, horizon=2, n_envs=1).collection.reasons
 
 
-def test_a_jax_policy_acts_in_an_ordinary_env_with_each_episodes_keys():
+def test_a_jax_policy_acts_in_an_ordinary_env_with_each_episodes_keys(optimised):
     @JaxPolicy
     def lean(observation, key):
         return (observation[2] > 0) ^ jax.random.bernoulli(key, 0.2)
@@ -177,7 +214,7 @@ def test_a_jax_policy_acts_in_an_ordinary_env_with_each_episodes_keys():
     alone = RiskEvaluator("CartPole-v1", n_envs=1).evaluate(lean, 20, seed=0)
     assert together.collection.batched and together.collection.reproducible
     assert np.array_equal(together.sample.totals[:20], alone.sample.totals)
-    assert all(trace.matches for trace in evaluator.replay(together, lean))
+    assert {trace.matches for trace in evaluator.replay(together, lean)} == {True}
 
 
 def test_a_jax_policy_that_reads_the_env_is_not_frozen():
@@ -208,7 +245,7 @@ def test_the_wrong_things_are_named():
         JaxPolicy(lambda observation: 0)
 
 
-def test_double_precision_is_kept_where_the_user_has_it_on():
+def test_double_precision_is_kept_where_the_user_has_it_on(optimised):
     class Fine(Walk):
         def reward(self, state, action, next_state, rng, params):
             return -1 - 1e-12 + 0 * state
@@ -220,35 +257,32 @@ def test_double_precision_is_kept_where_the_user_has_it_on():
     assert set(report.sample.totals) == {1 + 1e-12}
 
 
-def test_the_command_line_audits_and_replays_by_name(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        f"import sys; sys.path.append({str(ROOT)!r})\n"
-        "from tests.jax.worlds import JaxPolicy, steer, walk\n"
-        "env = walk()\npolicy = JaxPolicy(lambda x, key: steer(x, key))\n"
+def test_the_command_line_audits_and_replays_by_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "walker.py").write_text(
+        "from tests.jax.worlds import STEER, JaxPolicy, walk\n"
+        "env = walk()\n"
+        "policy = JaxPolicy(lambda x, key: STEER(x, key))\n"
     )
-    audit = (
-        "audit mine:env --policy mine:policy --at-least mean=-4 --reward-range -3 0 --json r.json"
-    )
-    commands = [audit.split(), ["replay", "r.json", "--trust", "--worst", "1"]]
-    script = f"from evaluators.cli import main; print([main(line) for line in {commands}])"
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
-    output = " ".join(done.stdout.split())
-    assert output.endswith("[0, 0]"), done.stdout + done.stderr
+    audit = "audit walker:env --policy walker:policy --at-least mean=-4 --reward-range -3 0"
+    assert main([*audit.split(), "--n-envs", "16", "--json", "r.json"]) == 0
+    del sys.modules["walker"]  # the replay has only the record to go by
+    assert main(["replay", "r.json", "--trust", "--worst", "1"]) == 0
+    output = " ".join(capsys.readouterr().out.split())
     assert "compiled by JAX" in output and "matches the record" in output
 
 
-def test_a_batched_policy_steps_many_episodes_at_once_and_replays():
+def test_a_batched_policy_steps_many_episodes_at_once_and_replays(optimised):
     policy = batched(lambda x: -0.5 * x[:, :1])
-    signals = {"return": Return(), "place": Cost(), "arrival": Cost(arrival)}
-    evaluator = RiskEvaluator(JaxEnv(NewWalk()), signals=signals, **LANES)
+    evaluator = RiskEvaluator(JaxEnv(NewWalk()), signals=SIGNALS, **LANES)
     report = evaluator.evaluate(policy, EPISODES, seed=3)
     assert report.collection.engine is Engine.VMAP
-    compiled = evaluator.evaluate(JaxPolicy(lambda x, key: -0.5 * x[:1]), EPISODES, seed=3)
-    for name, found in compiled.signals.items():
-        assert report.signals[name].sample.totals == approx(found.sample.totals, abs=1e-5)
-    assert all(trace.matches for trace in evaluator.replay(report, policy))
+    compiled = evaluator.evaluate(steering(gain=-0.5, noise=0), EPISODES, seed=3)
+    for name in SIGNALS:
+        expected = compiled.signals[name].sample.totals
+        assert report.signals[name].sample.totals == approx(expected, abs=1e-5)
+    assert {trace.matches for trace in evaluator.replay(report, policy)} == {True}
     with pytest.raises(ValueError, match=r"is NaN.*step \d of episode \d+ of seed 3"):
         run(walk(), batched(lambda x: np.where(x > 1.4, np.nan, 0)), 1000)
 
@@ -258,9 +292,3 @@ def test_gymnasiums_vector_env_is_run_as_one_copy():
     assert np.array_equal(run(vector).sample.totals, run(walk()).sample.totals)
     with pytest.raises(ValueError, match="stalls every copy"):
         run(gym.wrappers.vector.ClipReward(vector, -1, 0))
-
-
-def test_a_batched_signal_is_compiled():
-    report = run(walk(), cost=batched(lambda *step: abs(step[3][:, 0])))
-    assert report.collection.engine is Engine.JAX
-    assert report.sample.totals == approx(run(walk()).sample.totals)

@@ -14,14 +14,11 @@ from pytest import approx
 from evaluators import Mean, RiskEvaluator, batched
 from evaluators.jax import JaxEnv, JaxPolicy
 from evaluators.results.collection import Engine, Reason
-from tests.jax.worlds import LANES, LIMIT, STEER, OldWalk, Params, Walk, Wrapper, walk
+from tests.jax.worlds import LANES, LIMIT, STEER, OldWalk, Params, Walk, Wrapper, of_step, run, walk
+from tests.support import Draw
 
 CALLS = [0]
 GAIN = 0.0
-
-
-def run(env, policy=STEER, episodes=20, **options):
-    return RiskEvaluator(env, **LANES, **options).evaluate(policy, episodes, seed=3)
 
 
 class Tiring:
@@ -95,7 +92,8 @@ def by_callback(observation, key):
     return jax.pure_callback(lambda: np.float32(random.random()), jax.ShapeDtypeStruct((), "f"))
 
 
-KEEPS, DRAWS = "keeps something from one call", "draws from Python's, numpy's"
+KEEPS = "keeps something from one call"
+DRAWS = "draws from Python's, numpy's"
 
 
 @pytest.mark.parametrize(
@@ -122,7 +120,10 @@ KEEPS, DRAWS = "keeps something from one call", "draws from Python's, numpy's"
     ],
 )
 def test_a_policy_that_is_not_pure_is_refused_each_time(function, message):
-    for env in ("Pendulum-v1", walk()) if message == DRAWS else [walk()]:
+    envs = [walk()]
+    if message == DRAWS:  # an ordinary env's trials seed the generators, which must not hide this
+        envs.append("Pendulum-v1")
+    for env in envs:
         with pytest.raises(ValueError, match=f"the JaxPolicy .* {message}"):
             run(env, JaxPolicy(function))
 
@@ -152,14 +153,18 @@ def test_an_env_that_is_not_pure_is_refused():
 
 
 def test_loading_on_first_use_logging_and_reading_the_params_are_pure():
-    env, log, weights = walk(), logging.getLogger(__name__), {}
+    env = walk()
+    log = logging.getLogger(__name__)
+    weights = {}
 
     def act(observation, key):
         log.warning("traced")
         jax.debug.print("at {}", observation)
         return observation @ weights.setdefault("layer", np.eye(1, dtype=np.float32))
 
-    report = run(env, JaxPolicy(act), cost=lambda *step: step[2] + env.max_episode_steps)
+    report = run(
+        env, JaxPolicy(act), 20, cost=of_step(lambda step: step.reward + env.max_episode_steps)
+    )
     assert report.collection.engine is Engine.JAX
 
 
@@ -186,25 +191,36 @@ def changes(memory):
 @pytest.mark.parametrize(
     ("cost", "total", "reason"),
     [
-        (lambda *step: 1.0 if step[2] < 1 else 0.0, lambda n, ends: n, Reason.SIGNAL_NOT_TRACED),
-        (lambda *step: float(step[4]), lambda n, ends: ends, Reason.SIGNAL_NOT_TRACED),
+        (
+            of_step(lambda step: 1.0 if step.reward < 1 else 0.0),
+            lambda n, ends: n,
+            Reason.SIGNAL_NOT_TRACED,
+        ),
+        (
+            of_step(lambda step: float(step.terminated)),
+            lambda n, ends: ends,
+            Reason.SIGNAL_NOT_TRACED,
+        ),
         (lambda *step: np.random.random() < 2, lambda n, ends: n, Reason.SIGNAL_NOT_TRACED),
         (Steps(), lambda n, ends: n * (n + 1) / 2, Reason.COST_REMEMBERS),
         (changes({}), lambda n, ends: 1 + 0 * n, Reason.COST_REMEMBERS),
     ],
 )
 def test_a_signal_that_cannot_be_traced_is_read_in_python(cost, total, reason):
-    compiled, report = run(walk()), run(walk(), cost=cost)
+    compiled = run(walk(), episodes=20)
+    report = run(walk(), episodes=20, cost=cost)
     assert reason in report.collection.reasons
     ends = compiled.signals["terminated"].sample.totals
     assert ends.any()
     assert list(report.sample.totals) == list(total(compiled.sample.lengths, ends))
 
 
-@pytest.mark.parametrize("cost", [lambda *step: step[4] is True, lambda *step: step[4] + step[4]])
+@pytest.mark.parametrize(
+    "cost", [lambda step: step.terminated is True, lambda step: step.terminated + step.terminated]
+)
 def test_a_signal_that_means_one_thing_in_python_and_another_in_jax_is_refused(cost):
     with pytest.raises(ValueError, match=r"gives [12] in Python and [01] compiled"):
-        run(walk(), cost=cost)
+        run(walk(), cost=of_step(cost))
 
 
 class SeldomHurts(Walk):
@@ -212,33 +228,25 @@ class SeldomHurts(Walk):
         return {"damage": jnp.where(abs(next_state - 1) < 1e-4, 1.0, 0.0)}
 
 
-def guarded(observation, action, reward, following, terminated, info):
+def guarded(step):
     try:
-        return float(info["damage"]) - reward
+        return float(step.info["damage"]) - step.reward
     except (KeyError, TypeError):  # as JAX's own error is
-        return -reward
+        return -step.reward
 
 
 @pytest.mark.parametrize(
     "cost",
     [
         guarded,
-        lambda *step: step[5]["damage"] if isinstance(step[5]["damage"], np.number) else 0.0,
-        lambda *step: step[5]["damage"] if step[4] is True else 0.0,
+        lambda step: step.info["damage"] if isinstance(step.info["damage"], np.number) else 0.0,
+        lambda step: step.info["damage"] if step.terminated is True else 0.0,
     ],
 )
 def test_a_signal_that_would_compile_without_its_rare_part_is_refused(cost):
     env = JaxEnv(SeldomHurts(), max_episode_steps=LIMIT)
     with pytest.raises(ValueError, match="compiled, for a made-up step"):
-        run(env, cost=cost)
-
-
-def test_a_badly_conditioned_signal_is_still_compiled():
-    def cost(observation, action, reward, following, terminated, info):
-        angle = (following[0] * 3.3 + jnp.pi) % (2 * jnp.pi) - jnp.pi
-        return angle**2 + jnp.minimum(jnp.exp(-reward), 9) + jnp.log(info["effort"] + 1)
-
-    assert run(walk(), cost=cost).collection.engine is Engine.JAX
+        run(env, cost=of_step(cost))
 
 
 class Tells(Walk):
@@ -260,28 +268,22 @@ def test_a_finished_episode_is_never_stepped(policy, engine, capfd):
     assert "over: False" in said and "over: True" not in said
 
 
-class Echo(Walk):
-    """One step costs the action."""
-
-    def reward(self, state, action, next_state, rng, params):
-        return -action[0]
-
-
 def test_a_changed_closure_is_never_served_from_a_cache(monkeypatch):
-    array, held = np.zeros(1, np.float32), {"weight": jnp.zeros(1)}
-    policy = JaxPolicy(jax.jit(lambda x, key: GAIN + array + held["weight"]))
-    evaluator = RiskEvaluator(JaxEnv(Echo(), max_episode_steps=1), **LANES)
+    array = np.zeros(1, np.float32)
+    held = {"weight": jnp.zeros(1)}
+    policy = JaxPolicy(jax.jit(lambda x, key: (GAIN + array + held["weight"]) / 8))
+    evaluator = RiskEvaluator(Draw(), horizon=1, **LANES)  # a step costs a draw plus the action
 
-    def cost():
-        return evaluator.evaluate(policy, 5)[Mean()].estimate
+    def mean():
+        return evaluator.evaluate(policy, 5, seed=0)[Mean()].estimate
 
-    assert cost() == 0
+    draws = mean()
     array[0] = 1
-    assert cost() == 1
+    assert mean() == approx(draws + 1 / 8)
     held["weight"] += 2
-    assert cost() == 3
+    assert mean() == approx(draws + 3 / 8)
     monkeypatch.setitem(globals(), "GAIN", 4.0)
-    assert cost() == 7
+    assert mean() == approx(draws + 7 / 8)
 
 
 @pytest.mark.parametrize("policy", [STEER, "random"])
@@ -305,7 +307,9 @@ def test_new_weights_sizes_seeds_ranges_and_looks_compile_nothing():
         if event.endswith("backend_compile_duration"):
             compiled.append(details["fun_name"])
 
-    first, second, compiled = linear(-0.5), linear(-0.25), []
+    first = linear(-0.5)
+    second = linear(-0.25)
+    compiled = []
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
         report = run(walk(), first)

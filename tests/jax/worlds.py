@@ -2,8 +2,12 @@
 
 A walker starts in [−1, 1] and is pushed by its action and by noise. It pays its distance at each
 step, and terminates beyond ``edge``.
+
+Compiling takes nearly all of these tests' time, and the loop is compiled once for each combination
+of env, policy, signals and width. So prefer `walk()`, `steering` and `run` to new ones.
 """
 
+from collections import namedtuple
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -14,10 +18,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.experimental.functional import FuncEnv
 
-from evaluators import episode_seeds
+from evaluators import RiskEvaluator, episode_seeds
 from evaluators.jax import JaxEnv, JaxPolicy, step_key
 
 LIMIT = 6
+SEED = 3
 #: Few lanes, so that each runs many episodes, and one number, so that tests share their programs.
 LANES = {"n_envs": 16}
 
@@ -77,9 +82,10 @@ class OldBase:
     @partial(jax.jit, static_argnums=0)
     def step(self, key, state, action, params):
         stepping, restarting = jax.random.split(key)
-        *following, reward, done, info = self.step_env(stepping, state, action, params)
-        restarted = list(self.reset_env(restarting, params))
-        return *jax.tree.map(partial(jnp.where, done), restarted, following), reward, done, info
+        observation, state, reward, done, info = self.step_env(stepping, state, action, params)
+        restarted = self.reset_env(restarting, params)
+        observation, state = jax.tree.map(partial(jnp.where, done), restarted, (observation, state))
+        return observation, state, reward, done, info
 
     def step_env(self, key, state, action, params):
         raise NotImplementedError
@@ -98,7 +104,8 @@ class OldWalk(OldBase):
         return jnp.array([place, 0]), (place, 0)
 
     def step_env(self, key, state, action, params):
-        place, time = moved(state[0], action, key), state[1] + 1
+        place = moved(state[0], action, key)
+        time = state[1] + 1
         done = (abs(place) > params.edge) | (time >= params.max_steps_in_episode)
         observation = jnp.array([place, time / params.max_steps_in_episode])
         return observation, (place, time), -self.price * abs(place), done, {"place": place}
@@ -119,7 +126,8 @@ class Wrapper:
     """As gymnax's, which pass on every attribute. It doubles rewards, and scales observations."""
 
     def __init__(self, env, scale=1.0):
-        self._env, self._scale = env, scale
+        self._env = env
+        self._scale = scale
 
     def __getattr__(self, name):
         return getattr(self._env, name)
@@ -129,36 +137,61 @@ class Wrapper:
         return self._scale * observation, state, 2 * reward, *rest
 
 
-def steer(observation, key):
-    return -0.25 * observation[:1] + jax.random.uniform(key, minval=-0.25, maxval=0.25)
+def steering(gain=-0.25, noise=0.25, bias=0.0):
+    """A linear policy. Its weights are arrays, so that all such policies share one program."""
+    gain, noise, bias = (np.full(1, weight, np.float32) for weight in (gain, noise, bias))
+
+    def steer(observation, key):
+        return gain * observation[:1] + noise * jax.random.uniform(key, minval=-1) + bias
+
+    return JaxPolicy(steer)
 
 
-STEER = JaxPolicy(steer)
+STEER = steering()
 
 
 def walk(limit=LIMIT, params=None):
     return JaxEnv(Walk(), params, max_episode_steps=limit)
 
 
-def plain_steps(seed, episode, limit=LIMIT, *, gymnax=False):
-    """An episode's (place, action, next place, terminated), with none of the library's loops."""
-    seeds, steps = episode_seeds(seed, episode), []
+def run(env, policy=STEER, episodes=70, **options):
+    return RiskEvaluator(env, **{**LANES, **options}).evaluate(policy, episodes, seed=SEED)
+
+
+_Arguments = namedtuple("Arguments", "observation action reward next_observation terminated info")
+
+
+def of_step(function):
+    """A signal's function, from one that takes the six arguments as a named tuple."""
+    return lambda *arguments: function(_Arguments(*arguments))
+
+
+PlainStep = namedtuple("PlainStep", "place action next_place terminated")
+
+
+def plain_steps(episode, *, gymnax=False):
+    """The steps of an episode of `STEER` in `walk()`, with none of the library's loops."""
+    seeds = episode_seeds(SEED, episode)
     place = np.float32(jax.random.uniform(step_key(seeds.env, 0), minval=-1))
-    for age in range(limit):
+    steps = []
+    for age in range(LIMIT):
         keys = step_key(seeds.policy, age), step_key(seeds.env, age + 1)
-        action, following = map(np.float32, _plain_step(place, *keys, gymnax))
-        steps.append((place, action, following, abs(following) > Params.edge))
-        if steps[-1][-1]:
+        action, next_place = map(np.float32, _plain_step(place, *keys, gymnax))
+        terminated = abs(next_place) > Params.edge
+        steps.append(PlainStep(place, action, next_place, terminated))
+        if terminated:
             break
-        place = following
+        place = next_place
     return steps
 
 
 @partial(jax.jit, static_argnums=3)
 def _plain_step(place, policy_key, env_key, gymnax):
-    action = steer(place[None], policy_key)
-    return action[0], moved(place, action, jax.random.split(env_key)[0] if gymnax else env_key)
+    if gymnax:  # which keeps half of the key for a restart
+        env_key = jax.random.split(env_key)[0]
+    action = STEER(place[None], policy_key)
+    return action[0], moved(place, action, env_key)
 
 
 def cost_of(steps, gamma=1.0):
-    return sum(gamma**age * abs(float(step[2])) for age, step in enumerate(steps))
+    return sum(gamma**age * abs(float(step.next_place)) for age, step in enumerate(steps))

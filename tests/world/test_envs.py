@@ -28,21 +28,34 @@ def test_every_env_conforms(env_id):
     _, reward, _, _, info = env.step(0)
     assert type(info["cost"]) is float and info["cost"] == -reward
     assert "state" in env.render()
-    assert gym.make(EnvSpec.from_json(gym.spec(env_id).to_json())).reset(seed=1) == env.reset(
-        seed=1
-    )
+    rebuilt = gym.make(EnvSpec.from_json(gym.spec(env_id).to_json()))
+    assert rebuilt.reset(seed=1) == env.reset(seed=1)
 
 
 @pytest.mark.parametrize("env_id", PROCESSES)
 def test_the_scalar_and_vector_envs_draw_alike(env_id):
-    scalar, vector = gym.make(env_id), gym.make_vec(env_id, 1)
+    scalar = gym.make(env_id)
+    vector = gym.make_vec(env_id, 1)
     assert isinstance(vector.unwrapped, mcp_gym.ProcessVectorEnv)
     assert scalar.reset(seed=3)[0] == vector.reset(seed=3)[0][0]
     for _ in range(50):
-        one, many = scalar.step(0), vector.step([0])
-        assert one[:4] == tuple(part[0] for part in many[:4])
-        if one[2]:
+        *rows, _ = vector.step([0])
+        observation, reward, terminated, truncated, _ = scalar.step(0)
+        assert [observation, reward, terminated, truncated] == [row[0] for row in rows]
+        if terminated:
             break
+
+
+def test_a_vector_env_restarts_a_terminated_copy_on_a_free_step():
+    one_step = mcp_gym.CostProcess([[0, 1], [0, 1]], costs=[1, 5], terminal=[False, True])
+    env = mcp_gym.ProcessVectorEnv(one_step, 2)
+    env.reset(seed=0)
+    for _ in range(2):
+        observations, rewards, terminated, _, _ = env.step([0, 0])
+        assert observations.tolist() == [1, 1] and rewards.tolist() == [-1, -1] and terminated.all()
+        observations, rewards, terminated, _, infos = env.step([0, 0])
+        assert observations.tolist() == [0, 0]
+        assert not (rewards.any() or terminated.any() or infos["_cost"].any())
 
 
 def test_sb3_can_vectorise_and_draw_an_env():
@@ -60,6 +73,19 @@ def test_two_state_pays_the_state_it_leaves():
     assert np.array_equal(rewards, -3.0 * (first == 0))
     for states, chance in ((first, 0.7), (second, 0.2)):
         assert stats.binomtest(int((states == 0).sum()), 20_000, chance).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("env_id", "parameters", "message"),
+    [
+        ("MCP-Gaussian-v0", {"gamma": 1}, r"gamma must be in \[0, 1\), got 1"),
+        ("MCP-TwoState-v0", {"p": np.nan}, r"p must be in \[0, 1\], got nan"),
+        ("MCP-Commute-v0", {"legs": 0}, "legs must be at least 1"),
+    ],
+)
+def test_a_bad_parameter_is_named(env_id, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        gym.make(env_id, **parameters)
 
 
 def test_the_default_limit_and_max_episode_steps_hold_in_the_vector_env():
@@ -89,9 +115,10 @@ def test_finite_takes_actions(transitions):
 )
 def test_the_best_mean_is_not_the_safest_policy(env_id, bold, safe):
     evaluator = RiskEvaluator(env_id)
-    risky, careful = (evaluator.exact(policy) for policy in (bold, safe))
-    process = evaluator.bench.process
-    best = evaluator.exact(mean_optimal(process, 0.99))[Mean()]
-    assert risky[Mean()].estimate == pytest.approx(best.estimate)
+    risky, careful, best = (
+        evaluator.exact(policy, tolerance=1)
+        for policy in (bold, safe, mean_optimal(PROCESSES[env_id](), 0.99))
+    )
+    assert risky[Mean()].estimate == pytest.approx(best[Mean()].estimate)
     assert risky[Mean()].high < 0.95 * careful[Mean()].low
     assert risky[CVaR(0.95)].low > 1.25 * careful[CVaR(0.95)].high

@@ -36,9 +36,9 @@ def test_the_alias_table_gives_each_outcome_its_probability(rows):
 
 def test_rows_stay_apart_across_chunks():
     chances = np.random.default_rng(0).dirichlet(np.ones(3), 1500)
-    assert np.array(exact_weights(AliasTable.of(chances)[0], 4500)) / 2**53 == pytest.approx(
-        chances.ravel(), abs=1e-15, rel=0
-    )
+    table, _ = AliasTable.of(chances)
+    weights = np.array(exact_weights(table, chances.size))
+    assert weights / 2**53 == pytest.approx(chances.ravel(), abs=1e-15, rel=0)
 
 
 def test_a_chance_of_two_to_the_minus_53_is_exactly_one_draw():
@@ -104,15 +104,31 @@ def test_any_input_gives_a_process_or_a_clear_error(kind, transitions, costs, in
 
 
 def test_a_process_is_immutable_and_detached_from_its_input():
-    matrix, initial = P.copy(), np.array([0.5, 0.5])
+    matrix = P.copy()
+    initial = np.array([0.5, 0.5])
     process = CostProcess(matrix, [1, 0], initial)
-    matrix[:], initial[:] = 0, 0
+    matrix[:] = 0
+    initial[:] = 0
     assert pickle.loads(pickle.dumps(process)).outcomes.probability.tolist() == P.ravel().tolist()
     assert process.initial.sum() == 1
     with pytest.raises(ValueError, match="read-only"):
         process.outcomes.cost[0] = 5
     with pytest.raises(AttributeError):
         process.n_states = 3
+
+
+def test_processes_are_the_same_only_if_their_costs_and_starts_are():
+    process = CostProcess(P, [1, 0])
+    assert process.same_as(CostProcess(P, [1, 0]))
+    assert not process.same_as(CostProcess(P, [2, 0]))
+    assert not process.same_as(CostProcess(P, [1, 0], initial=1))
+
+
+def test_a_terminal_state_ends_the_episode_on_entry_and_is_never_left():
+    forward = [[0, 1, 0], [0, 0, 1], [0, 0, 1]]
+    process = CostProcess(forward, [1, 2, 3], terminal=[False, True, False])
+    assert process.outcomes.terminal.tolist() == [True, False, False]
+    assert process.reachable.tolist() == [True, False, False]
 
 
 def test_drawn_costs_and_a_policy_multiply_into_outcomes():
@@ -130,8 +146,8 @@ def test_bad_policy_tables_are_refused(policy):
 
 def test_import_keeps_two_rewards_for_one_next_state_and_each_terminal_flag():
     table = DecisionProcess.from_env(gym.make("CliffWalkingSlippery-v1")).outcomes
-    assert set(
-        table.cost[(table.state == 36) & (table.action == 0) & (table.next_state == 36)]
-    ) == {1, 100}
+    # From the start, a slip into the wall and a fall off the cliff both lead back to the start.
+    back_to_start = (table.state == 36) & (table.action == 0) & (table.next_state == 36)
+    assert set(table.cost[back_to_start]) == {1, 100}
     assert not table.terminal[table.state == 47].all()  # the goal is not absorbing
     assert table.terminal[table.next_state == 47].all()

@@ -10,11 +10,13 @@ from mcp_gym import FixedHorizon, Geometric, ResettedChain
 from tests.support import Scripted
 
 
-def lengths(env, count, seed=0):
+def lengths(env, count):
+    """The steps until each of some episodes is truncated. Only the first is seeded."""
+    env.reset(seed=0)
     found = []
-    for i in range(count):
-        env.reset(seed=None if i else seed)
+    for _ in range(count):
         found.append(next(t for t in range(1, 10_000) if env.step(0)[3]))
+        env.reset()
     return found
 
 
@@ -55,6 +57,24 @@ def test_the_policy_sees_the_past_and_the_state_about_to_be_paid():
     assert seen[:3] == [([], [], 0), ([0], [False], 1), ([0, 1], [False, True], 0)]
 
 
+def test_the_history_keeps_each_state_as_it_was_and_counts_the_envs_own_endings():
+    buffer = np.zeros(1)
+
+    def in_place(step):
+        buffer[0] = step
+        return buffer
+
+    histories = []
+    reusing = gym.wrappers.TransformObservation(Scripted([1, 1]), in_place, None)
+    env = ResettedChain(reusing, lambda history, state: histories.append(history) or 0)
+    for _ in range(2):
+        env.reset()
+        env.step(0)
+        env.step(0)
+    assert np.ravel(histories[-1].states).tolist() == [0, 1, 0, 1]
+    assert histories[-1].resets == [False, True, False, False]
+
+
 @pytest.mark.parametrize(
     ("env", "policy", "is_cut_short"),
     [
@@ -78,10 +98,14 @@ def test_resets_have_their_own_stream():
         env.reset(seed=1)
         return [env.step(0) for _ in range(2000)]
 
-    fixed, random = states(FixedHorizon(10**6)), states(Geometric(0.5))
+    fixed = states(FixedHorizon(10**6))
+    random = states(Geometric(0.5))
     assert [step[0] for step in fixed] == [step[0] for step in random]
-    paid, fired = (np.array([step[i] for step in random], float) for i in (1, 3))
-    assert abs(np.corrcoef(paid, fired)[0, 1]) < 0.08
+    # A shared stream would tie each reset to the draw of that step or of a neighbour.
+    rewards = np.array([reward for _, reward, *_ in random])
+    fired = np.array([truncated for *_, truncated, _ in random], float)
+    for lag in range(-2, 3):
+        assert abs(np.corrcoef(np.roll(rewards, lag), fired)[0, 1]) < 0.08
 
 
 def test_a_vector_chain_repeats_its_resets_only_if_it_is_seeded():
@@ -104,15 +128,18 @@ def test_a_vector_chain_repeats_its_resets_only_if_it_is_seeded():
 def test_vector_chains_keep_the_autoreset_mode(mode, policy, expected):
     env = ResettedChain(SyncVectorEnv([Scripted] * 2, autoreset_mode=mode), policy)
     env.reset(seed=0)
-    totals, running = [], 0.0
+    totals = []
+    running = 0.0
     while len(totals) < 4:
         observations, rewards, terminated, truncated, infos = env.step([0, 0])
         running -= rewards[1]
-        if (done := terminated | truncated)[1]:
+        done = terminated | truncated
+        if done[1]:
             same_step = mode is AutoresetMode.SAME_STEP
             assert (infos["final_obs"] if same_step else observations)[1] == running
             assert (infos["final_info"] if same_step else infos)["cost"][1] == 1
-            totals, running = [*totals, running], 0.0
+            totals.append(running)
+            running = 0.0
             if mode is AutoresetMode.DISABLED:
                 env.reset(options={"reset_mask": done})
     assert totals == expected
@@ -135,6 +162,7 @@ def test_native_and_sync_vector_envs(env_id, mode):
     "build",
     [
         lambda: FixedHorizon(0),
+        lambda: Geometric(0),
         lambda: Geometric(1.5),
         lambda: ResettedChain(Scripted(), 5),
         lambda: lengths(ResettedChain(Scripted(), lambda history, state: 2), 1),
