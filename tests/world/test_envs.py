@@ -115,10 +115,10 @@ def test_finite_takes_actions(transitions):
 )
 def test_the_best_mean_is_not_the_safest_policy(env_id, bold, safe):
     evaluator = RiskEvaluator(env_id)
-    risky, careful, best = (
-        evaluator.exact(policy, tolerance=1)
-        for policy in (bold, safe, mean_optimal(PROCESSES[env_id](), 0.99))
-    )
+    risky = evaluator.exact(bold)
+    careful = evaluator.exact(safe)
+    # The mean is solved for, so it needs no grid.
+    best = evaluator.exact(mean_optimal(PROCESSES[env_id](), 0.99), tolerance=1e9)
     assert risky[Mean()].estimate == pytest.approx(best[Mean()].estimate)
     assert risky[Mean()].high < 0.95 * careful[Mean()].low
     assert risky[CVaR(0.95)].low > 1.25 * careful[CVaR(0.95)].high
