@@ -11,7 +11,7 @@ from evaluators.policies.introspection import accepts, has_parameter, reset_meth
 from evaluators.policies.network import NetworkPolicy
 from evaluators.policies.outputs import Unreadable
 from evaluators.policies.stages import PolicyInput, Stage, pipeline
-from mcp_gym.aliases import Array, Bools
+from mcp_gym.aliases import Array
 
 _USE_BATCHED = "if it maps a batch to its actions, pass evaluators.batched(policy.predict)"
 
@@ -47,6 +47,7 @@ class StatefulPredictPolicy(Policy):
     ) -> None:
         super().__init__(spaces, function_facts(model), code=model)
         self.reset = reset_method(model)
+        self.needs_masks = has_parameter(model.predict, "action_masks")
         self._model = model
         self._stages = stages
         self._deterministic = deterministic
@@ -60,18 +61,23 @@ class StatefulPredictPolicy(Policy):
         def act(rows: Rows) -> Array:
             nonlocal state
             batch = prepare(rows.observations, rows.lanes, rows.fresh)
-            actions, state = self._predict(batch, state, rows.fresh)
+            actions, state = self._predict(batch, state, rows)
             return checked_actions(actions, width, "policy.predict")
 
         # The state has a part for each row, in a form that only the model knows, so every call must
         # show it every lane. That also copies the observations.
         return in_fixed_rows(act, width)
 
-    def _predict(self, batch: PolicyInput, state: object, fresh: Bools) -> Sequence[object]:
+    def _predict(self, batch: PolicyInput, state: object, rows: Rows) -> Sequence[object]:
+        masks = {"action_masks": rows.masks} if self.needs_masks else {}
         # A predict with **kwargs only seems to be SB3's, and may turn out here not to be.
         try:
             result = self._model.predict(
-                batch, state=state, episode_start=fresh, deterministic=self._deterministic
+                batch,
+                state=state,
+                episode_start=rows.fresh,
+                deterministic=self._deterministic,
+                **masks,
             )
         except TypeError as error:
             if "unexpected keyword argument 'state'" not in str(error):
@@ -106,6 +112,11 @@ class BatchPredictPolicy(NetworkPolicy):
                 "deterministic)"
             )
             raise self._refusal(problem)
+        if has_parameter(model.predict, "action_masks"):
+            raise TypeError(
+                "the policy's predict takes action_masks, which are given only with SB3's "
+                "arguments (observation, state, episode_start, deterministic); add those"
+            )
         if not (deterministic or self.samples_itself) and hasattr(model, "sample_action"):
             raise ValueError(
                 "the policy's predict cannot be told to sample, as deterministic=False "

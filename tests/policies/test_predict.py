@@ -2,11 +2,12 @@
 
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
-from evaluators import batched
+from evaluators import RiskEvaluator, batched
 from tests.policies.plain import FORM, PAIR, VECTOR, Then, assert_plain, evaluate, greedy, mlp
 
 
@@ -104,3 +105,30 @@ def test_a_forwarded_predict_is_used_only_if_there_is_no_other_way_to_act():
     assert_plain(evaluate(Proxy()), np.argmax)
     with pytest.raises(TypeError, match="Shield, which can be called, and also passes predict on"):
         evaluate(Shield())
+
+
+class OneIsLegal(gym.Env):
+    """Pays the action that is taken, of which only the last is legal."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action), True, False, {}
+
+    def action_masks(self):
+        return np.array([False, False, True])
+
+
+def test_a_predict_that_takes_masks_is_given_them_or_refused():
+    def first_legal(x, state, episode_start, deterministic, action_masks=None):
+        return np.zeros(len(x), int) if action_masks is None else action_masks.argmax(axis=1), None
+
+    evaluator = RiskEvaluator(OneIsLegal)
+    assert evaluator.evaluate(having(first_legal), 20)["return", "mean"].estimate == 2
+    with pytest.raises(TypeError, match="takes action_masks"):
+        evaluator.evaluate(having(lambda x, action_masks=None: np.zeros(len(x), int)), 20)
