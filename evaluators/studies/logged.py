@@ -53,6 +53,12 @@ def logged(
             "a log needs each action's probability, which a plain function does not give; pass a "
             "table, 'random', an SB3 model or a torch module that returns a distribution"
         )
+    actions = subject.policy.spaces.action
+    if isinstance(actions, Discrete | MultiDiscrete) and np.any(actions.start):
+        raise ValueError(
+            f"a log's actions are read as numbered from 0, but the env takes {actions}; wrap it in "
+            "gymnasium.wrappers.TransformAction to number them so"
+        )
     for name in panel.asked:
         if name in _OWN_COLUMNS:
             raise ValueError(f"a log has a column {name!r} of its own; rename that signal")

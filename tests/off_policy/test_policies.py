@@ -339,6 +339,13 @@ def test_a_plain_function_cannot_write_a_log():
         RiskEvaluator("CartPole-v1").log(lambda observation: 0)
 
 
+def test_actions_that_are_not_numbered_from_zero_cannot_be_logged():
+    shifted = gym.spaces.Discrete(2, start=1)
+    env = gym.wrappers.TransformAction(gym.make("CartPole-v1"), lambda action: action - 1, shifted)
+    with pytest.raises(ValueError, match="numbered from 0"):
+        RiskEvaluator(env).log("random", 5)
+
+
 def test_a_numbered_column_never_stands_in_for_the_one_that_is_named():
     states = np.arange(40) % 2
     log = pd.DataFrame({"state": states, "state1": 1 - states, "action": 0, "p": 1.0, "cost": 0.0})
