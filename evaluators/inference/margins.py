@@ -82,15 +82,12 @@ def errors_of_differences(
     look_share: float,
     is_paired: bool,
 ) -> dict[Topic, float]:
-    """The error for each topic's differences at one look, once each policy's report has its own."""
+    """The error for each topic's differences at one look. Those with a margin get most.
+
+    They share what is left once each policy's own report has its part.
+    """
     own = spending.for_own_reports(is_paired=is_paired, has_margins=bool(margins))
-    return errors_by_topic(requests, margins, (1 - confidence) * (1 - own) * look_share)
-
-
-def errors_by_topic(
-    requests: Mapping[str, Request], margins: Margins, error: float
-) -> dict[Topic, float]:
-    """Each topic's share of the error for differences. Those with a margin get most."""
+    error = (1 - confidence) * (1 - own) * look_share
     asked: dict[Topic, int] = {}
     unasked: dict[Topic, int] = {}
     for name, request in requests.items():

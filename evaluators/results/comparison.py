@@ -7,10 +7,9 @@ from itertools import combinations
 
 import numpy as np
 
-from evaluators.inference import spending
 from evaluators.inference.certificates import Verdict, at_most, overall
 from evaluators.inference.differences import Contrast, Difference, Topic, difference
-from evaluators.inference.margins import errors_by_topic
+from evaluators.inference.margins import errors_of_differences
 from evaluators.inference.request import evidence_of
 from evaluators.results.grid import Grid
 from mcp_gym.aliases import Ints
@@ -34,12 +33,14 @@ class ComparisonFindings(Grid):
     @cached_property
     def found(self) -> dict[Topic, dict[Pair, Difference]]:
         """Each topic's differences, as costs, for each of `pairs`."""
-        for_reports = spending.for_own_reports(
-            is_paired=self.paired, has_margins=bool(self.margins)
-        )
-        error = (1 - self.confidence) * (1 - for_reports) * self.first.sample.table.look_share
         requests = {topic.signal: self.signal(topic).request for topic in self.topics}
-        errors = errors_by_topic(requests, self.margins, error)
+        errors = errors_of_differences(
+            requests,
+            self.margins,
+            confidence=self.confidence,
+            look_share=self.first.sample.table.look_share,
+            is_paired=self.paired,
+        )
         return {topic: self._differences(topic, errors[topic]) for topic in self.topics}
 
     def between(self, topic: Topic, first: str, second: str) -> Difference:

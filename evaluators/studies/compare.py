@@ -101,7 +101,7 @@ class Comparison(ComparisonFindings, Published):
     @staticmethod
     def from_json(path: StrPath) -> "Comparison":
         """Load a record that `to_json` wrote."""
-        return grid_record.load_comparison(path, Comparison, Report)
+        return grid_record.load_comparison(path, Comparison, Report)._checked(path)
 
     def _confidence_of_each(self) -> float:
         return _confidence_of_each(self.confidence, len(self.reports), self.paired, self.margins)

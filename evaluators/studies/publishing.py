@@ -10,7 +10,7 @@ from evaluators.render.document import Document
 from evaluators.results import record
 from evaluators.results.files import StrPath, write_text
 from evaluators.results.grid import Grid
-from evaluators.studies.report import Report, keeping_cached
+from evaluators.studies.report import Report, keeping_cached, refuse_unreadable_run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,6 +62,12 @@ class Published(Grid, ABC):
             for name, report in self.reports.items()
         }
         return replace(self, reports=reports)
+
+    def _checked(self: _Self, path: StrPath) -> _Self:
+        """A result that was loaded from ``path``, unless it cannot be shown."""
+        for report in self.reports.values():
+            refuse_unreadable_run(report, path)
+        return self
 
     @abstractmethod
     def _confidence_of_each(self) -> float:

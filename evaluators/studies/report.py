@@ -106,10 +106,7 @@ class Report(Findings):
     def from_json(path: StrPath) -> "Report":
         """Load a record that `to_json` wrote."""
         report = record.load(path, Report)
-        with record.refusing_damage(path):  # ``run`` is free in form, so see that it can be read
-            wording.subject(report)
-            wording.effort(report)
-            notes.assumptions(report)
+        refuse_unreadable_run(report, path)
         return report
 
     def recomputed(self, measures: Iterable[Measure] = ()) -> "Report":
@@ -176,6 +173,14 @@ class Audit(Generic[_Result]):
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
+
+
+def refuse_unreadable_run(report: Report, path: StrPath) -> None:
+    """A record's ``run`` is free in form, so see that it can be put into words."""
+    with record.refusing_damage(path):
+        wording.subject(report)
+        wording.effort(report)
+        notes.assumptions(report)
 
 
 def keeping_cached(result: _Frozen, **properties: object) -> _Frozen:

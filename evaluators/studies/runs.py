@@ -109,7 +109,7 @@ class RunsComparison(RunsFindings, Published):
     @staticmethod
     def from_json(path: StrPath) -> "RunsComparison":
         """Load a record that `to_json` wrote."""
-        return grid_record.load_runs(path, RunsComparison, Report)
+        return grid_record.load_runs(path, RunsComparison, Report)._checked(path)
 
     def _confidence_of_each(self) -> float:
         return _confidence_of_each(self.confidence, len(self.reports))

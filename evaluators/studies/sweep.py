@@ -81,7 +81,7 @@ class Sweep(SweepFindings, Published):
     @staticmethod
     def from_json(path: StrPath) -> "Sweep":
         """Load a record that `to_json` wrote."""
-        return grid_record.load_sweep(path, Sweep, Report)
+        return grid_record.load_sweep(path, Sweep, Report)._checked(path)
 
     def _row(self, scenario: str, topic: Topic, certificate: Certificate) -> dict[str, object]:
         signal = self.reports[scenario].signals[topic.signal]

@@ -59,9 +59,9 @@ def test_pairs_find_a_difference_that_separate_intervals_cannot():
 def test_all_the_errors_add_up_to_the_one_promised(monkeypatch, paired, policies):
     spent, build = [], Contrast.__init__
 
-    def counted(self, request, measure, evidence, error, *rest):
+    def counted(self, request, measure, evidence, error, **rest):
         spent.append(error)
-        build(self, request, measure, evidence, error, *rest)
+        build(self, request, measure, evidence, error, **rest)
 
     monkeypatch.setattr(Contrast, "__init__", counted)
     evaluator = RiskEvaluator("MCP-Commute-v0", confidence=0.9)
@@ -180,3 +180,12 @@ class TestRecord:
     def test_a_name_stays_text_on_the_page(self, saved):
         for page in (saved[0].to_html(), saved[0]._repr_html_()):
             assert "&lt;b&gt;$a$" in page and "<b>$a$" not in page
+
+
+def test_a_record_whose_policy_cannot_be_described_is_refused(tmp_path):
+    found = RiskEvaluator("MCP-Commute-v0").compare([FAST, FAST], 20, seed=0)
+    data = json.loads(found.to_json())
+    data["reports"]["policy 1"]["run"]["env"] = 3
+    (tmp_path / "damaged.json").write_text(json.dumps(data))
+    with pytest.raises(ValueError, match=r"damaged\.json"):
+        Comparison.from_json(tmp_path / "damaged.json")
