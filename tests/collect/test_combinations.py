@@ -87,7 +87,8 @@ def test_the_result_is_the_plain_loops(
         with pytest.raises(ValueError, match=FAULTS[fault]):
             run(Leaky() if fault == "leaks" else make_policy())
         return
-    report = run(make_policy())
+    with traits.briefly_aged():
+        report = run(make_policy())
     expected = plain_totals(form, partial(build, meant, **habits), start_policy, 40, seed)
     np.testing.assert_allclose(report.sample.totals, expected, rtol=1e-12)
     assert report.collection.reproducible

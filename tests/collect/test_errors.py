@@ -7,11 +7,17 @@ import numpy as np
 import pytest
 
 from evaluators import RiskEvaluator, batched, episode_seeds
-from tests.collect.traits import FORMS, Walk, evaluate, in_form, steer, steer_many
+from tests.collect.traits import FORMS, Walk, briefly_aged, evaluate, in_form, steer, steer_many
 
 GUILTY = episode_seeds(0, 37)
 WHERE = f"episode 37 of seed 0, whose env seed is {GUILTY.env}"
 START = Walk().reset(seed=GUILTY.env)[0]
+
+
+@pytest.fixture(autouse=True)
+def short_checks():
+    with briefly_aged():
+        yield
 
 
 class Odd(Exception):

@@ -4,6 +4,7 @@ import random
 import warnings
 from functools import partial
 from itertools import count
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from evaluators import Mean, RiskEvaluator, batched, episode_seeds
+from evaluators.collect.checks import preflight
 
 SIMULATOR = {}
 
@@ -280,3 +282,8 @@ def evaluate(env, policy, episodes=60, seed=0, **options):
 
 def says(report):
     return " ".join(str(report).split())
+
+
+def briefly_aged():
+    """Shortens the search for an env's memory, which is most of a small run on one with none."""
+    return mock.patch.multiple(preflight, _STEPS_FOR_AGEING=150, _SECONDS_FOR_AGEING=0.003)
