@@ -3,6 +3,7 @@ site_description: Markov cost processes, and certified tail risk for any policy
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [css/tables.css]
 nav:
   - index.md
   - Tasks:
