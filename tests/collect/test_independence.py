@@ -68,3 +68,12 @@ def test_noise_is_independent_across_episodes_steps_and_draws():
     assert np.abs(correlations).max() < 5 / 20_000**0.5
     assert stats.kstest(columns.ravel(), "uniform").pvalue > 1e-3
     assert stats.kstest(later.normal(1, 2, (20_000,)), "norm", (1, 2)).pvalue > 1e-3
+
+
+def test_many_groups_raise_no_more_false_alarms_than_one(monkeypatch):
+    monkeypatch.setattr(independence, "_LOG_FALSE_ALARM", math.log(0.01))
+    rng = np.random.default_rng(0)
+    groups = np.arange(4000) % 200
+    alarms = [independence.odd_group(rng.integers(2, size=4000) * 1.0, groups) for _ in range(20)]
+    # Each has a chance of at most 0.02, and of about 0.9 if the level were not shared out.
+    assert sum(alarm is not None for alarm in alarms) <= 3
