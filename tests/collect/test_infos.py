@@ -24,7 +24,11 @@ def of_info(read):
 
 @pytest.mark.parametrize("mode", list(AutoresetMode))
 def test_the_last_info_is_not_the_resets_when_infos_are_a_list(mode):
-    env = SyncVectorEnv([Scripted] * 2, autoreset_mode=mode)
+    class Whole(SyncVectorEnv):
+        def step(self, actions):  # a step of its own keeps it from being taken apart
+            return super().step(actions)
+
+    env = Whole([Scripted] * 2, autoreset_mode=mode)
     env = VectorWrapper(vector_wrappers.DictInfoToList(env))
     assert set(evaluate(env, None, 10, cost="info:cost").sample.totals) == {3}
 
