@@ -11,8 +11,7 @@ from evaluators.data.batches import singles
 from evaluators.seeding.generators import RandomGenerator
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.cloning import clone
-from mcp_gym.aliases import Action, Array, Bools, Floats, Ints, Observation
-from mcp_gym.aliases import Info as Info
+from mcp_gym.aliases import Action, Array, Bools, Floats, Info, Ints, Observation
 
 #: Observation, reward, terminated, truncated and info.
 Transition = tuple[Observation, float, bool, bool, Info]

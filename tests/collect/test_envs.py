@@ -133,6 +133,7 @@ class TestConstructorsThatDraw:
         assert len(set(assert_plain("factory", make).sample.totals)) == 60
 
 
+@pytest.mark.usefixtures("brief_ageing")
 class TestSharedState:
     @in_each_family("state", ["module", "class", "argument"])
     def test_copies_that_share_a_simulator(self, form, state):
@@ -263,6 +264,7 @@ class TestAnEnvAsItIsNow:
         assert np.array_equal(sample.totals, 3 * sample.lengths) and sample.total_range[1] == np.inf
 
 
+@pytest.mark.usefixtures("brief_ageing")
 class TestCopiesThatDiffer:
     @pytest.mark.parametrize("form", [form for form in HOLDERS if form != "env"])
     def test_short_episodes_do_not_outweigh_long_ones(self, form):

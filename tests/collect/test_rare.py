@@ -264,6 +264,7 @@ class Maze(Draw):
         return np.zeros(1, np.float32), -self.layout, True, False, {}
 
 
+@pytest.mark.usefixtures("brief_ageing")
 class TestAMapThatIsDrawnAtTheFirstReset:
     @pytest.mark.parametrize("form", ["factory", "env", "wrapped sync"])
     def test_follows_the_envs_own_seed(self, form):
@@ -372,6 +373,7 @@ class TestMemoryThatTheFirstTrialUsesUp:
             RiskEvaluator(Succeeding(ColdStart())).audit(steer, {VaR(0.5): 100}, seed=0)
 
 
+@pytest.mark.usefixtures("brief_ageing")
 class TestAShieldThatNoTrialReaches:
     """The observation is a standard normal draw, and the action is the cost."""
 

@@ -89,25 +89,7 @@ class Preflight:
         """Find whether the env and the policy repeat themselves, and refuse any with memory."""
         with closing(self._simulator.copies(reuse=True)) as used:
             refuse_erasing_reset(self.task, lambda task: self._recorder.short_trial(task, used))
-            self._record(used)
-            first_trial = self._trials[0]
-            first_task = self.task
-            self._adopt_candidates(used)
-            policy = PolicyReplay(self.task.policy)
-            policy_agrees = policy.agrees_in_another_order(self._trials)
-            first_trial_repeats = True
-            if policy.drew:  # its draws moved the env's, so neither can be replayed alone
-                if not policy_agrees:
-                    first_trial_repeats = self._repeats_together(first_task, first_trial, used)
-                self.policy_draws = True
-                self.task = replace(self.task, policy=IsolatedPolicy(self.task.policy))
-                self._record(used)
-                policy = PolicyReplay(self.task.policy)
-                policy_agrees = policy.agrees_in_another_order(self._trials)
-            self._check_env_forgets(used)
-            self._check_policy_forgets(policy, policy_agrees, used)
-        if self.env_repeats and self.policy_repeats and not first_trial_repeats:
-            raise ValueError(POLICY_MEMORY)  # it is no noise, so the first trial used something up
+            self._check_for_memory(used)
         if self._simulator.builds:
             self._check_new_envs(may_reuse)
         self._refuse_random_vector_env()
@@ -157,6 +139,33 @@ class Preflight:
             step_cost=self.meter.each,
             timing=self._timing(),
         )
+
+    def _check_for_memory(self, used: Copies) -> None:
+        """Record the trials on these copies, and replay them on the same copies and the policy."""
+        self._record(used)
+        first_task = self.task
+        first_trial = self._trials[0]
+        self._adopt_candidates(used)
+
+        policy = PolicyReplay(self.task.policy)
+        policy_agrees = policy.agrees_in_another_order(self._trials)
+        first_trial_repeats = True
+        if policy.drew:
+            # Its draws moved the env's, so neither can be replayed alone until they are isolated.
+            # That takes new trials, which would not show what the very first one used up.
+            if not policy_agrees:
+                first_trial_repeats = self._repeats_together(first_task, first_trial, used)
+            self.policy_draws = True
+            self.task = replace(self.task, policy=IsolatedPolicy(self.task.policy))
+            self._record(used)
+            policy = PolicyReplay(self.task.policy)
+            policy_agrees = policy.agrees_in_another_order(self._trials)
+
+        self._check_env_forgets(used)
+        self._check_policy_forgets(policy, policy_agrees, used)
+        has_no_noise = self.env_repeats and self.policy_repeats
+        if has_no_noise and not first_trial_repeats:
+            raise ValueError(POLICY_MEMORY)
 
     # The trials
 
