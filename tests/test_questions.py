@@ -7,6 +7,7 @@ import pytest
 
 from evaluators import CVaR, Exceedance, Mean, Report, RiskEvaluator, VaR, certify, pac_bayes_cvar
 from evaluators.cli.literals import assignments
+from evaluators.measures.base import MonotoneMeasure
 from mcp_gym import DecisionProcess, ProcessEnv
 from tests.support import ROOT, UNIFORM, Draw, idle
 
@@ -113,3 +114,17 @@ def test_an_env_argument_means_what_it_says(text, value):
 def test_a_word_that_could_be_a_flag_is_refused():
     with pytest.raises(ValueError, match="write true or false"):
         assignments("--env-kwargs", "KEY=VALUE", ["is_slippery=no"])
+
+
+def test_an_exact_bracket_is_not_borrowed_from_a_parent_measure():
+    class Doubled(Mean):
+        def of(self, law):
+            return 2 * super().of(law)
+
+    class DoubledWithItsOwnBounds(Doubled):
+        methods = MonotoneMeasure.methods
+
+    law = RiskEvaluator(**UNIFORM).exact()
+    with pytest.raises(ValueError, match="Doubled changes what Mean computes"):
+        law[Doubled()]
+    assert law[DoubledWithItsOwnBounds()] == pytest.approx((2, 2), abs=0.01)

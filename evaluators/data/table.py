@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +10,6 @@ from mcp_gym.aliases import Floats, Ints
 
 #: The name of the signal when there is only one.
 COST = "cost"
-
-
-class Design(str, Enum):
-    """How the rows relate to the law that is certified. Each bound names those it holds for."""
-
-    INDEPENDENT = "independent"
-    WEIGHTED = "weighted"
 
 
 class Intervals(NamedTuple):
@@ -87,11 +79,6 @@ class EpisodeTable:
 
     def __len__(self) -> int:
         return len(self.ids)
-
-    @property
-    def designs(self) -> frozenset[Design]:
-        """Everything that a bound must allow for."""
-        return frozenset([Design.INDEPENDENT if self.weights is None else Design.WEIGHTED])
 
     @classmethod
     def joined(cls, parts: Sequence["EpisodeTable"]) -> "EpisodeTable":

@@ -52,7 +52,9 @@ class BracketedLaw:
     variance: Range = _ANY_VARIANCE
 
     def bracket(self, measure: Measure) -> Bracket:
-        if isinstance(measure, Variance):
+        measure.refuse_borrowed_bounds()
+        # The solved moments are of no use to a subclass that computes something else.
+        if isinstance(measure, Variance) and type(measure).of is Variance.of:
             # Moving a variable by at most the gap moves its standard deviation by no more.
             sd = math.sqrt(Variance().of(self.middle))
             low = max(max(sd - self.gap, 0) ** 2, self.variance[0])
@@ -66,7 +68,7 @@ class BracketedLaw:
             raise ValueError(f"{measure} is neither monotone nor Lipschitz, so it has no bracket")
         low = measure.edge(self.lower, False)
         high = measure.edge(self.upper, True)
-        if isinstance(measure, Mean):
+        if type(measure).of is Mean.of:
             low = max(low, self.mean[0])
             high = min(high, self.mean[1])
         return Bracket(low, high)
