@@ -19,11 +19,11 @@ from evaluators.collect import run, together
 from evaluators.collect.job import Job
 from evaluators.sb3 import load_agent
 from evaluators.seeding.generators import DrawWatch
-from evaluators.simulators.built import BuiltSimulator
+from evaluators.simulators.factory import FactorySimulator
 
 #: Everything that a run would not do if it trusted its shortcuts.
 CHECKS = [
-    (BuiltSimulator, "__init__"),
+    (FactorySimulator, "__init__"),
     (run, "choose"),
     (Job, "check"),
     (together, "_refuse_draws"),

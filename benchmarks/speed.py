@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from benchmarks.common import show, timed
 from evaluators import RiskEvaluator
-from evaluators.collect.pool import POOL
+from evaluators.collect.workers.pool import POOL
 from evaluators.sb3 import RiskCallback, load_agent
 
 #: The episodes of a long run, and the target for it.

@@ -14,8 +14,8 @@ from evaluators.data.declarations import Declarations
 from evaluators.data.sample import Kind
 from evaluators.data.signals import (
     Measures,
-    Origin,
     Signal,
+    SignalSource,
     arranged,
     checked_clip,
     checked_signals,
@@ -125,7 +125,7 @@ class RiskEvaluator:
         signals: Mapping[str, Signal] | None = None,
         gamma: float | None = None,
         horizon: int | str | None = None,
-        cost: Origin | None = None,
+        cost: SignalSource | None = None,
         cost_range: Range | None = None,
         total_range: Range | None = None,
         tail: SubExponential | NoisyCosts | None = None,

@@ -18,3 +18,10 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def brief_ageing(monkeypatch):
+    """Look only briefly for memory in the env, which otherwise takes most of a short run."""
+    monkeypatch.setattr("evaluators.collect.checks.preflight._STEPS_FOR_AGEING", 40)
+    monkeypatch.setattr("evaluators.collect.checks.preflight._SECONDS_FOR_AGEING", 0)

@@ -7,7 +7,7 @@ from evaluators.cli.literals import lists
 from evaluators.cli.output import check_outputs, publish, resumable
 from evaluators.cli.policies import load_policy
 from evaluators.collect.journal import Journal
-from evaluators.collect.journals import Journals
+from evaluators.collect.study_journal import StudyJournal
 
 
 def run(arguments: Arguments) -> int:
@@ -41,7 +41,7 @@ def _sweep(arguments: Arguments) -> int:
     # The env may not build without the swept arguments.
     first_scenario = {key: values[0] for key, values in over.items() if values}
     evaluator = build_evaluator(arguments, [policy], first_scenario)
-    with resumable(Journals, arguments["resume"]) as journals:
+    with resumable(StudyJournal, arguments["resume"]) as journals:
         sweep = evaluator.sweep(policy, over, resume=journals, **options)
         specs = dict.fromkeys(sweep.reports, arguments["policy"])
         return publish(each_with_specs(sweep, arguments, specs), arguments)

@@ -14,7 +14,7 @@ from evaluators.inference.panel import Panel
 from evaluators.logs import read_log
 from evaluators.logs.off_policy import LOGARITHM
 from evaluators.results.files import sha256
-from evaluators.seeding.seeds import resolved
+from evaluators.seeding.seeds import resolve_seed
 from evaluators.studies.given import of_samples
 
 
@@ -105,7 +105,7 @@ def _off_policy_options(arguments: Arguments) -> Arguments:
             options[name] = columns
     for role, spec in given(arguments, "behaviour", "target").items():
         # Any seed is drawn here, so that both readings of the log have the same pilot.
-        options["seed"] = resolved(options.get("seed"))
+        options["seed"] = resolve_seed(options.get("seed"))
         if not _names_a_policy(spec):
             options[role] = spec
         elif spec.lower().endswith(".onnx"):

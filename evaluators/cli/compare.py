@@ -11,7 +11,7 @@ from evaluators.cli.arguments import Arguments, given, sampling
 from evaluators.cli.evaluator import build_evaluator, each_with_specs
 from evaluators.cli.output import check_outputs, publish, resumable
 from evaluators.cli.policies import AGENT_SUFFIXES, load_policy
-from evaluators.collect.journals import Journals
+from evaluators.collect.study_journal import StudyJournal
 from evaluators.policies.forms import PolicyLike
 from evaluators.studies.runs import Runs
 
@@ -54,7 +54,7 @@ def _comparison(
             every_policy.append(policy)
     evaluator = build_evaluator(arguments, every_policy)
     options = given(arguments, "episodes", "paired") | sampling(arguments)
-    with resumable(Journals, arguments["resume"]) as journals:
+    with resumable(StudyJournal, arguments["resume"]) as journals:
         comparison = evaluator.compare(compared, resume=journals, **options)
         return publish(each_with_specs(comparison, arguments, specs), arguments)
 
@@ -68,7 +68,7 @@ def _gate(arguments: Arguments, new_spec: str, old_spec: str) -> int:
     options = sampling(arguments)
     if arguments["episodes"] is not None:
         options["max_episodes"] = arguments["episodes"]
-    with resumable(Journals, arguments["resume"]) as journals:
+    with resumable(StudyJournal, arguments["resume"]) as journals:
         comparison = evaluator.no_worse(new, old, margins, resume=journals, **options).report
         specs = {"new": new_spec, "old": old_spec}
         return publish(each_with_specs(comparison, arguments, specs), arguments)

@@ -13,7 +13,7 @@ from evaluators.cli.arguments import Arguments, given
 from evaluators.cli.literals import assignments, literal
 from evaluators.cli.modules import import_env, import_object
 from evaluators.collect import provenance
-from evaluators.data.signals import Origin
+from evaluators.data.signals import SignalSource
 from evaluators.evaluator import RiskEvaluator
 from evaluators.policies.forms import PolicyLike, is_agent, shared_env_kwargs
 from evaluators.results.findings import Findings
@@ -101,11 +101,11 @@ def _training_gamma(policies: Sequence[PolicyLike]) -> float:
     return float(gammas.pop())
 
 
-def _source(text: str) -> Origin:
+def _source(text: str) -> SignalSource:
     """The source of a cost or an event: a function if the text names one, or else the text."""
     if ":" not in text or text.startswith("info:"):
         return text
-    function: Origin = import_object("a cost or an event", text)
+    function: SignalSource = import_object("a cost or an event", text)
     return function
 
 

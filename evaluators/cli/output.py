@@ -12,13 +12,13 @@ import platformdirs
 
 from evaluators.cli.arguments import Arguments, given
 from evaluators.collect.journal import Journal
-from evaluators.collect.journals import Journals
+from evaluators.collect.study_journal import StudyJournal
 from evaluators.inference.certificates import Verdict
 from evaluators.results.files import StrPath, check_writable
 
 _EXIT_STATUS = {None: 0, Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}
 _PATIENCE = 5.0  # seconds before a run is worth saving
-_AnyJournal = TypeVar("_AnyJournal", Journal, Journals)
+_AnyJournal = TypeVar("_AnyJournal", Journal, StudyJournal)
 
 
 class _Result(Protocol):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from evaluators.cli.arguments import Arguments, named_texts, refuse_repeats
 from evaluators.cli.literals import assignments
 from evaluators.data.ranges import negated
-from evaluators.data.signals import Cost, Event, Origin, Signal, cap_for
+from evaluators.data.signals import Cost, Event, Signal, SignalSource, cap_for
 from evaluators.data.tails import NoisyCosts, SubExponential, SubGaussian
 
 #: Each declaration about a return, and the one about the cost that says the same.
@@ -56,7 +56,9 @@ def main_declarations(arguments: Arguments) -> Arguments:
     return declared | {"tail": _tail(arguments)}
 
 
-def other_signals(arguments: Arguments, source_of: Callable[[str], Origin]) -> dict[str, Signal]:
+def other_signals(
+    arguments: Arguments, source_of: Callable[[str], SignalSource]
+) -> dict[str, Signal]:
     """The signals besides the main cost. ``source_of`` gives the source that a text stands for."""
     signals = [*_costs(arguments, source_of), *_events(arguments, source_of)]
     by_name = dict(signals)
@@ -71,7 +73,9 @@ def source_texts(arguments: Arguments) -> dict[str, str]:
     return dict(_sources("a signal", texts))
 
 
-def _costs(arguments: Arguments, source_of: Callable[[str], Origin]) -> list[tuple[str, Signal]]:
+def _costs(
+    arguments: Arguments, source_of: Callable[[str], SignalSource]
+) -> list[tuple[str, Signal]]:
     sources = _sources("--signal", arguments["signals"])
     declared = arguments.get("signal_ranges", ())
     refuse_repeats("--signal-range", [name for name, _, _ in declared])
@@ -87,7 +91,9 @@ def _costs(arguments: Arguments, source_of: Callable[[str], Origin]) -> list[tup
     return costs
 
 
-def _events(arguments: Arguments, source_of: Callable[[str], Origin]) -> list[tuple[str, Signal]]:
+def _events(
+    arguments: Arguments, source_of: Callable[[str], SignalSource]
+) -> list[tuple[str, Signal]]:
     sources_by_when = {
         "ever": _sources("--event", arguments["events"]),
         "end": _sources("--final-event", arguments["final_events"]),

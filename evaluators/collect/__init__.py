@@ -13,14 +13,14 @@ Each of these adds one thing to the one before:
 `Job`       a seed, and the *engine* that `choice` picked. It runs any block and checks it
 `Runner`    the sample so far. It cuts what a study asks for into blocks, and keeps their episodes
 
-A *block* is some consecutive episodes, and is the unit of checking and of saving. `Run` is the way
-in: it builds the job and the runner, and builds them again after a failed check.
+A *block* is some consecutive episodes, and is the unit of checking and of saving. `RunPlan` is the
+way in: it builds the job and the runner, and builds them again after a failed check.
 
 The rest, by subject:
 
-reading a step       `tracks`, `costs`, `conditions`, `batched_costs`, `reach`
+reading a step       `tracks`, `costs`, `events`, `batched_costs`, `reach`
 the episode loops    `engines`, which calls `alone` (the plain run), `together`, `compiled` or `jax`
 how far to run       `stopping`, `budget`, `round_budget`
-where blocks run     `workers`, `pool`
-saving and resuming  `journal`, `journals`, `resuming`, `fingerprint`, `provenance`
+where blocks run     `workers`
+saving and resuming  `journal`, `study_journal`, `resuming`, `fingerprint`, `provenance`
 """

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Watcher
+from evaluators.collect.blocks import Advance, Block, Episodes, StepRecord, Watcher
 from evaluators.collect.task import Task
 from evaluators.data.batches import single, snapshot
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Copies
-from evaluators.simulators.blame import blame
+from evaluators.simulators.errors import name_episode
 from evaluators.simulators.games import NEW_LIFE
 from mcp_gym.aliases import Action, Observation
 from mcp_gym.resets import Resetter
@@ -94,7 +94,7 @@ def run_episode(
             total += discount * cost
 
             if watcher is not None:
-                moment = Moment(
+                step_record = StepRecord(
                     place=0,
                     observation=before,
                     fresh=fresh,
@@ -107,7 +107,7 @@ def run_episode(
                     truncated=bool(truncated),
                     info=info,
                 )
-                watcher(moment, env.picture)
+                watcher(step_record, env.picture)
 
             fresh = whole_games and NEW_LIFE in info
             state = observation if by_state else 0
@@ -123,7 +123,7 @@ def run_episode(
         ended = task.is_complete(terminated, truncated, info, length)
         return Outcome([total, *other_totals], length, ended, state)
     except Exception as error:
-        blame(error, seeds, age)
+        name_episode(error, seeds, age)
         raise
 
 

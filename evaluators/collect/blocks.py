@@ -104,7 +104,7 @@ class Episodes(NamedTuple):
         return same_totals and np.array_equal(self.lengths, other.lengths)
 
 
-class Played(NamedTuple):
+class EpisodeRecord(NamedTuple):
     """What it takes to run an episode again: its seeds, its lane, and its actions if kept."""
 
     seeds: Seeds
@@ -126,7 +126,7 @@ class Schedule(NamedTuple):
         return min(max(int(done * self.growth), self.smallest), self.largest)
 
 
-class Moment(NamedTuple):
+class StepRecord(NamedTuple):
     """One step of an episode, in snapshots.
 
     Attributes
@@ -155,6 +155,6 @@ class Moment(NamedTuple):
 
 
 #: Is called after each step, with a function that draws the env as it then is.
-Watcher = Callable[[Moment, Callable[[], Array | None]], None]
+Watcher = Callable[[StepRecord, Callable[[], Array | None]], None]
 #: Is called with the number of episodes that have just finished.
 Advance = Callable[[int], None]

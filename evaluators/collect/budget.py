@@ -30,7 +30,7 @@ def spend(runner: Runner, budget: int) -> None:
     steps = _steps_of_an_episode(runner, left)
     runner.truncation = steps
 
-    episodes = max((left - job.witness.steps_to_confirm(0)) // steps, 1)
+    episodes = max((left - job.rechecks.steps_to_confirm(0)) // steps, 1)
     if episodes > _FEW_EPISODES:
         episodes = max(sure_to_fit(job, done=0, most=MAX_EPISODES, steps=steps, left=left), 1)
 
@@ -62,7 +62,7 @@ def _likely_to_fit(runner: Runner, budget: int, steps: int) -> int:
     at_once = collection.given if collection.engine is Engine.LOCKSTEP else 1
     before_pilot = runner.transitions
     allowed = before_pilot + int(_MOST_FOR_PILOT * budget)
-    transitions_each = float(steps * runner.job.witness.step_cost)
+    transitions_each = float(steps * runner.job.rechecks.step_cost)
     size = max(_SMALLEST_PILOT, at_once)
     while size <= _LARGEST_PILOT:
         spent = runner.transitions

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from evaluators.collect.checks.preflight import Preflight
+from evaluators.collect.checks.rechecks import Caution, Rechecks
 from evaluators.collect.checks.trials import Meter
-from evaluators.collect.checks.witness import Caution, Witness
 from evaluators.collect.engines import lanes_for
 from evaluators.collect.problem import Problem
 from evaluators.collect.task import Task
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
 
     task: Task
     collection: Collection
-    witness: Witness
+    rechecks: Rechecks
     transitions: int = 0
 
 
@@ -49,7 +49,7 @@ def choose(problem: Problem, task: Task, seed: int, caution: Caution, budget: in
     if problem.profile.whole_games:
         _refuse_events_of_the_reward(task)
     if task.chain is not None:  # the env and the policy are both tables, so nothing needs checking
-        return Choice(task, Collection(Engine.COMPILED), Witness(task))
+        return Choice(task, Collection(Engine.COMPILED), Rechecks(task))
     if problem.profile.is_jax:
         return _choose_for_jax(problem, task, seed, caution, budget)
     return _choose_by_trials(problem, task, seed, caution, budget)
@@ -76,11 +76,11 @@ def _choose_for_jax(
 
     meter = Meter()
     try:
-        task, collection = jax_choice.compiled(problem, task, seed, budget, meter)
-        return Choice(task, collection, Witness(task), meter.spent)
-    except jax_choice.Slower as slower:
+        task, collection = jax_choice.choose_compiled(problem, task, seed, budget, meter)
+        return Choice(task, collection, Rechecks(task), meter.spent)
+    except jax_choice.NotCompilable as slower:
         not_compiled = slower.reason
-    jax_choice.refuse_unseen_observation(problem.simulator, task)
+    jax_choice.refuse_hidden_observation(problem.simulator, task)
     if budget is not None:
         budget -= meter.spent
     choice = _choose_by_trials(problem, task, seed, caution, budget)
@@ -125,12 +125,12 @@ def _choose_by_trials(
         checks=tuple(checks.passed),
         reasons=tuple(checks.reasons),
     )
-    witness = checks.witness()
+    rechecks = checks.rechecks()
     if on_model:
-        witness = witness.without_env()
+        rechecks = rechecks.without_env()
     # Only the signals are taken from the checks' task, whose policy may be a stand-in.
     task = task.adopting([track.name for track in checks.task.others])
-    return Choice(task, collection, witness, checks.meter.spent)
+    return Choice(task, collection, rechecks, checks.meter.spent)
 
 
 def _many_at_once(problem: Problem, task: Task, checks: Preflight) -> _Way | None:

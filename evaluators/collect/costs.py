@@ -30,7 +30,7 @@ _NUMBERS = (float, int, np.floating)
 
 
 @dataclass(frozen=True)
-class StepCost:
+class CostReader:
     """Reads a cost from each step.
 
     Attributes
@@ -52,7 +52,7 @@ class StepCost:
             "action, reward, next_observation, terminated, info)"
         )
 
-    def __reduce__(self) -> tuple[type["StepCost"], tuple[object, bool]]:
+    def __reduce__(self) -> tuple[type["CostReader"], tuple[object, bool]]:
         # Without the cached properties, so that a worker finds the generators of its own modules.
         return type(self), (self.spec, self.lenient)
 

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from evaluators.collect import alone
-from evaluators.collect.blocks import Advance, Block, Episodes, Played, Schedule, Watcher
+from evaluators.collect.blocks import Advance, Block, EpisodeRecord, Episodes, Schedule, Watcher
+from evaluators.collect.checks.rechecks import Caution, Disagreement
 from evaluators.collect.checks.totals import CopyTests
-from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.problem import Problem
 from evaluators.collect.task import Task
 from evaluators.collect.together import Rollout, SharedDraw
 from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import DrawWatch
 from evaluators.simulators.base import Copies, Lanes
-from evaluators.simulators.blame import blame, is_blamed
+from evaluators.simulators.errors import name_episode, names_episode
 from evaluators.simulators.kernels import ProcessLanes
 
 # The quicker an engine, the larger its blocks must be to outweigh their checks and their saving.
@@ -24,14 +24,14 @@ _FOR_COPIES = Schedule(smallest=250, growth=1 / 16, largest=2000)
 _EPISODES_PER_LOCKSTEP_COPY = 32  # in the largest block, since most copies idle at its end
 
 
-class BlockRunner(Protocol):
+class BlockEngine(Protocol):
     """What the rest of collection asks of an engine."""
 
     schedule: Schedule
     #: Where its envs come from, if it steps any.
     copies: Copies | None
     #: The latest block's costliest episode for each signal, if envs of their own ran them.
-    worst: Sequence[Played]
+    worst: Sequence[EpisodeRecord]
 
     def run(
         self,
@@ -44,7 +44,7 @@ class BlockRunner(Protocol):
         """Run a block. ``watcher`` is shown each step of the episodes at the ``watched`` places."""
 
 
-def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockRunner:
+def engine_for(problem: Problem, task: Task, collection: Collection) -> BlockEngine:
     """Build the engine that ``collection`` describes."""
     if collection.engine is Engine.COMPILED:
         return CompiledEngine(task)
@@ -84,7 +84,7 @@ class CompiledEngine:
 
     schedule = _FOR_COMPILED
     copies: Copies | None = None
-    worst: Sequence[Played] = ()
+    worst: Sequence[EpisodeRecord] = ()
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -105,7 +105,7 @@ class AloneEngine:
     def __init__(self, task: Task, copies: Copies) -> None:
         self._task = task
         self.copies: Copies | None = copies
-        self.worst: Sequence[Played] = ()
+        self.worst: Sequence[EpisodeRecord] = ()
 
     def run(
         self,
@@ -120,7 +120,7 @@ class AloneEngine:
         episodes = alone.run_block(task, self.copies, seed, block, advance=advance, watcher=watcher)
         costliest = {int(episodes.totals[signal].argmax()) for signal in task.risky_signals}
         self.worst = [
-            Played(
+            EpisodeRecord(
                 seeds=block.seeds_at(seed, place),
                 totals=episodes.totals_at(place),
                 length=int(episodes.lengths[place]),
@@ -140,7 +140,7 @@ class TogetherEngine:
         self._copy_tests = CopyTests()
         self.schedule = _schedule_for(lanes, collection.engine)
         self.copies: Copies | None = lanes
-        self.worst: Sequence[Played] = ()
+        self.worst: Sequence[EpisodeRecord] = ()
 
     def run(
         self,
@@ -163,7 +163,7 @@ class TogetherEngine:
         except SharedDraw:
             raise Disagreement(Caution.ONE_AT_A_TIME, rollout.transitions) from None
         except Exception as error:
-            if not is_blamed(error):
+            if not names_episode(error):
                 self._find_culprit(rollout, error)
             raise
         self.worst = rollout.worst
@@ -182,7 +182,7 @@ class TogetherEngine:
             raise Disagreement(Caution.ONE_AT_A_TIME, rollout.transitions) from error
         if running:
             example, _ = running[0]
-            blame(error, f"one of {len(running)} running episodes, such as {example}")
+            name_episode(error, f"one of {len(running)} running episodes, such as {example}")
 
     def _compare_copies(self, block: Block, episodes: Episodes, rollout: Rollout) -> None:
         ran = episodes.lengths > 0

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evaluators.collect.blocks import Advance, Block, Episodes, Played
+from evaluators.collect.blocks import Advance, Block, EpisodeRecord, Episodes
 from evaluators.collect.checks import worst
+from evaluators.collect.checks.rechecks import Caution, Disagreement, Rechecks
 from evaluators.collect.checks.trials import Meter, Trial
-from evaluators.collect.checks.witness import Caution, Disagreement, Witness
-from evaluators.collect.engines import BlockRunner
+from evaluators.collect.engines import BlockEngine
 from evaluators.collect.task import Task
 from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import RandomGenerator, isolated
@@ -31,7 +31,7 @@ class Part(NamedTuple):
 
     block: Block
     episodes: Episodes
-    worst: Sequence[Played]
+    worst: Sequence[EpisodeRecord]
     seconds: float
 
 
@@ -52,7 +52,7 @@ class _BlockChecks(NamedTuple):
 
     #: The number of the trial to replay, if any.
     trial: int | None
-    reruns: list[Played]
+    reruns: list[EpisodeRecord]
     transitions: int
     limit: float
 
@@ -65,7 +65,7 @@ class Job:
     ----------
     collection
         The way that was chosen, as the report records it.
-    witness
+    rechecks
         The trial episodes that bore that choice out, and that are replayed as the run goes.
     env_generators
         The random generators that the env's builder holds.
@@ -76,8 +76,8 @@ class Job:
     task: Task
     seed: int
     collection: Collection
-    engine: BlockRunner
-    witness: Witness
+    engine: BlockEngine
+    rechecks: Rechecks
     env_generators: Sequence[RandomGenerator] = ()
     held_layers: Sequence[object] = ()
 
@@ -120,9 +120,9 @@ class Job:
         if copies is None:
             return
         checks = self._checks_of(parts)
-        meter = Meter(self.witness.step_cost, checks.limit)
+        meter = Meter(self.rechecks.step_cost, checks.limit)
         with self.running():
-            agrees = checks.trial is None or self.witness.confirm(copies, checks.trial, meter)
+            agrees = checks.trial is None or self.rechecks.confirm(copies, checks.trial, meter)
             if agrees and self._worst_repeat(copies, checks.reruns, meter):
                 return
         transitions = sum(part.episodes.transitions for part in parts) + meter.spent
@@ -139,17 +139,17 @@ class Job:
 
     def most_for_checks(self, steps: int) -> int:
         """The most transitions that checking a block can take, if its episodes have these steps."""
-        witness = self.witness
-        numbers = range(len(witness.trials))
-        for_trial = max(map(witness.steps_to_confirm, numbers), default=0)
+        rechecks = self.rechecks
+        numbers = range(len(rechecks.trials))
+        for_trial = max(map(rechecks.steps_to_confirm, numbers), default=0)
         if not self._reruns_worst:
             return for_trial
-        return for_trial + len(self.task.risky_signals) * steps * witness.step_cost
+        return for_trial + len(self.task.risky_signals) * steps * rechecks.step_cost
 
     @property
     def _reruns_worst(self) -> bool:
         """Whether the env and the policy are both known to repeat an episode."""
-        return self.witness.of_env and self.witness.of_policy
+        return self.rechecks.of_env and self.rechecks.of_policy
 
     def _trial_number(self, block: Block) -> int:
         """The trials take turns to confirm the blocks."""
@@ -159,18 +159,18 @@ class Job:
         """The block, with the steps of its trial taken off its budget."""
         if block.budget is None:
             return block
-        for_trial = self.witness.steps_to_confirm(self._trial_number(block))
+        for_trial = self.rechecks.steps_to_confirm(self._trial_number(block))
         return block._replace(budget=max(block.budget - for_trial, 0))
 
     def _checks_of(self, parts: Sequence[Part]) -> _BlockChecks:
         first = parts[0]  # and the only one, if the block has a budget
-        meter = Meter(self.witness.step_cost)
+        meter = Meter(self.rechecks.step_cost)
         if first.block.budget is not None:
             meter.limit = first.block.budget - first.episodes.transitions
 
         trial = None
         number = self._trial_number(first.block)
-        for_trial = self.witness.steps_to_confirm(number)
+        for_trial = self.rechecks.steps_to_confirm(number)
         if for_trial <= meter.limit:
             trial = number
             meter.spent = for_trial
@@ -182,7 +182,7 @@ class Job:
                 reruns.append(played)
         return _BlockChecks(trial, reruns, meter.spent, meter.limit)
 
-    def _costliest(self, parts: Sequence[Part]) -> list[Played]:
+    def _costliest(self, parts: Sequence[Part]) -> list[EpisodeRecord]:
         """The episodes to run again: the costliest for each signal, and the earliest of equals."""
         candidates = [played for part in parts for played in part.worst]
         if not (candidates and self._reruns_worst):
@@ -192,12 +192,12 @@ class Job:
         winners = totals[:, self.task.risky_signals].argmax(axis=0)
         return [candidates[index] for index in np.unique(winners)]
 
-    def _worst_repeat(self, copies: Copies, reruns: Sequence[Played], meter: Meter) -> bool:
+    def _worst_repeat(self, copies: Copies, reruns: Sequence[EpisodeRecord], meter: Meter) -> bool:
         for played in reruns:
             if worst.repeats(self.task, copies, played, meter):
                 continue
             # New envs would cure memory in those that we reuse, and a solver may only be rounding.
-            if self.collection.supply is not Supply.REUSED and not self.witness.has_solver:
+            if self.collection.supply is not Supply.REUSED and not self.rechecks.has_solver:
                 worst.refuse_memory(self.task, copies, played, meter)
             return False
         return True
@@ -215,7 +215,7 @@ class Job:
     @property
     def expected_pace(self) -> float:
         """The seconds of an episode as the trials suggest, erring on the low side."""
-        timing = self.witness.timing
+        timing = self.rechecks.timing
         if self.collection.engine is Engine.ALONE:
             return timing.env + timing.policy
         if self.collection.engine is Engine.SIDE_BY_SIDE:
@@ -225,7 +225,7 @@ class Job:
     def smallest_piece(self, block: Block) -> int:
         """The fewest of a block's episodes that are worth running apart, and are the same if so."""
         engine = self.collection.engine
-        timing = self.witness.timing
+        timing = self.rechecks.timing
         if block.budget is not None or self.task.reset_policy is not None:
             return block.size  # each episode's end depends on those before it
         if engine is Engine.ALONE and not isinstance(self.engine.copies, Lanes):
@@ -245,7 +245,7 @@ class Job:
 
         For each signal that is the costliest, and for an event also one in which it did not happen.
         """
-        if self.engine.copies is None or not self.witness.of_env:
+        if self.engine.copies is None or not self.rechecks.of_env:
             return []
         episodes = part.episodes
         costliest = int(episodes.sums.argmax())
@@ -268,7 +268,7 @@ class Job:
         seeds = part.block.seeds_at(self.seed, place)
         steps = int(part.episodes.lengths[place])
         with self.running():
-            return self.witness.recorded(self.engine.copies, seeds, steps)
+            return self.rechecks.recorded(self.engine.copies, seeds, steps)
 
     def repeats(self, *trials: Trial) -> bool:
         """Whether trials from another process come out the same in this one."""
@@ -277,4 +277,4 @@ class Job:
         if self.held_layers and not self.task.holds(self.held_layers):
             return False
         with self.running():
-            return all(self.witness.agrees(self.engine.copies, trial) for trial in trials)
+            return all(self.rechecks.agrees(self.engine.copies, trial) for trial in trials)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evaluators.collect.checks.model import follows_model
-from evaluators.collect.conditions import Condition
-from evaluators.collect.costs import StepCost
+from evaluators.collect.costs import CostReader
+from evaluators.collect.events import EventReader
 from evaluators.collect.settings import Settings
 from evaluators.collect.task import Task
 from evaluators.collect.tracks import Track
@@ -39,14 +39,14 @@ _WHOLE_GAMES = Assumption.stated(
 )
 
 
-class Solved:
+class RemainderCache:
     """A cache of the latest processes' remainders, which are slow to find for a large model."""
 
     def __init__(self) -> None:
         self._known: deque[tuple[DecisionProcess, Remainder]] = deque(maxlen=_PROCESSES_KEPT)
 
-    def __reduce__(self) -> tuple[type["Solved"], tuple[()]]:
-        return Solved, ()  # a copy starts empty
+    def __reduce__(self) -> tuple[type["RemainderCache"], tuple[()]]:
+        return RemainderCache, ()  # a copy starts empty
 
     def find(
         self, process: DecisionProcess, gamma: float, horizon: float
@@ -80,7 +80,7 @@ class Problem:
         The env's model with the lead's costs, if it has one.
     """
 
-    def __init__(self, settings: Settings, simulator: Simulator, solved: Solved) -> None:
+    def __init__(self, settings: Settings, simulator: Simulator, solved: RemainderCache) -> None:
         self.settings = settings
         self.simulator = simulator
         self.profile = simulator.profile
@@ -206,7 +206,7 @@ class Problem:
         assert self.process is not None
         if task.lead.reader.is_reward(self.profile.ours) or _only_termination(task.others):
             # The lead's costs are tabulated, as this model's negated rewards.
-            return self.process, replace(task, lead=replace(task.lead, reader=StepCost()))
+            return self.process, replace(task, lead=replace(task.lead, reader=CostReader()))
         return self._rewards_model, task  # the other signals may read the env's own rewards
 
     @cached_property
@@ -216,7 +216,7 @@ class Problem:
             raise NoModel("model=False was given")
         return model_of(self.simulator, vouched=bool(self.settings.model))
 
-    def _model_for(self, reader: StepCost) -> Process:
+    def _model_for(self, reader: CostReader) -> Process:
         """The model whose costs are those of a signal. Raises `NoModel`."""
         process = self._rewards_model
         if not isinstance(process, DecisionProcess):
@@ -274,7 +274,7 @@ class Problem:
             fits_model=model.process is not None,
         )
 
-    def _refuse_other_env(self, reader: StepCost) -> None:
+    def _refuse_other_env(self, reader: CostReader) -> None:
         """A function that reads an env which nobody steps would report that nothing happens."""
         layers = self.simulator.users_layers
         knows_what_runs = self.simulator.builds or layers
@@ -288,7 +288,7 @@ class Problem:
                     "put the value in info; if you need only a constant of it, copy that out first"
                 )
 
-    def _event_target(self, reader: StepCost, when: When) -> Target:
+    def _event_target(self, reader: CostReader, when: When) -> Target:
         steps = period(self.settings.horizon, self.time_limit)
         if reader.spec == "termination":
             words = f"the env terminates, and is not just truncated, within {steps}"
@@ -297,7 +297,9 @@ class Problem:
         premises = (_WHOLE_GAMES,) if self.profile.whole_games else ()
         return EventTarget.of(when, self.steps_ahead, words, premises)
 
-    def _declared_target(self, signal: Signal, reader: StepCost, process: Process | None) -> Target:
+    def _declared_target(
+        self, signal: Signal, reader: CostReader, process: Process | None
+    ) -> Target:
         """The target of a sum with no table, from what is known or declared of one step."""
         declared = signal.declared
         proved = []
@@ -316,7 +318,7 @@ class Problem:
         return replace(self._sum_target(signal, reader, remainder, proved), tail=declared.tail)
 
     def _solved_target(
-        self, signal: Signal, reader: StepCost, process: DecisionProcess, policies: str
+        self, signal: Signal, reader: CostReader, process: DecisionProcess, policies: str
     ) -> tuple[DecisionProcess, Target]:
         """An equal process, and the target that its table proves for the ``policies`` named."""
         if isinstance(signal.declared.tail, NoisyCosts):
@@ -326,7 +328,7 @@ class Problem:
         return process, self._sum_target(signal, reader, remainder, [proved])
 
     def _sum_target(
-        self, signal: Signal, reader: StepCost, remainder: Remainder, premises: list[Assumption]
+        self, signal: Signal, reader: CostReader, remainder: Remainder, premises: list[Assumption]
     ) -> Target:
         if self.profile.whole_games:
             premises = [*premises, _WHOLE_GAMES]
@@ -363,13 +365,13 @@ class Problem:
         return math.ceil(math.log(_NEGLIGIBLE_DISCOUNT) / math.log(self.settings.gamma))
 
 
-def _reader(name: str, signal: Signal, lenient: bool) -> StepCost:
+def _reader(name: str, signal: Signal, lenient: bool) -> CostReader:
     if signal.kind is Kind.RETURN:
-        return StepCost("reward")
+        return CostReader("reward")
     source = f"info:{name}" if signal.source is None else signal.source
     if signal.kind is Kind.EVENT:
-        return Condition(source, lenient)
-    return StepCost(source, lenient)
+        return EventReader(source, lenient)
+    return CostReader(source, lenient)
 
 
 def _shortened(track: Track, steps: int) -> Track:

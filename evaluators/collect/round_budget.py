@@ -48,7 +48,7 @@ def next_round_budget(job: Job, *, done: int, to_go: int, steps: int, left: int)
 def sure_to_fit(job: Job, *, done: int, most: int, steps: int, left: int) -> int:
     """How many more episodes fit in ``left``, with their checks, if each takes all its steps."""
     for_checks = job.most_for_checks(steps)
-    for_episode = steps * job.witness.step_cost
+    for_episode = steps * job.rechecks.step_cost
     count = 0
     while count < most:
         block_size = job.engine.schedule.size(done + count)

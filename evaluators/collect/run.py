@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from evaluators.collect.blocks import Block
-from evaluators.collect.checks.witness import Caution, Disagreement
+from evaluators.collect.checks.rechecks import Caution, Disagreement
 from evaluators.collect.choice import choose
 from evaluators.collect.engines import engine_for
 from evaluators.collect.fingerprint import fingerprint
@@ -17,7 +17,7 @@ from evaluators.collect.problem import Problem
 from evaluators.collect.progress import Progress
 from evaluators.collect.resuming import SavedBlocks
 from evaluators.collect.runner import Runner, extend_together
-from evaluators.collect.stopping import Tail
+from evaluators.collect.stopping import TailRule
 from evaluators.collect.task import Task
 from evaluators.collect.workers import WorkersOption, start_workers_if_slow
 from evaluators.results.collection import Engine
@@ -31,7 +31,7 @@ class EndlessEpisodes(ValueError):
 
 
 @dataclass(frozen=True)
-class Run:
+class RunPlan:
     """All that is fixed of a run before it starts.
 
     ``budget`` is the most transitions that it may take, checks included.
@@ -41,7 +41,7 @@ class Run:
     task: Task
     seed: int
     workers: WorkersOption
-    tail: Tail | None = None
+    tail: TailRule | None = None
     journal: Journal | None = None
     budget: int | None = None
 
@@ -51,7 +51,7 @@ class Run:
         When a shortcut fails a check, all that it gave is dropped unseen, and the study starts
         again on a slower way with the same seeds.
         """
-        with closing(Progress()) as progress, closing(Attempt(self, progress)) as attempt:
+        with closing(Progress()) as progress, closing(RestartableRun(self, progress)) as attempt:
             while True:
                 try:
                     return attempt.runner, study(attempt.runner)
@@ -80,7 +80,7 @@ class Run:
         problem = self.problem
         if not problem.settings.must_end or problem.time_limit or self.budget is not None:
             return
-        if any(trial.ended for trial in runner.job.witness.trials):
+        if any(trial.ended for trial in runner.job.rechecks.trials):
             return
         longest = self.task.longest
         episode = runner.job.play(Block(Stream.TRIAL, first=0, size=1, steps=longest)).episodes
@@ -112,7 +112,7 @@ class Run:
             seed=self.seed,
             collection=choice.collection,
             engine=engine_for(problem, choice.task, choice.collection),
-            witness=choice.witness,
+            rechecks=choice.rechecks,
             env_generators=list(simulator.generators),
             held_layers=layers if choice.task.holds(layers) else (),
         )
@@ -126,10 +126,10 @@ class Run:
         return self.workers
 
 
-class Attempt:
+class RestartableRun:
     """A run's ``runner``, which a more cautious one replaces whenever a shortcut fails a check."""
 
-    def __init__(self, run: Run, progress: Progress) -> None:
+    def __init__(self, run: RunPlan, progress: Progress) -> None:
         self._run = run
         self._progress = progress
         self._caution = Caution.NONE
@@ -158,7 +158,7 @@ class Attempt:
             raise
 
 
-def extend_all(attempts: Sequence[Attempt], episodes: int, planned: int = 0) -> None:
+def extend_all(attempts: Sequence[RestartableRun], episodes: int, planned: int = 0) -> None:
     """Bring several runs up to a size. If one's shortcut fails, only that one starts again."""
     while True:
         try:

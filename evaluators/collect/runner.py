@@ -17,7 +17,7 @@ from evaluators.collect.journal import SavedBlock
 from evaluators.collect.progress import Progress
 from evaluators.collect.resuming import SavedBlocks
 from evaluators.collect.round_budget import RoundBudget, next_round_budget
-from evaluators.collect.stopping import Tail, truncation_steps
+from evaluators.collect.stopping import TailRule, truncation_steps
 from evaluators.collect.workers import Backlog, Round, WorkersOption, work_through
 from evaluators.data.events import UNSAID
 from evaluators.data.sample import CostSample
@@ -54,7 +54,7 @@ class Runner:
         workers: WorkersOption,
         *,
         truncation: int | None,
-        tail: Tail | None,
+        tail: TailRule | None,
         saved: SavedBlocks | None,
         progress: Progress,
     ) -> None:
@@ -122,13 +122,13 @@ class Runner:
     def lengths(self, stream: int) -> Ints:
         return self._lead(stream).lengths
 
-    def refuse_unsaid(self) -> None:
+    def refuse_missing_keys(self) -> None:
         """An event whose key is misspelt would be certified never to happen."""
-        complaints = list(self.unsaid().values())
+        complaints = list(self.missing_keys().values())
         if complaints:
             raise ValueError(complaints[0])
 
-    def unsaid(self) -> dict[str, str]:
+    def missing_keys(self) -> dict[str, str]:
         """An error message for each event whose info key no episode has had, by name."""
         complaints = {}
         for track in self.job.task.others:

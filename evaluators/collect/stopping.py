@@ -61,7 +61,7 @@ def fading_steps(gamma: float, unseen: float, width: float, episodes: int, sd: f
 
 
 @dataclass(frozen=True)
-class Tail:
+class TailRule:
     """The worst ``share`` of episodes is all that matters, so the others may be cut short.
 
     If every measure is ``averaged`` over it, as CVaR is, the top of the range widens each bound.

@@ -13,7 +13,7 @@ from itertools import islice
 
 import numpy as np
 
-from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Played, Watcher
+from evaluators.collect.blocks import Advance, Block, EpisodeRecord, Episodes, StepRecord, Watcher
 from evaluators.collect.task import Task
 from evaluators.collect.tracks import Track
 from evaluators.data.batches import singles, snapshot
@@ -22,7 +22,7 @@ from evaluators.results.collection import Collection, Engine, Supply
 from evaluators.seeding.generators import DrawWatch
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Lanes, Step
-from evaluators.simulators.blame import blame
+from evaluators.simulators.errors import name_episode
 from evaluators.simulators.games import NEW_LIFE
 from mcp_gym.aliases import Action, Array, Bools, Floats, Ints
 from mcp_gym.resets import Resetter
@@ -95,7 +95,7 @@ class Rollout:
         return [(self._seeds[place], age) for place, age in rows]
 
     @property
-    def worst(self) -> list[Played]:
+    def worst(self) -> list[EpisodeRecord]:
         """The costliest episode for each signal, if they are to be run again."""
         return [] if self._worst is None else self._worst.episodes
 
@@ -239,7 +239,7 @@ class Rollout:
             try:
                 values[row] = track.into_range(values[row])
             except ValueError as error:
-                blame(error, self._seeds[places[row]], int(ages[row]))
+                name_episode(error, self._seeds[places[row]], int(ages[row]))
                 raise
 
     def _states(self) -> Ints:
@@ -305,7 +305,7 @@ class Rollout:
         following = singles(step.observations[shown])
         each_action = singles(actions)
         for index, row in enumerate(shown.tolist()):
-            moment = Moment(
+            step_record = StepRecord(
                 place=int(self._place[row]),
                 observation=observations[index],
                 fresh=bool(rows.fresh[row]),
@@ -318,7 +318,7 @@ class Rollout:
                 truncated=bool(step.truncated[row]),
                 info=step.infos[row],
             )
-            watcher(moment, partial(self._lanes.picture, int(self._lane[row])))
+            watcher(step_record, partial(self._lanes.picture, int(self._lane[row])))
 
 
 class _WorstEpisodes:
@@ -328,10 +328,10 @@ class _WorstEpisodes:
         self._signals = signals
         self._latest_steps: deque[tuple[Ints, _Actions]] = deque(maxlen=longest)
         self._ranks: dict[int, tuple[float, int]] = {}
-        self._by_signal: dict[int, Played] = {}
+        self._by_signal: dict[int, EpisodeRecord] = {}
 
     @property
-    def episodes(self) -> list[Played]:
+    def episodes(self) -> list[EpisodeRecord]:
         """Each once, even if it is the costliest for several signals."""
         by_seeds = {played.seeds: played for played in self._by_signal.values()}
         return list(by_seeds.values())
@@ -350,7 +350,7 @@ class _WorstEpisodes:
             if signal not in self._ranks or rank > self._ranks[signal]:
                 self._ranks[signal] = rank
                 actions = self._actions_of(place, length)
-                self._by_signal[signal] = Played(seeds, totals, length, lane, actions)
+                self._by_signal[signal] = EpisodeRecord(seeds, totals, length, lane, actions)
 
     def _actions_of(self, place: int, length: int) -> list[Action]:
         backwards = []

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from evaluators.collect.costs import StepCost
+from evaluators.collect.costs import CostReader
 from evaluators.data.declarations import first_bad_cost
 from evaluators.data.ranges import WHOLE_LINE
 from evaluators.data.signals import When
@@ -36,7 +36,7 @@ class Track:
     """
 
     name: str
-    reader: StepCost
+    reader: CostReader
     target: Target
     longest: int
     cost_range: Range = WHOLE_LINE

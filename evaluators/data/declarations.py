@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evaluators.data.assumptions import Assumption, Claim, Origin
-from evaluators.data.ranges import WHOLE_LINE, as_rewards, outside
+from evaluators.data.ranges import WHOLE_LINE, outside, remedy_for_range
 from evaluators.data.sample import CostSample
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.data.target import Target
@@ -122,7 +122,7 @@ def first_bad_cost(
     value = float(costs[index])
     if not math.isfinite(value):
         return index, f"the cost is {value}; costs must be finite"
-    remedy = as_rewards("reward_range", cost_range, is_reward)
+    remedy = remedy_for_range("reward_range", cost_range, is_reward)
     return index, f"the cost {value:.10g} is outside cost_range={cost_range}{remedy}"
 
 

@@ -41,7 +41,7 @@ def negated(bounds: Range) -> Range:
     return 0.0 - high, 0.0 - low  # unlike -x, this never gives -0.0
 
 
-def as_rewards(name_in_rewards: str, broken: Range, is_reward: bool) -> str:
+def remedy_for_range(name_in_rewards: str, broken: Range, is_reward: bool) -> str:
     """The end of a message about a range of costs, which the user may have given in rewards."""
     if not is_reward:
         return "; widen the range"

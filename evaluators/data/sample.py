@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from evaluators.data.assumptions import Assumption
 from evaluators.data.decisions import Course
-from evaluators.data.ranges import WHOLE_LINE, as_rewards, outside
+from evaluators.data.ranges import WHOLE_LINE, outside, remedy_for_range
 from evaluators.data.table import COST, EpisodeTable, Intervals
 from evaluators.data.tails import SubExponential
 from mcp_gym import checks as check
@@ -177,7 +177,7 @@ class CostSample:
         beyond = outside(self.high, self.low, total_range)
         if beyond.any():
             episode = self._described(int(beyond.argmax()))
-            remedy = as_rewards("return_range", total_range, self.negated_reward)
+            remedy = remedy_for_range("return_range", total_range, self.negated_reward)
             raise ValueError(f"{episode}, outside total_range={total_range}{remedy}")
         low = max(self.total_range[0], total_range[0])
         high = min(self.total_range[1], total_range[1])

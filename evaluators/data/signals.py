@@ -18,7 +18,7 @@ from mcp_gym import checks as check
 from mcp_gym.aliases import Range
 
 #: A name, or a function of (observation, action, reward, next_observation, terminated, info).
-Origin = str | Callable[..., Any]
+SignalSource = str | Callable[..., Any]
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _SUCCESS = ("success", "is_success")
 _SUCCESS_KEYS = tuple(f"info:{key}" for key in _SUCCESS)
@@ -47,7 +47,7 @@ class Signal:
     """The base of `Return`, `Cost` and `Event`. ``declared`` is in costs."""
 
     kind: Kind
-    source: Origin | None
+    source: SignalSource | None
     measures: Measures = None
     declared: Declarations = field(default_factory=Declarations)
     clip: float | None = None
@@ -112,7 +112,7 @@ class Cost(Signal):
 
     def __init__(
         self,
-        source: Origin | None = None,
+        source: SignalSource | None = None,
         measures: Measures = None,
         *,
         cost_range: Range | None = None,
@@ -143,7 +143,7 @@ class Event(Signal):
     """
 
     def __init__(
-        self, source: Origin | None = None, *, when: str = "ever", wanted: bool | None = None
+        self, source: SignalSource | None = None, *, when: str = "ever", wanted: bool | None = None
     ) -> None:
         check.choice("when", when, [item.value for item in When])
         if not isinstance(wanted, bool | None):
@@ -161,7 +161,7 @@ class SignalSamples(dict[str, CostSample]):
 
 def with_main(
     signals: Mapping[str, Signal],
-    cost: Origin | None,
+    cost: SignalSource | None,
     measures: Measures,
     declared: Declarations,
     floor: object,

@@ -23,7 +23,7 @@ _SLOWEST_DECAY = 0.2
 #: So many episodes count as never, as for an estimate that is exactly at its limit.
 _HOPELESS = 10**15
 _RESAMPLES = 20
-#: The most that `doubt_of_width` returns.
+#: The most that `forecast_log_error` returns.
 _MOST_DOUBT = 0.35
 #: The standard deviations by which a count is taken to stray towards a verdict.
 _LUCK = 1.5
@@ -68,7 +68,7 @@ def episodes_for_width(request: Request, pilot: Evidence, error: float, width: f
     return episodes_for(lambda n: _widest(request, pilot, error, n) / width, start=pilot.n)
 
 
-def doubt_of_width(request: Request, pilot: Evidence, error: float, n: int) -> float:
+def forecast_log_error(request: Request, pilot: Evidence, error: float, n: int) -> float:
     """The standard error of the logarithm of that forecast ``n``, by resampling the pilot."""
     rng = np.random.default_rng(0)
     n = min(n, _LARGEST_TRIED // 2)
@@ -159,7 +159,7 @@ def _reach(request: Request, measure: Measure, evidence: Evidence, error: float)
     return Reach(estimate_breaks_it, distance, room)
 
 
-class Tally:
+class EventForecast:
     """The count so far of a probability that has a limit, and what a martingale may soon say of it.
 
     ``anytime`` is the report's error for such bounds.
@@ -168,7 +168,8 @@ class Tally:
     def __init__(self, request: Request, measure: Chance, seen: Evidence, anytime: float) -> None:
         error = request.errors(anytime)[measure]
         self._errors = {
-            upper: request.on_side(measure, error, upper, anytime=True) for upper in SIDES["both"]
+            upper: request.side_error(measure, error, upper, anytime=True)
+            for upper in SIDES["both"]
         }
         self._counts = {upper: measure.count(seen, upper) for upper in SIDES["both"]}
         self._seen = seen.n

@@ -84,7 +84,7 @@ def _episodes_for_the_level(found: Certificate, request: Request, upper: bool) -
     share = found.measure.share
     if not upper and share < 1:
         share = 1 - share
-    error = request.on_side(found.measure, found.error, upper)
+    error = request.side_error(found.measure, found.error, upper)
     return episodes_to_see(share, min(error, spending.LARGEST_SIDE_ERROR))
 
 

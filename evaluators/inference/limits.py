@@ -5,7 +5,8 @@ import warnings
 
 from evaluators.data.sample import Kind
 from evaluators.data.target import Target
-from evaluators.inference.request import Request, is_clippable
+from evaluators.inference.certifier import is_clippable
+from evaluators.inference.request import Request
 from evaluators.measures import Measure
 from evaluators.measures.base import Levelled
 from mcp_gym.aliases import Range
@@ -21,10 +22,11 @@ def possible_values(measure: Measure, total_range: Range) -> Range:
 def refuse_low_level(measure: Measure) -> None:
     """Some fields write the worst 5% as level 0.05. Here that is nearly the mean."""
     if isinstance(measure, Levelled) and measure.level < 0.5:
+        share = measure.worst_share
         raise ValueError(
-            f"there is a limit on {measure}, which reads the worst {100 * measure.tail:.10g}% of "
-            f"episodes; for the worst {100 * measure.level:.10g}%, the level is {measure.tail:g} "
-            f"({measure.name}:{measure.tail:g})"
+            f"there is a limit on {measure}, which reads the worst {100 * share:.10g}% of "
+            f"episodes; for the worst {100 * measure.level:.10g}%, the level is {share:g} "
+            f"({measure.name}:{share:g})"
         )
 
 

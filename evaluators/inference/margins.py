@@ -10,11 +10,12 @@ from evaluators.data.sample import Kind
 from evaluators.data.target import Target
 from evaluators.inference import spending
 from evaluators.inference.certificates import Verdict, at_most
+from evaluators.inference.certifier import is_clippable
 from evaluators.inference.differences import Contrast, Topic
 from evaluators.inference.forecast import Reach, episodes_to_decide
 from evaluators.inference.limits import clip_remedy, possible_values, refuse_low_level
 from evaluators.inference.panel import Panel
-from evaluators.inference.request import Request, is_clippable
+from evaluators.inference.request import Request
 from mcp_gym import checks as check
 from mcp_gym.aliases import Range
 

@@ -11,8 +11,7 @@ from evaluators.data.signals import checked_clip
 from evaluators.data.target import Target
 from evaluators.inference import off_policy, spending
 from evaluators.inference.certificates import SIDES, Certificate, Verdict, WidthParts
-from evaluators.inference.certifier import CLIPPING_METHODS, Certifier
-from evaluators.inference.certifier import is_clippable as is_clippable
+from evaluators.inference.certifier import CLIPPING_METHODS, Certifier, is_clippable
 from evaluators.measures import Below, CVaR, Mean, Measure, Probability, VaR
 from evaluators.measures.base import parse
 from evaluators.measures.quantiles import Chance
@@ -140,7 +139,7 @@ class Request:
                 f"well under {measure.share:g}"
             )
 
-    def refuse_beyond(self, cap: float | None) -> None:
+    def refuse_beyond_cap(self, cap: float | None) -> None:
         """Refuse questions that a cap would answer by itself, however bad the episodes."""
         if cap is None:
             return
@@ -170,7 +169,7 @@ class Request:
         return self._certifier(measure).can_bound(target.capped_range, target.total_tail, side)
 
     @property
-    def watched(self) -> list[Chance]:
+    def anytime_measures(self) -> list[Chance]:
         """The limited measures that an audit can look at as often as it likes."""
         if self.method != "auto":
             return []
@@ -187,7 +186,9 @@ class Request:
             )
         return spending.over_measures(error, self.measures, favoured=self.limits)
 
-    def on_side(self, measure: Measure, error: float, upper: bool, anytime: bool = False) -> float:
+    def side_error(
+        self, measure: Measure, error: float, upper: bool, anytime: bool = False
+    ) -> float:
         """One side's error, given its average over the sides."""
         return self._certifier(measure).side_error(error, upper, anytime)
 
@@ -208,7 +209,7 @@ class Request:
                     f"{measure} reads more than the worst {sample.sharp_share:.3g} of episodes, "
                     "but the others were cut short; evaluate again with tail_resets=False"
                 )
-        self.refuse_beyond(sample.cap)
+        self.refuse_beyond_cap(sample.cap)
         if sample.tail is not None:
             sample.tail.refuse_spread(float(sample.low.max() - sample.high.min()), len(sample))
         evidence = evidence_of(sample)
@@ -223,7 +224,7 @@ class Request:
         self._refuse_unproved(evidence)
         return self._certifier(measure).certificate(evidence, error)
 
-    def again(
+    def recomputed(
         self, old: Certificate, measure: Measure, evidence: Evidence, error: float
     ) -> Certificate:
         """A stored certificate computed afresh, by the method that it names.

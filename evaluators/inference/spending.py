@@ -210,7 +210,7 @@ def with_aimed(looks: list[Look], seen: int, needed: int, error: float, most: in
     return sorted([*looks, aimed], key=lambda look: (look.episodes, -look.skip))
 
 
-def over_a_watch(error: float, most: int, *, has_others: bool) -> Schedule:
+def over_an_audit_with_glances(error: float, most: int, *, has_others: bool) -> Schedule:
     """An audit with limits on probabilities, and if it ``has_others``, on other measures too.
 
     The error adds up in two ways. A measure with no martingale pays each look's and each glance's

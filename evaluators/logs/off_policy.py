@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from evaluators.seeding.seeds import resolved
+from evaluators.seeding.seeds import resolve_seed
 from mcp_gym import checks as check
 
 if TYPE_CHECKING:
-    from evaluators.policies.chances import LoggedPolicyLike
+    from evaluators.policies.likelihoods import LoggedPolicyLike
 
 #: Marks a column as holding logarithms, as in ``"log:old_logp"``.
 LOGARITHM = "log:"
@@ -76,7 +76,7 @@ class OffPolicy:
             observation=observation,
             action=action,
             deterministic=deterministic,
-            seed=resolved(seed),
+            seed=resolve_seed(seed),
         )
 
     @property

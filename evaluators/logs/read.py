@@ -19,7 +19,7 @@ from mcp_gym.aliases import Range
 
 if TYPE_CHECKING:
     from evaluators.logs.tables.table import Table
-    from evaluators.policies.chances import LoggedPolicyLike
+    from evaluators.policies.likelihoods import LoggedPolicyLike
 
 _MINARI_ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")  # such as D4RL/door/human-v2
 

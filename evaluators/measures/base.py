@@ -237,8 +237,6 @@ class Levelled(MonotoneMeasure, ABC):
         """β = 1 − level, subtracted in decimal so that 0.95 gives 0.05."""
         return float(1 - Decimal(repr(self.level)))
 
-    tail = worst_share
-
 
 def outward(value: float, distance: float, upper: bool) -> float:
     """A value moved up for an upper bound, and down for a lower one."""

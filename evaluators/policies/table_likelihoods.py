@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.policies.choices import Choices
 from evaluators.policies.introspection import comes_from
+from evaluators.policies.logged_steps import LoggedSteps
 from mcp_gym import checks as check
 from mcp_gym.aliases import Array, Floats
 
@@ -26,7 +26,7 @@ def is_table(policy: object) -> bool:
     return isinstance(policy, Mapping | Sequence | np.ndarray) or comes_from(policy, "pandas.")
 
 
-def table_probabilities(table: object, choices: Choices) -> Floats:
+def table_probabilities(table: object, choices: LoggedSteps) -> Floats:
     """The probability of each logged action."""
     rows = _rows_by_state(table)
     if choices.observations.size != len(choices) or choices.actions.size != len(choices):

@@ -19,7 +19,7 @@ def document(sweep: SweepFindings) -> Document:
 
         grid_plots.draw_sweep(figure, sweep)
 
-    summary = [is_idle(parameter, sweep.episodes) for parameter in sweep.idle_parameters()]
+    summary = [idle_warning(parameter, sweep.episodes) for parameter in sweep.idle_parameters()]
     summary += [_at_its_worst(sweep, topic) for topic in topics.headlines(sweep)]
     title, details = wording.subject_of_rollouts(sweep.first, without=sweep.parameters)
     content = Content(
@@ -37,7 +37,7 @@ def document(sweep: SweepFindings) -> Document:
     return Document(sweep, content, draw)
 
 
-def is_idle(parameter: str, episodes: int) -> str:
+def idle_warning(parameter: str, episodes: int) -> str:
     """The warning about a parameter that seems to have no effect."""
     return (
         f"The values of {parameter} changed none of {wording.counted(episodes, 'episode')}. It may "

@@ -31,7 +31,7 @@ class ComparisonFindings(Grid):
         return list(combinations(self.reports, 2))
 
     @cached_property
-    def found(self) -> dict[Topic, dict[Pair, Difference]]:
+    def differences_by_topic(self) -> dict[Topic, dict[Pair, Difference]]:
         """Each topic's differences, as costs, for each of `pairs`."""
         requests = {topic.signal: self.signal(topic).request for topic in self.topics}
         errors = errors_of_differences(
@@ -50,7 +50,7 @@ class ComparisonFindings(Grid):
                 raise KeyError(f"there is no policy {name!r}; there are {', '.join(self.reports)}")
         if first == second:
             raise KeyError(f"a difference needs two policies, but both are {first!r}")
-        differences = self.found[topic]
+        differences = self.differences_by_topic[topic]
         if (first, second) in differences:
             return differences[first, second]
         return differences[second, first].swapped()

@@ -123,7 +123,7 @@ def load_comparison(
             topic = _read_topic(grid, entry)
             differences[topic][entry["first"], entry["second"]] = _read_difference(topic, entry)
         # This fills a cached property, which would otherwise compute them by today's bounds.
-        vars(comparison)["found"] = differences
+        vars(comparison)["differences_by_topic"] = differences
         _check_against(data, rewritten=plain_comparison(comparison))
     return comparison
 

@@ -99,7 +99,7 @@ def to_plain(report: Findings) -> Plain:
     }
 
 
-def row(signal: SignalFindings, certificate: Certificate) -> Plain:
+def certificate_row(signal: SignalFindings, certificate: Certificate) -> Plain:
     """A certificate as a row of a table, with the parts of its width."""
     return {
         "measure": certificate.measure.key,
@@ -137,7 +137,7 @@ def _plain_certificate(signal: SignalFindings, certificate: Certificate) -> Plai
         names = ("share", "estimate", "low", "high", "method", "error")
         clipped = {name: getattr(certificate.clipped, name) for name in names}
     return {
-        **row(signal, certificate),
+        **certificate_row(signal, certificate),
         "error": certificate.error,
         "approximate": certificate.approximate,
         "limit": signal.request.limits.get(certificate.measure),

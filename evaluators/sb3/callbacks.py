@@ -23,7 +23,7 @@ from evaluators.sb3.curves import Curve, draw
 from evaluators.sb3.evaluation import Evaluation
 from evaluators.sb3.mean_return import MeanReturn
 from evaluators.sb3.objective import Objective, Rank, with_checked_limits
-from evaluators.seeding.seeds import derived, resolved
+from evaluators.seeding.seeds import derive_seed, resolve_seed
 from evaluators.simulators.source import EnvLike
 from evaluators.studies.report import Report
 from mcp_gym import checks as check
@@ -189,7 +189,7 @@ class RiskCallback(EventCallback):
             self._looks.plan(last_call // self.eval_freq - self.n_calls // self.eval_freq)
         if not self._has_started:
             self._has_started = True
-            self.seed = resolved(self.model.seed if self.seed is None else self.seed)
+            self.seed = resolve_seed(self.model.seed if self.seed is None else self.seed)
             self._give_notices()
 
     def _give_notices(self) -> None:
@@ -237,8 +237,8 @@ class RiskCallback(EventCallback):
         """A report on fresh episodes, with this evaluation's share of the error."""
         assert self.seed is not None  # since training has started
         # The weights count too, so that a reloaded best model never meets the seeds that chose it.
-        seed_of_weights = derived(self.seed, training.weights_checksum(self.model))
-        seed = derived(seed_of_weights, self._looks.taken)
+        seed_of_weights = derive_seed(self.seed, training.weights_checksum(self.model))
+        seed = derive_seed(seed_of_weights, self._looks.taken)
         error = self._looks.take()
         return self.evaluator.evaluate(
             agent,

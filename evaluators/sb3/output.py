@@ -36,7 +36,7 @@ def notices(objective: Objective, error: float, episodes: int) -> Iterator[Notic
                 prevents_bound=True,
             )
             continue
-        upper_error = request.on_side(measure, request.errors(error)[measure], upper=True)
+        upper_error = request.side_error(measure, request.errors(error)[measure], upper=True)
         needed = episodes_to_see(measure.share, upper_error)
         if needed > 1:
             yield Notice(

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from evaluators.policies.sb3.agent import Agent
 from evaluators.policies.sb3.models import as_agent, model_agent
-from evaluators.policies.sb3.vec_wrappers import peel
+from evaluators.policies.sb3.vec_wrappers import split_off_stages
 from evaluators.simulators.source import Source
 from evaluators.simulators.stacks import Stack
 
@@ -35,7 +35,7 @@ def weights_checksum(model: BaseAlgorithm) -> int:
 
 def current_agent(model: BaseAlgorithm, eval_source: Source) -> Agent:
     """The model with the training env's normaliser as it stands, frozen."""
-    _, training_stages = peel(model.get_env())
+    _, training_stages = split_off_stages(model.get_env())
     agent = model_agent(model, training_stages)
     return as_agent(agent, Stack.of(eval_source.built).stages)
 

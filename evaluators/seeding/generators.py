@@ -70,7 +70,7 @@ def _seeded_state(kind: type[np.random.BitGenerator], number: int) -> Mapping[st
     return {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
 
-class Saved:
+class SavedStates:
     """The states of some generators at one moment."""
 
     def __init__(self, generators: Iterable[_Stateful]) -> None:
@@ -78,15 +78,15 @@ class Saved:
         self._states = [_get_state(generator) for generator in self._generators]
 
     @classmethod
-    def with_globals(cls, held: Iterable[RandomGenerator] = ()) -> "Saved":
+    def with_globals(cls, held: Iterable[RandomGenerator] = ()) -> "SavedStates":
         """Those of the global generators, and of ``held``."""
         return cls([random, np.random, *_torch_generators(), *held])
 
     def moved(self) -> bool:
         """Whether any of them has been drawn from, or seeded, since."""
-        return not self.same_as(Saved(self._generators))
+        return not self.same_as(SavedStates(self._generators))
 
-    def same_as(self, other: "Saved") -> bool:
+    def same_as(self, other: "SavedStates") -> bool:
         """Whether the generators of both, in order, were in the same states."""
         if len(self._states) != len(other._states):
             return False
@@ -142,7 +142,7 @@ def isolated(held: Iterable[RandomGenerator] = ()) -> Iterator[None]:
     """
     with _GLOBAL_STATE, _one_torch_thread():
         _give_dask_its_own_generator()
-        saved = Saved.with_globals(held)
+        saved = SavedStates.with_globals(held)
         try:
             yield
         finally:
@@ -207,7 +207,7 @@ class DrawWatch:
 
     def restart(self) -> None:
         """Forget the draws so far."""
-        self._saved = Saved.with_globals(self._held)
+        self._saved = SavedStates.with_globals(self._held)
         self._entropy: set[int] = set()
 
     def drew(self) -> bool:

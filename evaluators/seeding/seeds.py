@@ -122,14 +122,14 @@ def stream_key(seed: int, stream: int) -> int:
     return int(_keys(seed, (stream,), 1)[0])
 
 
-def resolved(seed: object) -> int:
+def resolve_seed(seed: object) -> int:
     """The user's seed, validated, or a new one if they gave None."""
     if seed is None:
         return secrets.randbelow(_NEW_SEEDS)
     return check.integer("seed", seed, 0)
 
 
-def derived(seed: int, index: int) -> int:
+def derive_seed(seed: int, index: int) -> int:
     """The seed of one of several independent evaluations that follow from one ``seed``."""
     key = int(_keys(seed, (*_EVALUATIONS_KEY, index), 1)[0])
     return key >> (64 - _JSON_BITS)

@@ -5,7 +5,7 @@ A `Source` holds what the user passed. Each evaluation opens it as a `Simulator`
 =========================================  ==============================================
 what the user passed                       simulator
 =========================================  ==============================================
-an id, or a function that builds an env    `built.BuiltSimulator`
+an id, or a function that builds an env    `factory.FactorySimulator`
 an env, or a vector env of separate envs   `instances.InstanceSimulator`
 the same, under wrappers that change it    `wrapped_vector.WrappedVectorSimulator`
 a vector env with no separate envs inside  `native_vector.NativeVectorSimulator`

@@ -10,7 +10,7 @@ from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import known
 from evaluators.simulators.base import Actions, Copies, Copy, Lanes, Step, Transition
-from evaluators.simulators.blame import blame
+from evaluators.simulators.errors import name_episode
 from evaluators.simulators.local import LocalCopy, Setup
 from evaluators.simulators.profile import Profile
 from mcp_gym.aliases import Array, Env, Floats, Ints, Space
@@ -68,7 +68,11 @@ class BuiltCopies:
             self._class_generators = held_generators(*map(type, layers(env)))
         copy = LocalCopy(env, self._setup, self._class_generators)
         assumed = self._profile.step_range
-        if assumed is not None and not self._reuse and known.step_range(copy.dressed) != assumed:
+        if (
+            assumed is not None
+            and not self._reuse
+            and known.step_range(copy.wrapped_env) != assumed
+        ):
             raise ValueError(
                 "the env's rewards have another range than in the copies built before; wrap it in "
                 "gymnasium.Wrapper so that none is assumed, and declare one that always holds"
@@ -78,7 +82,7 @@ class BuiltCopies:
 
 def _close(copy: LocalCopy) -> None:
     copy.release()
-    copy.dressed.close()
+    copy.wrapped_env.close()
 
 
 class GivenCopies:
@@ -119,7 +123,7 @@ class CopyLanes(Lanes):
                 self._running[lane] = self._copies.copy_for(seeds, lane)
                 observations.append(self._running[lane].start(seeds))
             except Exception as error:
-                blame(error, seeds)
+                name_episode(error, seeds)
                 raise
         return stacked(self._space, observations)
 
@@ -129,7 +133,7 @@ class CopyLanes(Lanes):
             self._step_each(lanes.tolist(), singles(actions), results)
         except Exception as error:
             lane = int(lanes[len(results)])
-            blame(error, self._seeds[lane], self._clock - int(self._started_at[lane]))
+            name_episode(error, self._seeds[lane], self._clock - int(self._started_at[lane]))
             raise
         self._clock += 1
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)

@@ -24,7 +24,7 @@ class InstanceSimulator(Simulator):
         except BaseException:
             self.close()
             raise
-        originals = [copy.dressed for copy in copies if isinstance(copy, LocalCopy)]
+        originals = [copy.wrapped_env for copy in copies if isinstance(copy, LocalCopy)]
         super().__init__(profile, setup, originals, stages)
 
     def copies(self, *, reuse: bool) -> Copies:

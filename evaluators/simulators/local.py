@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evaluators.policies.wrappers import Wrapper, wrapped
-from evaluators.seeding.generators import DrawWatch, RandomGenerator, Saved, seed_each, seed_globals
+from evaluators.seeding.generators import (
+    DrawWatch,
+    RandomGenerator,
+    SavedStates,
+    seed_each,
+    seed_globals,
+)
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators import games, known
@@ -129,19 +135,19 @@ class LocalCopy(GymCopy):
     def __init__(
         self, env: Env, setup: Setup, class_generators: Sequence[RandomGenerator] | None = None
     ) -> None:
-        self.dressed = setup.wrap(env)
-        *wrappers, self._core = layers(self.dressed)
+        self.wrapped_env = setup.wrap(env)
+        *wrappers, self._core = layers(self.wrapped_env)
 
-        self._env = self.dressed
+        self._env = self.wrapped_env
         monitor = games.hidden_monitor(wrappers)
         if monitor is not None:
-            self._env = games.WholeGames(self.dressed, monitor)
+            self._env = games.WholeGames(self.wrapped_env, monitor)
 
         self._keys = None if setup.added_keys is None else CopyKeys(setup.added_keys)
 
         self._overrides = Overrides()
-        self._overrides.prepare(self.dressed, setup)
-        chain = chain_to_take_over(self.dressed)
+        self._overrides.prepare(self.wrapped_env, setup)
+        chain = chain_to_take_over(self.wrapped_env)
         if chain is not None:
             self._overrides.set(chain, "resets_suspended", True)
 
@@ -149,19 +155,19 @@ class LocalCopy(GymCopy):
         self._fallback_generator = np.random.default_rng(0)
         self._generators: list[RandomGenerator] = []
         own_generators: list[RandomGenerator] = []
-        if not known.is_bare(self.dressed):  # a bare env draws from nothing but its seed
+        if not known.is_bare(self.wrapped_env):  # a bare env draws from nothing but its seed
             in_attributes = held_generators(*wrappers, self._core, in_code=False, lazy=False)
             own_generators = [
                 item for item in in_attributes if item not in (class_generators or ())
             ]
             held = held_generators(*wrappers, self._core, in_code=class_generators is None)
             self._generators = [self._fallback_generator, *(class_generators or ()), *held]
-        self._states_as_given = Saved(self._generators)
-        self._own_states_as_given = Saved(own_generators)
+        self._states_as_given = SavedStates(self._generators)
+        self._own_states_as_given = SavedStates(own_generators)
         self._needs_first_reset = bool(own_generators)
 
     def profile(self) -> Profile:
-        return Profile.of(self.dressed)
+        return Profile.of(self.wrapped_env)
 
     def reset(
         self, seeds: Seeds, seeded: bool, options: dict[str, Any] | None
@@ -181,7 +187,7 @@ class LocalCopy(GymCopy):
         return self._keys.added_to(transition)
 
     def attribute(self, name: str) -> Any:
-        return self.dressed.get_wrapper_attr(name)
+        return self.wrapped_env.get_wrapper_attr(name)
 
     def masks(self) -> Array:
         if not self._env.has_wrapper_attr("action_masks"):
@@ -202,7 +208,7 @@ class LocalCopy(GymCopy):
     def counters(self) -> dict[str, int]:
         return {
             f"{depth}.{name}": int(value)
-            for depth, layer in enumerate(layers(self.dressed))
+            for depth, layer in enumerate(layers(self.wrapped_env))
             for name, value in vars(layer).items()
             if isinstance(value, int | np.integer)
         }
@@ -235,7 +241,7 @@ class LocalCopy(GymCopy):
             self._env.abandon_game()  # first, since it may draw from them
         seed_globals(seeds.shared)
         if not seeded:  # an earlier, seeded reset may have made new generators
-            seed_each(held_generators(*layers(self.dressed)), seeds.shared, "unseeded")
+            seed_each(held_generators(*layers(self.wrapped_env)), seeds.shared, "unseeded")
         if self._generators:
             seed_each(self._generators, seeds.shared, "env")
             self._core._np_random = self._fallback_generator
@@ -256,7 +262,7 @@ class LocalCopy(GymCopy):
             raise TypeError(f"the env's reset() must return (observation, info); {OLD_API}")
         return result
 
-    def _reset_watching_draws(self, seeds: Seeds) -> tuple[Saved, bool]:
+    def _reset_watching_draws(self, seeds: Seeds) -> tuple[SavedStates, bool]:
         """The states of all generators after a reset, and whether it took the system's entropy."""
         with DrawWatch() as watch:
             self._reset_as_given(seeds)
@@ -264,8 +270,8 @@ class LocalCopy(GymCopy):
         np_random = vars(self._core).get("_np_random")
         if np_random is not None:
             generators.append(np_random)
-        generators += held_generators(*layers(self.dressed))  # the reset may have made new ones
-        return Saved.with_globals(generators), watch.used_entropy(generators)
+        generators += held_generators(*layers(self.wrapped_env))  # the reset may have made new ones
+        return SavedStates.with_globals(generators), watch.used_entropy(generators)
 
 
 def _takes_a_seed(core: Env) -> bool:

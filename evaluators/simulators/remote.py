@@ -21,8 +21,8 @@ from gymnasium.vector import AsyncVectorEnv
 from evaluators.seeding.generators import seed_globals
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Actions, Copy, Transition
-from evaluators.simulators.blame import add_note
 from evaluators.simulators.copies import CopyLanes, GivenCopies
+from evaluators.simulators.errors import add_note
 from evaluators.simulators.local import GymCopy, LocalCopy, Setup
 from evaluators.simulators.profile import Profile
 from mcp_gym.aliases import Action, Array, Info, Observation, Space

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from evaluators.seeding.generators import isolated
 from evaluators.seeding.held import held_generators
-from evaluators.simulators.built import BuiltSimulator
+from evaluators.simulators.factory import FactorySimulator
 from evaluators.simulators.forms import opener_for
 from evaluators.simulators.local import OLD_API, Setup
 from evaluators.simulators.profile import Profile
@@ -81,7 +81,7 @@ class Source:
             simulator = self._open_id(setup)
         else:
             make = partial(self._passed, **self.kwargs)
-            simulator = BuiltSimulator(make, setup, name=None, runs_user_code=True)
+            simulator = FactorySimulator(make, setup, name=None, runs_user_code=True)
         with closing(simulator):
             yield simulator
 
@@ -183,7 +183,7 @@ class Source:
             options["max_episode_steps"] = _NO_TIME_LIMIT
 
         make = partial(gym.make, spec, **options)
-        simulator = BuiltSimulator(make, setup, name=self.env_id, runs_user_code=runs_user_code)
+        simulator = FactorySimulator(make, setup, name=self.env_id, runs_user_code=runs_user_code)
         if lifts_limit and time_limit != _NO_TIME_LIMIT:
             simulator.lifted_limit = time_limit
         return simulator

@@ -46,9 +46,9 @@ class Stack(NamedTuple):
         layer: Any = env
         stages: tuple[Stage, ...] = ()
         if is_vec_env(layer):
-            from evaluators.policies.sb3.vec_wrappers import peel  # SB3 is optional
+            from evaluators.policies.sb3.vec_wrappers import split_off_stages  # SB3 is optional
 
-            layer, stages = peel(layer)
+            layer, stages = split_off_stages(layer)
         while type(layer) in _WATCHERS:
             layer = layer.env
         taken_off = takewhile(lambda wrapper: wrapper is not layer, _vector_layers(env))

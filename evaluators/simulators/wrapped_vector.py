@@ -19,10 +19,10 @@ from evaluators.seeding.generators import (
 from evaluators.seeding.held import held_generators
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Actions, Copies, Lanes, Step
-from evaluators.simulators.gated import Proxy, vector_env_of
 from evaluators.simulators.infos import RetypedInfo
 from evaluators.simulators.instances import InstanceSimulator
 from evaluators.simulators.local import GymCopy, Setup
+from evaluators.simulators.proxies import Proxy, vector_env_of
 from evaluators.simulators.stacks import Stack
 from evaluators.simulators.vectors import Vector
 from mcp_gym.aliases import Array, Ints

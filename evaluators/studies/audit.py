@@ -11,7 +11,7 @@ from evaluators.bounds.evidence import Evidence
 from evaluators.collect.runner import Runner
 from evaluators.inference import spending
 from evaluators.inference.certificates import Verdict, overall
-from evaluators.inference.forecast import Tally, episodes_for_verdict
+from evaluators.inference.forecast import EventForecast, episodes_for_verdict
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import Request, evidence_of
 from evaluators.inference.spending import FIRST_LOOK, Look, Schedule
@@ -74,7 +74,7 @@ class _Auditor:
         for request, evidence in self._limited(look.skip):
             at_look = replace(evidence, anytime=look.anytime / look.error)
             for measure, error in request.errors(look.error).items():
-                is_watched = measure in request.watched
+                is_watched = measure in request.anytime_measures
                 if measure in request.limits and is_watched == watched:
                     certificate = request.certificate(measure, at_look, error)
                     verdicts.append(request.verdict(certificate))
@@ -82,7 +82,7 @@ class _Auditor:
 
     def _awaits_a_key(self, look: Look) -> bool:
         """An env may give an event's key only when it happens, so a typo takes time to show."""
-        return look.episodes < FIRST_LOOK and bool(self._runner.unsaid())
+        return look.episodes < FIRST_LOOK and bool(self._runner.missing_keys())
 
     def _episodes_for_verdict(self, error: float) -> int | None:
         return episodes_for_verdict(self._limited(), error)
@@ -97,9 +97,9 @@ class _Auditor:
         if not ahead:
             return None
         tallies = [
-            Tally(request, measure, evidence, ahead[0].anytime)
+            EventForecast(request, measure, evidence, ahead[0].anytime)
             for request, evidence in self._limited()
-            for measure in request.watched
+            for measure in request.anytime_measures
         ]
         for glance in ahead:
             size = glance.episodes
@@ -121,7 +121,7 @@ class _Auditor:
 def _schedule(panel: Panel, most: int) -> Schedule:
     error = 1 - panel.confidence
     requests = panel.limited.values()
-    if not any(request.watched for request in requests):
+    if not any(request.anytime_measures for request in requests):
         return Schedule(*spending.over_an_audit(error, most), glances=[])
-    has_others = any(len(request.limits) > len(request.watched) for request in requests)
-    return spending.over_a_watch(error, most, has_others=has_others)
+    has_others = any(len(request.limits) > len(request.anytime_measures) for request in requests)
+    return spending.over_an_audit_with_glances(error, most, has_others=has_others)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from evaluators.collect.problem import Problem, Solved
+from evaluators.collect.problem import Problem, RemainderCache
 from evaluators.collect.settings import Settings
 from evaluators.collect.workers import WorkersOption
 from evaluators.data.signals import Return, wanted_events
@@ -33,7 +33,7 @@ class Bench:
         self.wanted = wanted_events(settings.signals)
         self._workers = workers
         self._tail_resets = tail_resets
-        self._solved = Solved()
+        self._solved = RemainderCache()
         # The env is opened now, so that contradictory arguments are refused at once.
         with source.opened(settings.setup) as simulator:
             problem = Problem(settings, simulator, self._solved)

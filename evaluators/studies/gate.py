@@ -63,7 +63,8 @@ def gate(
     if comparison.verdict is not Verdict.INCONCLUSIVE:
         return comparison
     more = more_episodes(episodes_to_settle(questions), comparison.episodes)
-    return keeping_cached(replace(comparison, more_episodes=more), found=comparison.found)
+    with_forecast = replace(comparison, more_episodes=more)
+    return keeping_cached(with_forecast, differences_by_topic=comparison.differences_by_topic)
 
 
 def _refuse_senseless(subject: Subject, panel: Panel, margins: Margins) -> None:

@@ -5,20 +5,20 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from typing import NamedTuple, TypeVar
 
 from evaluators.collect.journal import Journal
-from evaluators.collect.journals import STUDY_SEED, Journals
 from evaluators.collect.progress import Progress
-from evaluators.collect.run import Attempt, extend_all
+from evaluators.collect.run import RestartableRun, extend_all
 from evaluators.collect.runner import Runner
+from evaluators.collect.study_journal import STUDY_SEED, StudyJournal
 from evaluators.inference.panel import Panel
 from evaluators.inference.spending import Look
 from evaluators.policies.forms import PolicyLike
 from evaluators.results.files import StrPath
-from evaluators.seeding.seeds import derived, resolved
+from evaluators.seeding.seeds import derive_seed, resolve_seed
 from evaluators.studies.bench import Bench
 from evaluators.studies.outcome import Outcome, PreparedRun
 from evaluators.studies.subject import Size, Subject
 
-Resume = StrPath | Journals | None
+Resume = StrPath | StudyJournal | None
 _AT_ONCE = 32  # cells that are open together, so that a large grid holds few envs and samples
 _Policy = TypeVar("_Policy")
 
@@ -45,7 +45,9 @@ class Cell(NamedTuple):
 class OpenCells:
     """Cells that are open, and whose samples grow together."""
 
-    def __init__(self, runs: Mapping[str, PreparedRun], attempts: Mapping[str, Attempt]) -> None:
+    def __init__(
+        self, runs: Mapping[str, PreparedRun], attempts: Mapping[str, RestartableRun]
+    ) -> None:
         self._runs = runs
         self._attempts = attempts
 
@@ -93,11 +95,11 @@ class Cells:
         resume = sampling.resume
         self._journals: dict[str, Journal] = {}
         if resume is not None:
-            journals = resume if isinstance(resume, Journals) else Journals(resume)
+            journals = resume if isinstance(resume, StudyJournal) else StudyJournal(resume)
             self._journals = dict(zip(cells, journals.for_cells(len(cells)), strict=True))
             if seed is None:
                 seed = journals.saved_seed()
-        self.seed = resolved(seed)
+        self.seed = resolve_seed(seed)
 
     def subjects(self) -> Iterator[Subject]:
         """Each cell set up in turn, so that a bad one is refused before any other is run."""
@@ -129,7 +131,7 @@ class Cells:
             if all(signal in outcome.missing_keys for outcome in others):
                 raise ValueError(complaint)
         # A caller who gives journals, and not a folder, finishes them once the results are out.
-        if not isinstance(self._sampling.resume, Journals):
+        if not isinstance(self._sampling.resume, StudyJournal):
             for journal in self._journals.values():
                 journal.finish()
 
@@ -139,7 +141,7 @@ class Cells:
         with ExitStack() as stack:
             runs = {name: self._prepared(name, stack) for name in names}
             attempts = {
-                name: stack.enter_context(closing(Attempt(prepared.run, progress)))
+                name: stack.enter_context(closing(RestartableRun(prepared.run, progress)))
                 for name, prepared in runs.items()
             }
             yield OpenCells(runs, attempts)
@@ -155,7 +157,7 @@ class Cells:
     def _seed_of(self, name: str) -> int:
         if self._same_seeds:
             return self.seed
-        return derived(self.seed, list(self._cells).index(name))
+        return derive_seed(self.seed, list(self._cells).index(name))
 
 
 def by_name(policies: Mapping[str, _Policy] | Sequence[_Policy], least: int) -> dict[str, _Policy]:

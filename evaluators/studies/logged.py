@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from evaluators.collect.blocks import Block, Episodes, Moment
-from evaluators.collect.checks.witness import Caution, Disagreement
-from evaluators.collect.run import Run
+from evaluators.collect.blocks import Block, Episodes, StepRecord
+from evaluators.collect.checks.rechecks import Caution, Disagreement
+from evaluators.collect.run import RunPlan
 from evaluators.collect.runner import Runner
 from evaluators.collect.task import Task
 from evaluators.data.batches import is_array, stacked
@@ -17,12 +17,12 @@ from evaluators.data.decisions import ages_of
 from evaluators.data.events import YES
 from evaluators.data.sample import Kind
 from evaluators.inference.panel import Panel
-from evaluators.policies.chances import chances_of
-from evaluators.policies.choices import Choices
 from evaluators.policies.forms import PolicyLike
 from evaluators.policies.function import FunctionPolicy
+from evaluators.policies.likelihoods import likelihoods_of
+from evaluators.policies.logged_steps import LoggedSteps
 from evaluators.policies.uniform import UniformPolicy
-from evaluators.seeding.seeds import Stream, resolved
+from evaluators.seeding.seeds import Stream, resolve_seed
 from evaluators.studies.subject import Subject
 from mcp_gym.aliases import Array, Bools, Floats, Ints, Space
 from mcp_gym.chain import CUT_SHORT
@@ -37,7 +37,7 @@ _OWN_COLUMNS = ("episode", "step", "observation", "action", "probability", "trun
 class _Steps(NamedTuple):
     """Every step in order, each episode's number of them, and which episodes met a time limit."""
 
-    moments: list[Moment]
+    step_records: list[StepRecord]
     counts: Ints
     truncated: Bools
 
@@ -65,20 +65,20 @@ def logged(
 
     # The compiled engine shows no steps, and a reset policy may cut by what it saw elsewhere.
     task = replace(subject.task(panel, with_optional=False), chain=None, reset_policy=None)
-    run = Run(subject.problem, task, resolved(seed), workers=1)
-    _, (moments, counts, truncated) = run.serve(lambda runner: _watched(runner, episodes))
+    run = RunPlan(subject.problem, task, resolve_seed(seed), workers=1)
+    _, (step_records, counts, truncated) = run.serve(lambda runner: _watched(runner, episodes))
 
     spaces = subject.policy.spaces
     ids = np.repeat(np.arange(episodes), counts)
     ages = ages_of(counts)
-    choices = Choices(
-        stacked(spaces.observation, [moment.observation for moment in moments]),
-        stacked(spaces.action, [moment.action for moment in moments]),
+    choices = LoggedSteps(
+        stacked(spaces.observation, [step_record.observation for step_record in step_records]),
+        stacked(spaces.action, [step_record.action for step_record in step_records]),
         counts,
         lambda step: f"episode {ids[step]}, step {ages[step]}",
-        np.array([moment.fresh for moment in moments]),
+        np.array([step_record.fresh for step_record in step_records]),
     )
-    terminated = np.array([moment.terminated for moment in moments])
+    terminated = np.array([step_record.terminated for step_record in step_records])
     is_last = ages == counts[ids] - 1
     columns = {
         "episode": ids,
@@ -86,7 +86,7 @@ def logged(
         **_spread("observation", choices.observations, spaces.observation),
         **_spread("action", choices.actions, spaces.action),
         "probability": _probabilities(subject, policy, choices),
-        **_signals(task, panel, np.array([moment.values for moment in moments])),
+        **_signals(task, panel, np.array([step_record.values for step_record in step_records])),
         "terminated": terminated,
         "truncated": truncated[ids] & is_last & ~terminated,
     }
@@ -95,7 +95,7 @@ def logged(
 
 def _watched(runner: Runner, episodes: int) -> _Steps:
     horizon = runner.steps_for(episodes)
-    moments: list[Moment] = []
+    step_records: list[StepRecord] = []
     counts = []
     truncated = []
     runner.progress.expect(episodes)
@@ -110,32 +110,34 @@ def _watched(runner: Runner, episodes: int) -> _Steps:
             by_the_env = [last.truncated and not last.info.get(CUT_SHORT) for last in lasts]
             truncated.append(np.array(by_the_env) | (result.lengths == horizon))
         counts.append(result.lengths)
-        moments += [moment._replace(following=None, info={}) for moment in seen]
-    return _Steps(moments, np.concatenate(counts), np.concatenate(truncated))
+        step_records += [step_record._replace(following=None, info={}) for step_record in seen]
+    return _Steps(step_records, np.concatenate(counts), np.concatenate(truncated))
 
 
-def _watched_block(runner: Runner, block: Block) -> tuple[list[Moment], Episodes]:
+def _watched_block(runner: Runner, block: Block) -> tuple[list[StepRecord], Episodes]:
     """A watched run is not checked, so it must match one that is."""
     job = runner.job
     checked = job.run(block)
-    seen: list[Moment] = []
+    seen: list[StepRecord] = []
     with job.running():
         result = job.engine.run(
             job.seed,
             block,
             runner.progress.advance,
-            lambda moment, draw: seen.append(moment),
+            lambda step_record, draw: seen.append(step_record),
             range(block.size),
         )
     if job.collection.reproducible and not result.same_as(checked):
         raise Disagreement(Caution.ONE_AT_A_TIME, result.transitions)
-    return sorted(seen, key=lambda moment: moment.place), result
+    return sorted(seen, key=lambda step_record: step_record.place), result
 
 
-def _probabilities(subject: Subject, policy: PolicyLike, choices: Choices) -> Floats:
+def _probabilities(subject: Subject, policy: PolicyLike, choices: LoggedSteps) -> Floats:
     if isinstance(subject.policy, UniformPolicy):
         return np.full(len(choices), 1 / _size(subject.policy.spaces.action))
-    return np.exp(chances_of(policy, choices, stages=subject.problem.simulator.stages).logs)
+    return np.exp(
+        likelihoods_of(policy, choices, stages=subject.problem.simulator.stages).log_probs
+    )
 
 
 def _size(space: Space) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from evaluators.collect.run import Run
+from evaluators.collect.run import RunPlan
 from evaluators.collect.runner import Runner
 from evaluators.data.sample import CostSample
 from evaluators.inference.panel import Panel
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 class PreparedRun(NamedTuple):
     """A run that is ready to start. ``facts`` are for its record, and ``header`` its journal."""
 
-    run: Run
+    run: RunPlan
     panel: Panel
     facts: dict[str, Any]
     header: dict[str, Any]
@@ -76,7 +76,7 @@ class PreparedRun(NamedTuple):
             transitions=runner.transitions,
             facts=self.facts | how_it_ran,
             used_workers=runner.used_workers,
-            missing_keys=runner.unsaid(),
+            missing_keys=runner.missing_keys(),
         )
 
     def _paying_for(self, look: Look, sample: CostSample) -> CostSample:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evaluators.collect.blocks import Block, Episodes, Moment
+from evaluators.collect.blocks import Block, Episodes, StepRecord
 from evaluators.collect.job import Job
 from evaluators.collect.problem import Problem
 from evaluators.results.collection import Engine
@@ -35,10 +35,10 @@ class Recorder:
         if job.collection.engine is Engine.COMPILED:
             return self._run_compiled(job, block)
 
-        def watch(moment: Moment, draw: Draw) -> None:
+        def watch(step_record: StepRecord, draw: Draw) -> None:
             if job.collection.engine is Engine.MODEL:
-                draw = partial(self._picture_of, moment.following)
-            self._add(moment.observation, moment.action, moment.values[0], draw)
+                draw = partial(self._picture_of, step_record.following)
+            self._add(step_record.observation, step_record.action, step_record.values[0], draw)
 
         return job.engine.run(job.seed, block, lambda finished: None, watch, [row])
 

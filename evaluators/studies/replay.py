@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evaluators.collect.blocks import Block, Episodes
-from evaluators.collect.checks.witness import Witness
+from evaluators.collect.checks.rechecks import Rechecks
 from evaluators.collect.engines import engine_for
 from evaluators.collect.job import Job
 from evaluators.collect.problem import Problem
@@ -124,7 +124,7 @@ def _job(problem: Problem, task: Task, report: Report, collection: Collection) -
         raise ValueError("the report is of another kind of env or policy than this one")
     seed = check.integer("the seed", report.seed, 0)
     engine = engine_for(problem, task, collection)
-    return Job(task, seed, collection, engine, Witness(task), list(problem.simulator.generators))
+    return Job(task, seed, collection, engine, Rechecks(task), list(problem.simulator.generators))
 
 
 def _block_of(report: Report, episode: int) -> dict[str, Any]:

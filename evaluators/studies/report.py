@@ -67,7 +67,7 @@ class Report(Findings):
         has_several_signals = len(self.panel.asked) > 1
         rows = []
         for signal, found in self.asked():
-            row = record.row(signal, found)
+            row = record.certificate_row(signal, found)
             if found.clipped is not None:
                 parts = ("estimate", "low", "high", "share")
                 row |= {f"clipped_{part}": getattr(found.clipped, part) for part in parts}
@@ -237,7 +237,7 @@ def _recomputed(signal: SignalFindings, given: Mapping[str, Measure]) -> SignalF
     limits = {real(measure): limit for measure, limit in signal.request.limits.items()}
     request = replace(signal.request, limits=limits)
     certificates = tuple(
-        request.again(old, real(old.measure), evidence, errors[old.measure])
+        request.recomputed(old, real(old.measure), evidence, errors[old.measure])
         for old in signal.certificates
     )
     return keeping_cached(replace(signal, certificates=certificates), widths=signal.widths)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from evaluators.collect import provenance
 from evaluators.collect.journal import Journal
 from evaluators.collect.problem import Problem
-from evaluators.collect.run import Run
+from evaluators.collect.run import RunPlan
 from evaluators.collect.runner import Runner
-from evaluators.collect.stopping import Tail
+from evaluators.collect.stopping import TailRule
 from evaluators.collect.task import Task
 from evaluators.collect.tracks import Track
 from evaluators.collect.workers import WorkersOption
@@ -20,7 +20,7 @@ from evaluators.inference.spending import Look
 from evaluators.measures import VaR
 from evaluators.policies.base import Policy
 from evaluators.results.files import StrPath
-from evaluators.seeding.seeds import resolved
+from evaluators.seeding.seeds import resolve_seed
 from evaluators.simulators.source import Source
 from evaluators.studies.outcome import PreparedRun, panel_as_run
 from evaluators.studies.report import Report
@@ -74,13 +74,13 @@ class Subject:
         journal = resume if isinstance(resume, Journal | None) else Journal(resume)
         if seed is None and journal is not None:
             seed = journal.saved_seed()
-        prepared = self.prepared(panel, resolved(seed), journal, size, budget)
+        prepared = self.prepared(panel, resolve_seed(seed), journal, size, budget)
 
         with nullcontext() if journal is None else journal.opened(prepared.header):
             runner, look = prepared.run.serve(
                 lambda runner: study(runner, panel_as_run(panel, runner))
             )
-        runner.refuse_unsaid()
+        runner.refuse_missing_keys()
         report = prepared.outcome(runner, look).report()
 
         # A caller who gives a journal, and not a folder, finishes it once the results are out.
@@ -101,7 +101,7 @@ class Subject:
         is_of_version_1 = journal is not None and journal.began_in_version_1()
         task = self.task(panel, with_optional=not is_of_version_1)
         tail = self._tail(panel, task)
-        run = Run(
+        run = RunPlan(
             self.problem,
             task,
             seed,
@@ -118,7 +118,7 @@ class Subject:
     def refuse_senseless(self, panel: Panel) -> None:
         """Refuse a measure that the cap would hide, or a limit that could never fail."""
         for track, request in self._asked(panel):
-            request.refuse_beyond(track.target.cap)
+            request.refuse_beyond_cap(track.target.cap)
             refuse_unfailing(request, self.range_for_any_policy(track))
 
     def refuse_hopeless(self, panel: Panel, width: float | None = None) -> None:
@@ -135,7 +135,7 @@ class Subject:
         tracks = self.task(panel, with_optional=False).tracks
         return [(track, panel.asked[track.name]) for track in tracks if track.name in panel.asked]
 
-    def _tail(self, panel: Panel, task: Task) -> Tail | None:
+    def _tail(self, panel: Panel, task: Task) -> TailRule | None:
         """The worst share of episodes, if the bounds read only those. The rest may be cut short."""
         # Each signal has other worst episodes, so with several, none can be spared.
         if not self.tail_resets or len(panel.requests) > 1:
@@ -147,4 +147,4 @@ class Subject:
         if share >= 1:
             return None
         has_var = any(isinstance(measure, VaR) for measure in request.measures)
-        return Tail(share, averaged=not has_var)
+        return TailRule(share, averaged=not has_var)

@@ -151,9 +151,10 @@ def _refuse_empty_pass(result: Sweep) -> None:
         return
     idle = result.idle_parameters()
     if idle:
+        warning = rendering.idle_warning(idle[0], result.episodes)
         raise ValueError(
-            f"{rendering.is_idle(idle[0], result.episodes)} A pass would say nothing of it; if the "
-            "env is meant to ignore it, leave it out of the sweep"
+            f"{warning} A pass would say nothing of it; if the env is meant to ignore it, leave it "
+            "out of the sweep"
         )
 
 

@@ -13,7 +13,7 @@ from evaluators.bounds.evidence import Evidence
 from evaluators.collect.runner import Runner
 from evaluators.data.sample import CostSample
 from evaluators.inference import spending
-from evaluators.inference.forecast import doubt_of_width, episodes_for_width
+from evaluators.inference.forecast import episodes_for_width, forecast_log_error
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import Request, evidence_of
 from evaluators.inference.spending import FIRST_LOOK, Look
@@ -116,7 +116,7 @@ def _piloted(runner: Runner, panel: Panel, error: float, width: float, most: int
         neediest = max(forecasts, key=lambda forecast: forecast.episodes)
 
         needed = neediest.episodes
-        doubt = doubt_of_width(neediest.request, neediest.pilot, error, needed)
+        doubt = forecast_log_error(neediest.request, neediest.pilot, error, needed)
         best_size = needed * (max(doubt, _LEAST_DOUBT) * math.sqrt(size / needed)) ** (2 / 3)
         if best_size < _LEAST_GROWTH_OF_THE_PILOT * size or needed == most:
             # The width of the certified episodes varies too, which adds to the pilot's doubt.

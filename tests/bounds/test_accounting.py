@@ -71,8 +71,8 @@ def test_a_declared_tail_pays_for_each_episodes_chance_of_leaving_its_interval()
 def test_the_side_that_can_pass_a_limit_gets_more(at_least, anytime, for_passing):
     chance = Probability()
     request = Request((chance,), limits={chance: 0.5}, at_least={chance} if at_least else set())
-    passing = request.on_side(chance, 0.01, upper=not at_least, anytime=anytime)
-    failing = request.on_side(chance, 0.01, upper=at_least, anytime=anytime)
+    passing = request.side_error(chance, 0.01, upper=not at_least, anytime=anytime)
+    failing = request.side_error(chance, 0.01, upper=at_least, anytime=anytime)
     assert (passing, failing) == pytest.approx((0.02 * for_passing, 0.02 * (1 - for_passing)))
 
 

@@ -68,7 +68,7 @@ class Replayed:
         self.sample, self.sizes = sample, []
         self.job = SimpleNamespace(collection=SimpleNamespace(checks=checks))
 
-    def unsaid(self):
+    def missing_keys(self):
         return []
 
     def done(self):
@@ -96,7 +96,7 @@ def test_looks_are_few_and_come_close_to_a_martingale_that_looks_at_every_episod
 @pytest.mark.parametrize("most", [5, 250, 300, 1000, 100_000, 10**8])
 @pytest.mark.parametrize("has_others", [False, True])
 def test_both_ways_of_paying_add_up(most, has_others):
-    looks, aimed, glances = spending.over_a_watch(0.05, most, has_others=has_others)
+    looks, aimed, glances = spending.over_an_audit_with_glances(0.05, most, has_others=has_others)
     assert looks[-1].episodes == most and all(glance.episodes < most for glance in glances)
     assert aimed + sum(look.error for look in looks + glances) == pytest.approx(0.05)
     shared = {look.anytime for look in looks + glances}
@@ -108,7 +108,7 @@ def test_both_ways_of_paying_add_up(most, has_others):
 def test_the_exact_chance_of_a_wrong_verdict_at_the_limit(chance):
     """It counts a verdict at any look, so it holds whichever are passed over."""
     request = coin(0.5, confidence=0.7).panel.with_limits({EVENT: chance}, None).first
-    looks, _, glances = spending.over_a_watch(0.3, 1000, has_others=False)
+    looks, _, glances = spending.over_an_audit_with_glances(0.3, 1000, has_others=False)
 
     def verdict(look, count):
         totals = 1.0 * (np.arange(look.episodes) < count)

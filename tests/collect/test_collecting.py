@@ -19,7 +19,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize
 
 from evaluators import CVaR, Event, Mean, RiskEvaluator, batched, episode_seeds
-from evaluators.collect.costs import StepCost
+from evaluators.collect.costs import CostReader
 from evaluators.results.collection import Reason
 from evaluators.seeding.seeds import Stream, seeds_of
 from mcp_gym import FixedHorizon, Geometric, ResettedChain
@@ -505,7 +505,7 @@ def tallied(*step, tally=np.zeros(1)):  # noqa: B008
 
 @pytest.mark.parametrize("function", [priced, partial(priced), Scaled(2.0), batched(tallied)])
 def test_a_function_that_only_reads_has_no_memory(function):
-    assert not StepCost(function).may_remember
+    assert not CostReader(function).may_remember
 
 
 @pytest.mark.parametrize(
@@ -521,7 +521,7 @@ def test_a_function_that_only_reads_has_no_memory(function):
     ],
 )
 def test_a_function_that_can_write_may_have_memory(function):
-    assert StepCost(function).may_remember
+    assert CostReader(function).may_remember
 
 
 def test_a_scripts_options_are_neither_an_env_nor_a_memory():

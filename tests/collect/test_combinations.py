@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from evaluators.collect import pool
+from evaluators.collect.workers import pool
 from tests.collect import traits
 from tests.collect.traits import POLICIES, Leaky, Walk, evaluate, in_form, plain_totals
 

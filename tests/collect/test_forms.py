@@ -12,7 +12,6 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from evaluators import CVaR, Mean, RiskEvaluator, VaR, episode_seeds
 from evaluators.collect import progress
 from evaluators.simulators import known
-from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import UNIFORM, Scripted, ShortOrLong, contains
 
 

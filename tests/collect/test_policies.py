@@ -24,7 +24,6 @@ from tests.collect.traits import (
     steer,
     steer_many,
 )
-from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import Draw, Scripted
 
 pytestmark = pytest.mark.usefixtures("brief_ageing")

@@ -14,7 +14,7 @@ from gymnasium.envs.toy_text import BlackjackEnv
 from gymnasium.utils import seeding
 
 from evaluators import RiskEvaluator, batched, episode_seeds
-from evaluators.collect.checks.witness import Caution, Disagreement
+from evaluators.collect.checks.rechecks import Caution, Disagreement
 from evaluators.collect.fingerprint import fingerprint
 from evaluators.collect.job import Job
 from tests.collect.traits import says

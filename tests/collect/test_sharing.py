@@ -12,14 +12,13 @@ import numpy as np
 import pytest
 
 from evaluators import Cost, CVaR, Event, Mean, Return, RiskEvaluator, batched, episode_seeds
-from evaluators.collect import pool
 from evaluators.collect.blocks import Block
-from evaluators.collect.checks.witness import Caution, Disagreement
+from evaluators.collect.checks.rechecks import Caution, Disagreement
 from evaluators.collect.job import Job
 from evaluators.collect.progress import Progress
-from evaluators.collect.run import Run
+from evaluators.collect.run import RunPlan
 from evaluators.collect.runner import extend_together
-from evaluators.collect.workers import balance
+from evaluators.collect.workers import balance, pool
 from tests.collect.traits import Walk, many_with_rng, plain_totals, steer, steer_many
 from tests.support import Draw, idle
 
@@ -70,7 +69,7 @@ def one_worker(monkeypatch):
 def runner_of(stack, env, policy, count, **options):
     evaluator = RiskEvaluator(env, workers=count, **options)
     sitting = stack.enter_context(evaluator.bench.set_up(policy, True))
-    run = Run(sitting.problem, sitting.task(evaluator.panel), 0, count)
+    run = RunPlan(sitting.problem, sitting.task(evaluator.panel), 0, count)
     return stack.enter_context(closing(run.runner(Caution.NONE, 0, Progress())))
 
 

@@ -15,9 +15,8 @@ import numpy as np
 import pytest
 
 from evaluators import CVaR, Report, RiskEvaluator, episode_seeds
-from evaluators.collect import pool
-from evaluators.collect.workers import balance
-from evaluators.seeding.generators import Saved, isolated
+from evaluators.collect.workers import balance, pool
+from evaluators.seeding.generators import SavedStates, isolated
 from tests.collect.traits import says
 from tests.support import ROOT, Draw, idle
 
@@ -73,7 +72,7 @@ def test_one_sample_for_one_process_two_or_a_cluster(cluster):
 
 def test_a_clusters_messages_do_not_draw_from_the_global_generator(cluster):
     with isolated():
-        before = Saved.with_globals()
+        before = SavedStates.with_globals()
         # Dask sizes up a long list by sampling it, and picks at random where to fetch it from.
         assert cluster.submit(list, range(100), pure=False).result() == list(range(100))
         assert not before.moved()

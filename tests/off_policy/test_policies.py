@@ -15,10 +15,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from torch import distributions
 
 from evaluators import Cost, Event, Mean, Return, RiskEvaluator, batched, certify, read_log
-from evaluators.policies.choices import Choices
+from evaluators.policies.logged_steps import LoggedSteps
 from evaluators.policies.stages import Stack
 from tests.off_policy.tables import coins, read_coins
-from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import Draw, contains
 
 pytestmark = pytest.mark.usefixtures("brief_ageing")
@@ -229,7 +228,7 @@ def test_an_agents_normaliser_and_frame_stack_are_applied_to_the_log():
 
 
 def test_a_frame_stack_starts_afresh_with_each_life():
-    steps = Choices(
+    steps = LoggedSteps(
         observations=np.array([[1.0], [2], [3], [4]]),
         actions=np.zeros(4),
         counts=np.array([4]),

@@ -13,7 +13,6 @@ from stable_baselines3.common.distributions import DiagGaussianDistribution
 from evaluators import Mean, RiskEvaluator, episode_seeds, read_log
 from evaluators.policies.sb3.direct import DirectNetwork
 from evaluators.sb3 import Agent
-from tests.policies.ageing import brief_ageing  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("brief_ageing")
 STEPS = 20

@@ -31,7 +31,6 @@ from tests.collect.traits import (
     says,
     steer,
 )
-from tests.policies.ageing import brief_ageing  # noqa: F401
 from tests.support import Draw, Scripted
 
 gym.register_envs(ale_py)

@@ -20,6 +20,6 @@ module                what it catches
 `totals`              drift, cycles and unlike copies, where nothing can be replayed
 ====================  =================================================================
 
-`preflight` runs the checks that come before a run, and `witness` those that come after each block.
+`preflight` runs the checks that come before a run, and `rechecks` those that come after each block.
 Each function whose name begins with ``refuse`` raises a ``ValueError`` that names the remedy.
 """

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evaluators.collect.blocks import Moment
+from evaluators.collect.blocks import StepRecord
 from evaluators.collect.checks.comparing import Difference, close, same
 from evaluators.collect.checks.noise_or_memory import Round, play_rounds, shows_memory
 from evaluators.collect.checks.trials import Meter, Trial
 from evaluators.collect.task import Task
 from evaluators.data.batches import singles, snapshot, stacked
 from evaluators.simulators.base import Copy, Lanes, Transition
-from evaluators.simulators.blame import blame
+from evaluators.simulators.errors import name_episode
 from mcp_gym.aliases import Info, Observation
 
 # Ageing an env. Its age is the number of times that it has been reset.
@@ -74,24 +74,24 @@ class EnvReplay:
         step = None
         try:
             observation = env.start(trial.seeds)
-            recorded = trial.moments[0].observation
+            recorded = trial.step_records[0].observation
             if not same(observation, recorded):
                 return Difference.at(0, observation, slight=close(observation, recorded))
             act = self._task.policy.for_episode(trial.seeds) if self._with_policy else None
             self._task.begin(trial.seeds)
-            for step, moment in enumerate(trial.moments[:steps]):
+            for step, step_record in enumerate(trial.step_records[:steps]):
                 if act is not None:
-                    action = act(observation, moment.fresh, moment.mask)
-                    if not close(action, moment.action):
+                    action = act(observation, step_record.fresh, step_record.mask)
+                    if not close(action, step_record.action):
                         return Difference.at(step + 1, action)
-                transition = env.step(snapshot(moment.action))
+                transition = env.step(snapshot(step_record.action))
                 self._meter.add(1)
-                difference = self._step_difference(moment, step, transition)
+                difference = self._step_difference(step_record, step, transition)
                 if difference is not None:
                     return difference
                 observation = transition[0]
         except Exception as error:
-            blame(error, trial.seeds, step)
+            name_episode(error, trial.seeds, step)
             raise
         return None
 
@@ -185,7 +185,7 @@ class EnvReplay:
             while lanes.can_start() or running:
                 if lanes.can_start():
                     for place, lane, observation in zip(*lanes.start(starts_at_once), strict=True):
-                        if not same(observation, trials[place].moments[0].observation):
+                        if not same(observation, trials[place].step_records[0].observation):
                             return False
                         running[int(lane)] = (trials[place], 0)
                 if not self._step_agrees(running, lanes):
@@ -199,41 +199,52 @@ class EnvReplay:
 
         The trials must have kept their infos.
         """
-        moments = [moment for trial in trials for moment in trial.moments]
-        for index in np.random.default_rng(0).permutation(len(moments)):
-            moment = moments[index]
+        step_records = [step_record for trial in trials for step_record in trial.step_records]
+        for index in np.random.default_rng(0).permutation(len(step_records)):
+            step_record = step_records[index]
             values = self._signal_values(
-                moment, moment.reward, moment.following, moment.terminated, moment.info
+                step_record,
+                step_record.reward,
+                step_record.following,
+                step_record.terminated,
+                step_record.info,
             )
-            if not close(values, moment.values):
+            if not close(values, step_record.values):
                 return True
         return False
 
     def _step_difference(
-        self, moment: Moment, step: int, transition: Transition
+        self, step_record: StepRecord, step: int, transition: Transition
     ) -> Difference | None:
         """How a transition differs from the ``moment`` that was recorded at that step."""
         observation, reward, terminated, truncated, info = transition
-        values = self._signal_values(moment, reward, observation, terminated, info)
-        ends_alike = (terminated, truncated) == (moment.terminated, moment.truncated)
-        observes_alike = same(observation, moment.following)
-        if ends_alike and observes_alike and values == moment.values:
+        values = self._signal_values(step_record, reward, observation, terminated, info)
+        ends_alike = (terminated, truncated) == (step_record.terminated, step_record.truncated)
+        observes_alike = same(observation, step_record.following)
+        if ends_alike and observes_alike and values == step_record.values:
             return None
-        is_rounding = ends_alike and close([observation, values], [moment.following, moment.values])
+        is_rounding = ends_alike and close(
+            [observation, values], [step_record.following, step_record.values]
+        )
         # A contact that is solved in another order can move a body far in one step.
         may_be_solver = self._has_solver and not observes_alike
         given = [observation, values, terminated, truncated]
         return Difference.at(step + 1, given, slight=is_rounding or may_be_solver)
 
     def _signal_values(
-        self, moment: Moment, reward: float, following: Observation, terminated: bool, info: Info
+        self,
+        step_record: StepRecord,
+        reward: float,
+        following: Observation,
+        terminated: bool,
+        info: Info,
     ) -> list[float]:
         """Each signal's value, had the moment's action had this result. The lead's comes first."""
         task = self._task
         # The episode loops read the lead last, and functions that share state would notice.
         tracks = (*task.others, task.lead)
         *others, lead = task.read(
-            tracks, moment.observation, moment.action, reward, following, terminated, info
+            tracks, step_record.observation, step_record.action, reward, following, terminated, info
         )
         return [lead, *others]
 
@@ -257,7 +268,7 @@ class EnvReplay:
     def _step_agrees(self, running: dict[int, tuple[Trial, int]], lanes: Lanes) -> bool:
         """Step every running trial and compare it. Move each on, and drop those that are over."""
         busy = list(running)
-        actions = [trial.moments[step].action for trial, step in running.values()]
+        actions = [trial.step_records[step].action for trial, step in running.values()]
         result = lanes.step(np.array(busy), stacked(self._task.policy.spaces.action, actions))
         self._meter.add(len(busy))
         transitions = zip(
@@ -270,7 +281,7 @@ class EnvReplay:
         )
         for lane, transition in zip(busy, transitions, strict=True):
             trial, step = running[lane]
-            if self._step_difference(trial.moments[step], step, transition) is not None:
+            if self._step_difference(trial.step_records[step], step, transition) is not None:
                 return False
             if step + 1 < len(trial):
                 running[lane] = (trial, step + 1)

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 
-from evaluators.collect.costs import StepCost
+from evaluators.collect.costs import CostReader
 from evaluators.seeding.generators import isolated
 from evaluators.seeding.seeds import Seeds, Stream, seeds_of
 from evaluators.simulators.base import Copy
@@ -19,7 +19,7 @@ _EPISODES = 8
 _STEPS = 32
 
 
-def follows_model(simulator: Simulator, process: DecisionProcess, cost: StepCost) -> bool:
+def follows_model(simulator: Simulator, process: DecisionProcess, cost: CostReader) -> bool:
     """Whether a few random episodes are possible under the process. Chances are not compared."""
     rng = np.random.default_rng(0)
     generators = [*simulator.generators, *cost.generators]
@@ -31,7 +31,7 @@ def follows_model(simulator: Simulator, process: DecisionProcess, cost: StepCost
 
 
 def _episode_follows(
-    env: Copy, seeds: Seeds, process: DecisionProcess, cost: StepCost, rng: np.random.Generator
+    env: Copy, seeds: Seeds, process: DecisionProcess, cost: CostReader, rng: np.random.Generator
 ) -> bool:
     state = env.start(seeds)
     if np.ndim(state) > 0 or state not in np.flatnonzero(process.initial):

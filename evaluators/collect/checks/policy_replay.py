@@ -19,9 +19,9 @@ from evaluators.collect.checks.noise_or_memory import Round, play_rounds, shows_
 from evaluators.collect.checks.trials import Trial, in_another_order
 from evaluators.data.batches import single, singles, snapshot, stacked
 from evaluators.policies.base import ActAlone, ActTogether, Policy, Rows, round_size, row_by_row
-from evaluators.seeding.generators import DrawWatch, Saved, seed_each, seed_globals
+from evaluators.seeding.generators import DrawWatch, SavedStates, seed_each, seed_globals
 from evaluators.seeding.seeds import Seeds
-from evaluators.simulators.blame import blame
+from evaluators.simulators.errors import name_episode
 from mcp_gym.aliases import Action, Array, Observation, Space
 
 #: In a batch, a network's sums are taken in another order, in single precision.
@@ -73,13 +73,13 @@ class PolicyReplay:
             with DrawWatch() as starting:
                 act = self._policy.for_episode(trial.seeds)
             with DrawWatch(self._policy.generators) as acting:
-                for step, moment in enumerate(self._shortened(trial).moments):
-                    action = act(moment.observation, moment.fresh, moment.mask)
-                    if not close(action, moment.action):
+                for step, step_record in enumerate(self._shortened(trial).step_records):
+                    action = act(step_record.observation, step_record.fresh, step_record.mask)
+                    if not close(action, step_record.action):
                         difference = Difference.at(step, action)
                         break
         except Exception as error:
-            blame(error, trial.seeds, step)
+            name_episode(error, trial.seeds, step)
             raise
         self.drew |= starting.seeded_draws() or acting.seeded_draws()
         self.used_entropy |= starting.used_entropy() or acting.used_entropy()
@@ -124,16 +124,16 @@ class PolicyReplay:
 
     def _answered(self, probe: Trial) -> Trial | None:
         """The probe with the action that the policy takes when alone, if it has a definite one."""
-        (moment,) = probe.moments
+        (step_record,) = probe.step_records
         try:
             act = self._policy.for_episode(probe.seeds)
             with DrawWatch(self._policy.generators) as watch:
-                action = act(snapshot(moment.observation), True, moment.mask)
+                action = act(snapshot(step_record.observation), True, step_record.mask)
         except Exception:  # it need not accept an observation that the env may never give
             return None
         if watch.drew():  # the run itself sees any such draw, if the env does lead there
             return None
-        return Trial(probe.seeds, [moment._replace(action=snapshot(action))])
+        return Trial(probe.seeds, [step_record._replace(action=snapshot(action))])
 
     def _agrees_in_lanes(
         self, trials: Sequence[Trial], *, starts: Sequence[int], batched: bool
@@ -159,32 +159,32 @@ class PolicyReplay:
 
     def _first_actions_drift(self, trial: Trial) -> bool:
         """Noise with memory, such as Ornstein–Uhlenbeck's, shows in one-step episodes."""
-        moment = trial.moments[0]
+        step_record = trial.step_records[0]
         totals = []
         for _ in range(_ONE_STEP_EPISODES):
             seed_globals(trial.seeds.shared)
             act = self._policy.for_episode(trial.seeds)
-            action = act(moment.observation, True, moment.mask)
+            action = act(step_record.observation, True, step_record.mask)
             totals.append(numbers(action).sum())
         return independence.drifts(np.array(totals))
 
     def _rows_at(self, ages: list[int], trials: Sequence[Trial]) -> tuple[Rows, list[Action]]:
         """A row for each trial that is running at its age, and the actions recorded for them."""
         lanes = [lane for lane, trial in enumerate(trials) if 0 <= ages[lane] < len(trial)]
-        moments = [trials[lane].moments[ages[lane]] for lane in lanes]
+        step_records = [trials[lane].step_records[ages[lane]] for lane in lanes]
         masks = None
         if self._policy.needs_masks:
-            masks = np.array([moment.mask for moment in moments])
-        observations = [moment.observation for moment in moments]
+            masks = np.array([step_record.mask for step_record in step_records])
+        observations = [step_record.observation for step_record in step_records]
         rows = Rows(
             observations=stacked(self._policy.spaces.observation, observations),
             lanes=np.array(lanes),
             seeds=np.array([trials[lane].seeds.policy for lane in lanes], dtype=np.uint64),
             ages=np.array([ages[lane] for lane in lanes]),
-            fresh=np.array([moment.fresh for moment in moments]),
+            fresh=np.array([step_record.fresh for step_record in step_records]),
             masks=masks,
         )
-        return rows, [moment.action for moment in moments]
+        return rows, [step_record.action for step_record in step_records]
 
     def _shortened(self, trial: Trial) -> Trial:
         return trial.first(_STEPS_IF_STANDARD) if self._policy.standard else trial
@@ -197,16 +197,16 @@ def _probes(trials: Sequence[Trial], space: Space) -> Iterator[Trial]:
     rng = np.random.default_rng(0)
     for turn in range(_PROBES_OF_EACH_KIND):
         trial = trials[turn % len(trials)]
-        moment = trial.moments[rng.integers(len(trial))]
-        observations = [moment.observation]
+        step_record = trial.step_records[rng.integers(len(trial))]
+        observations = [step_record.observation]
         with suppress(NotImplementedError):  # a space of the user's own need not sample
             observations.append(single(space, space.sample()))
-        if isinstance(space, Box) and np.shape(moment.observation) == space.shape != ():
+        if isinstance(space, Box) and np.shape(step_record.observation) == space.shape != ():
             scale = _PROBE_SCALES[turn % len(_PROBE_SCALES)]
-            magnified = np.clip(float(scale) * moment.observation, space.low, space.high)
-            observations.append(magnified.astype(moment.observation.dtype))
+            magnified = np.clip(float(scale) * step_record.observation, space.low, space.high)
+            observations.append(magnified.astype(step_record.observation.dtype))
         for observation in observations:
-            yield Trial(trial.seeds, [moment._replace(observation=observation, fresh=True)])
+            yield Trial(trial.seeds, [step_record._replace(observation=observation, fresh=True)])
 
 
 class IsolatedPolicy(Policy):
@@ -242,7 +242,7 @@ class IsolatedPolicy(Policy):
 
     @contextmanager
     def _own_draws(self, seed: int) -> Iterator[None]:
-        saved = Saved.with_globals(self._policy.generators)
+        saved = SavedStates.with_globals(self._policy.generators)
         seed %= 2**64
         # numpy takes the low half of a seed and torch the high half, and both must change.
         seed_globals(seed * (2**32 + 1) % 2**64)

@@ -17,9 +17,9 @@ from evaluators.collect.checks.env_replay import (
 )
 from evaluators.collect.checks.policy_replay import POLICY_MEMORY, IsolatedPolicy, PolicyReplay
 from evaluators.collect.checks.policy_reset import refuse_erasing_reset
+from evaluators.collect.checks.rechecks import Rechecks, Timing
 from evaluators.collect.checks.recorder import FEWEST_TRIALS, TrialRecorder
 from evaluators.collect.checks.trials import Meter, Trial, in_another_order
-from evaluators.collect.checks.witness import Timing, Witness
 from evaluators.collect.task import Task
 from evaluators.results.collection import Check, Reason
 from evaluators.simulators.base import Copies, Copy, Lanes
@@ -126,9 +126,9 @@ class Preflight:
             return True
         return self._must_replay_costs and self._env_replay().cost_remembers(self._trials)
 
-    def witness(self) -> Witness:
+    def rechecks(self) -> Rechecks:
         """What the checks during the run need."""
-        return Witness(
+        return Rechecks(
             self.task,
             self._trials,
             of_env=self.env_repeats,

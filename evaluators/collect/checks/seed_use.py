@@ -26,8 +26,11 @@ _SEEDS_THAT_MUST_AGREE = 24
 
 def refuse_fixed_seed(trials: Sequence[Trial], env: Copy, meter: Meter) -> None:
     """Refuse an env whose first step always varies without a seed, but never from seed to seed."""
-    firsts = [trial.moments[0] for trial in trials]
-    openings = [(moment.observation, moment.following, moment.reward) for moment in firsts]
+    firsts = [trial.step_records[0] for trial in trials]
+    openings = [
+        (step_record.observation, step_record.following, step_record.reward)
+        for step_record in firsts
+    ]
     trials_vary = not all(same(openings[0], other) for other in openings)
     if trials_vary or not meter.affords(2 * _STARTS):
         return
@@ -89,11 +92,11 @@ def _outcome(trial: Trial, env: Copy, seeds: Seeds, meter: Meter, *, seeded: boo
     seen = []
     with suppress(Exception):  # the env may need a seed, or reject an action in this other state
         seen.append(snapshot(env.start(seeds, seeded=seeded)))
-        for moment in trial.moments:
-            if moment.mask is not None and not same(env.masks(), moment.mask):
+        for step_record in trial.step_records:
+            if step_record.mask is not None and not same(env.masks(), step_record.mask):
                 break
             meter.add(1)
-            observation, reward, terminated, truncated, _ = env.step(snapshot(moment.action))
+            observation, reward, terminated, truncated, _ = env.step(snapshot(step_record.action))
             seen += [snapshot(observation), reward]
             if terminated or truncated:
                 break

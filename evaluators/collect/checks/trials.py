@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evaluators.collect.alone import run_episode
-from evaluators.collect.blocks import Moment
+from evaluators.collect.blocks import StepRecord
 from evaluators.collect.task import Task
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Copies
@@ -27,19 +27,19 @@ class Trial:
     """
 
     seeds: Seeds
-    moments: list[Moment]
+    step_records: list[StepRecord]
     candidates_met: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
-        return len(self.moments)
+        return len(self.step_records)
 
     def first(self, steps: int) -> "Trial":
-        return Trial(self.seeds, self.moments[:steps])
+        return Trial(self.seeds, self.step_records[:steps])
 
     @property
     def ended(self) -> bool:
         """Whether the env ended it, and it was not just cut short."""
-        return self.moments[-1].terminated or self.moments[-1].truncated
+        return self.step_records[-1].terminated or self.step_records[-1].truncated
 
 
 class Meter:
@@ -64,21 +64,21 @@ def record(
     task: Task, copies: Copies, seeds: Seeds, steps: int, *, keep_infos: bool = False
 ) -> Trial:
     """Run one episode the plain way, for at most ``steps``."""
-    moments: list[Moment] = []
+    step_records: list[StepRecord] = []
     candidates_met: set[str] = set()
 
-    def keep(moment: Moment, draw: Callable[[], object]) -> None:
+    def keep(step_record: StepRecord, draw: Callable[[], object]) -> None:
         for track in task.candidates:
-            if track.reader.key in moment.info and track.reader.is_given(moment.info):
+            if track.reader.key in step_record.info and track.reader.is_given(step_record.info):
                 candidates_met.add(track.name)
-        if moments:  # consecutive moments share an observation, which need be held only once
-            moment = moment._replace(observation=moments[-1].following)
-        moments.append(moment._replace(info=dict(moment.info) if keep_infos else {}))
+        if step_records:  # consecutive moments share an observation, which need be held only once
+            step_record = step_record._replace(observation=step_records[-1].following)
+        step_records.append(step_record._replace(info=dict(step_record.info) if keep_infos else {}))
 
     fit_in_memory = _MOST_BYTES // _bytes_of_one(task.policy.spaces.observation)
     steps = min(steps, task.longest, max(fit_in_memory, _FEWEST_STEPS))
     run_episode(replace(task, reset_policy=None), copies, seeds, steps, watcher=keep)
-    return Trial(seeds, moments, frozenset(candidates_met))
+    return Trial(seeds, step_records, frozenset(candidates_met))
 
 
 def in_another_order(trials: Sequence[Trial]) -> list[Trial]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from evaluators.collect.alone import run_episode
-from evaluators.collect.blocks import Played
+from evaluators.collect.blocks import EpisodeRecord
 from evaluators.collect.checks.trials import Meter
 from evaluators.collect.task import Task
 from evaluators.data.batches import snapshot
@@ -31,12 +31,12 @@ _FEWEST_RERUNS = 2000
 _MOST_SECONDS = 5.0
 
 
-def repeats(task: Task, copies: Copies, worst: Played, meter: Meter) -> bool:
+def repeats(task: Task, copies: Copies, worst: EpisodeRecord, meter: Meter) -> bool:
     """Whether the episode gives the same totals when it is run again."""
     return np.allclose(_rerun(task, copies, worst, meter), worst.totals, rtol=_ROUNDING, atol=0)
 
 
-def refuse_memory(task: Task, copies: Copies, worst: Played, meter: Meter) -> None:
+def refuse_memory(task: Task, copies: Copies, worst: EpisodeRecord, meter: Meter) -> None:
     """Given that it did not repeat, raise unless reruns vary or take the system's entropy."""
     deadline = time.perf_counter() + _MOST_SECONDS
     with DrawWatch() as watch:
@@ -56,7 +56,7 @@ def refuse_memory(task: Task, copies: Copies, worst: Played, meter: Meter) -> No
     )
 
 
-def _rerun(task: Task, copies: Copies, worst: Played, meter: Meter) -> list[float]:
+def _rerun(task: Task, copies: Copies, worst: EpisodeRecord, meter: Meter) -> list[float]:
     """Each signal's total."""
     if worst.actions is not None:  # they were chosen in a batch, whose rounding we cannot repeat
         task = replace(task, policy=_Playback(task.policy, worst.actions))

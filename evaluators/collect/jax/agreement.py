@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from evaluators.collect.blocks import Moment
+from evaluators.collect.blocks import StepRecord
 from evaluators.collect.jax.signals import SignalArguments, TracedSignal
 from evaluators.collect.tracks import Track
 from evaluators.data.batches import snapshot
@@ -63,11 +63,15 @@ class _Comparison(NamedTuple):
 
 
 def refuse_disagreement(
-    track: Track, signal: TracedSignal, shapes: SignalArguments, moments: list[Moment]
+    track: Track, signal: TracedSignal, shapes: SignalArguments, step_records: list[StepRecord]
 ) -> None:
     """Raise if ``signal`` differs from ``track``, on these real steps or on made-up ones."""
     # Few steps terminate, so each is shown both as one that does and as one that does not.
-    steps = [_arguments(moment, terminated) for moment in moments for terminated in (False, True)]
+    steps = [
+        _arguments(step_record, terminated)
+        for step_record in step_records
+        for terminated in (False, True)
+    ]
     try:
         in_python = np.array([_value_in_python(track, step) for step in steps])
     except Exception:
@@ -89,14 +93,14 @@ def refuse_disagreement(
             raise comparison.error(track, int(differs.argmax()), "a made-up step")
 
 
-def _arguments(moment: Moment, terminated: bool) -> SignalArguments:
+def _arguments(step_record: StepRecord, terminated: bool) -> SignalArguments:
     return SignalArguments(
-        observation=moment.observation,
-        action=moment.action,
-        reward=moment.reward,
-        next_observation=moment.following,
+        observation=step_record.observation,
+        action=step_record.action,
+        reward=step_record.reward,
+        next_observation=step_record.following,
         terminated=terminated,
-        info=moment.info,
+        info=step_record.info,
     )
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import jax
 
-from evaluators.collect.blocks import Moment
+from evaluators.collect.blocks import StepRecord
 from evaluators.collect.checks.trials import Meter, record
 from evaluators.collect.jax.agreement import TRIAL_STEPS, NotComparable, refuse_disagreement
 from evaluators.collect.jax.engine import DeviceEngine, compiled_tracks
@@ -47,7 +47,7 @@ _HIDDEN_OBSERVATION = (
 )
 
 
-class Slower(Exception):
+class NotCompilable(Exception):
     """The run cannot be compiled, and must take one of the ways that any env has."""
 
     def __init__(self, reason: Reason) -> None:
@@ -55,19 +55,19 @@ class Slower(Exception):
         self.reason = reason
 
 
-def compiled(
+def choose_compiled(
     problem: Problem, task: Task, seed: int, budget: int | None, meter: Meter
 ) -> tuple[Task, Collection]:
     """The task with the signals that the env turns out to have, and how to run it compiled.
 
-    Raises `Slower` if there is no such way. Any steps that are taken go on the ``meter``.
+    Raises `NotCompilable` if there is no such way. Any steps that are taken go on the ``meter``.
     """
     simulator = problem.simulator
     env = _compilable_env(simulator)
     if not isinstance(task.policy, TracedPolicy):
-        raise Slower(Reason.POLICY_NOT_JAX)
+        raise NotCompilable(Reason.POLICY_NOT_JAX)
     if task.reset_policy is not None:
-        raise Slower(Reason.RESET_POLICY)
+        raise NotCompilable(Reason.RESET_POLICY)
     dynamics = env.dynamics
     if simulator.builds:
         _require_equal_builds(simulator, dynamics, seed)
@@ -77,8 +77,8 @@ def compiled(
     checks = [Check.PURE]
     if task.calls_functions:
         # The trial comes first, since a trace would leave placeholders in a function's memory.
-        moments = _run_trial(simulator, task, seed, budget, meter)
-        _require_agreement(task, env, moments)
+        step_records = _run_trial(simulator, task, seed, budget, meter)
+        _require_agreement(task, env, step_records)
         checks.append(Check.SIGNALS_AGREE)
     else:
         _trace_program(task, env)  # for what it may raise
@@ -91,12 +91,12 @@ def device_engine(problem: Problem, task: Task, collection: Collection) -> Devic
     try:
         env = _compilable_env(problem.simulator)
         program = _trace_program(task, env)
-    except Slower:
+    except NotCompilable:
         raise ValueError("the report is of another kind of env or policy than this one") from None
     return DeviceEngine(task, env, program, collection.width, problem.time_limit)
 
 
-def refuse_unseen_observation(simulator: Simulator, task: Task) -> None:
+def refuse_hidden_observation(simulator: Simulator, task: Task) -> None:
     """Raise if the env hides its last observations, and the user's Python code may read them."""
     may_read = task.calls_functions or sole_jax_env(simulator) is None
     if may_read and simulator.profile.hides_last_observation:
@@ -105,10 +105,10 @@ def refuse_unseen_observation(simulator: Simulator, task: Task) -> None:
 
 def _compilable_env(simulator: Simulator) -> JaxEnv:
     if simulator.draws_when_built:
-        raise Slower(Reason.DRAWS_WHEN_BUILT)
+        raise NotCompilable(Reason.DRAWS_WHEN_BUILT)
     env = sole_jax_env(simulator)
     if env is None:
-        raise Slower(Reason.WRAPPERS_NOT_JAX)
+        raise NotCompilable(Reason.WRAPPERS_NOT_JAX)
     return env
 
 
@@ -119,23 +119,23 @@ def _require_equal_builds(simulator: Simulator, dynamics: Dynamics, seed: int) -
         for seeds in seeds_of(seed, Stream.TRIAL, 0, _BUILDS_TO_COMPARE):
             copy = copies.copy_for(seeds)
             assert isinstance(copy, LocalCopy)
-            core = copy.dressed.unwrapped
+            core = copy.wrapped_env.unwrapped
             same_dynamics = isinstance(core, JaxEnv) and core.dynamics.same_as(dynamics)
-            if not same_dynamics or known.endings(copy.dressed) != endings:
-                raise Slower(Reason.BUILDS_DIFFER)
+            if not same_dynamics or known.endings(copy.wrapped_env) != endings:
+                raise NotCompilable(Reason.BUILDS_DIFFER)
 
 
 def _run_trial(
     simulator: Simulator, task: Task, seed: int, budget: int | None, meter: Meter
-) -> list[Moment]:
+) -> list[StepRecord]:
     """Some steps of the plain run, over which the signals' functions must keep nothing."""
     steps = TRIAL_STEPS
     if budget is not None:
         steps = min(steps, budget // _BUDGET_PER_TRIAL_STEP)
     if steps == 0:
-        raise Slower(Reason.NO_BUDGET_FOR_CHECKS)
+        raise NotCompilable(Reason.NO_BUDGET_FOR_CHECKS)
     if any(track.reader.reset is not None for track in task.tracks):
-        raise Slower(Reason.COST_REMEMBERS)
+        raise NotCompilable(Reason.COST_REMEMBERS)
 
     functions = [track.reader.spec for track in task.tracks]
     before = ReachableState(*functions)
@@ -145,11 +145,11 @@ def _run_trial(
         trial = record(task, copies, seeds, steps, keep_infos=True)
     meter.add(len(trial))
     if not before.same_as(ReachableState(*functions)):
-        raise Slower(Reason.COST_REMEMBERS)
-    return trial.moments
+        raise NotCompilable(Reason.COST_REMEMBERS)
+    return trial.step_records
 
 
-def _require_agreement(task: Task, env: JaxEnv, moments: list[Moment]) -> None:
+def _require_agreement(task: Task, env: JaxEnv, step_records: list[StepRecord]) -> None:
     """Trace the task, and compare each of its functions with what that gives in Python."""
     program = _trace_program(task, env)
     shapes = _signal_shapes(env)
@@ -157,21 +157,21 @@ def _require_agreement(task: Task, env: JaxEnv, moments: list[Moment]) -> None:
         if not track.reader.is_function:
             continue
         try:
-            refuse_disagreement(track, signal, shapes, moments)
+            refuse_disagreement(track, signal, shapes, step_records)
         except NotComparable:
-            raise Slower(Reason.SIGNAL_NOT_TRACED) from None
+            raise NotCompilable(Reason.SIGNAL_NOT_TRACED) from None
 
 
 def _trace_program(task: Task, env: JaxEnv) -> Program:
     if not isinstance(task.policy, TracedPolicy):
-        raise Slower(Reason.POLICY_NOT_JAX)
+        raise NotCompilable(Reason.POLICY_NOT_JAX)
     dynamics = env.dynamics
     shapes = _signal_shapes(env)
     policy = task.policy.traced(shapes.observation)
     try:
         signals = tuple(TracedSignal.of(track, shapes) for track in compiled_tracks(task))
     except Untraceable:
-        raise Slower(Reason.SIGNAL_NOT_TRACED) from None
+        raise NotCompilable(Reason.SIGNAL_NOT_TRACED) from None
     may_read = any(signal.reads_next_observation(shapes) for signal in signals)
     if may_read and dynamics.hides_last_observation:
         raise ValueError(_HIDDEN_OBSERVATION)

@@ -15,7 +15,15 @@ import jax
 import loky
 import numpy as np
 
-from evaluators.collect.blocks import Advance, Block, Episodes, Moment, Played, Schedule, Watcher
+from evaluators.collect.blocks import (
+    Advance,
+    Block,
+    EpisodeRecord,
+    Episodes,
+    Schedule,
+    StepRecord,
+    Watcher,
+)
 from evaluators.collect.jax import loop
 from evaluators.collect.jax.loop import BAD_VALUE, LaneStates, LoopState, Program, Rules
 from evaluators.collect.task import Task
@@ -24,7 +32,7 @@ from evaluators.data.events import NO, YES
 from evaluators.data.ranges import loosened
 from evaluators.seeding.seeds import seed_columns, seeds_of
 from evaluators.simulators.base import Copies
-from evaluators.simulators.blame import blame
+from evaluators.simulators.errors import name_episode
 from evaluators.simulators.jax.dynamics import Fault
 from evaluators.simulators.jax.env import JaxEnv, to_numpy
 from evaluators.tracing.keys import seed_words
@@ -45,7 +53,7 @@ class DeviceEngine:
 
     # Episodes are independent by construction, so there is nothing for later checks to look at.
     copies: Copies | None = None
-    worst: Sequence[Played] = ()
+    worst: Sequence[EpisodeRecord] = ()
 
     def __init__(
         self, task: Task, env: JaxEnv, program: Program, width: int, time_limit: int | None
@@ -183,7 +191,7 @@ class DeviceEngine:
         lane = _one_lane(lanes, earliest)
         error = self._error_in(lane)
         (seeds,) = seeds_of(seed, piece.stream, piece.first + int(lane.place), 1)
-        blame(error, seeds, int(lane.episode.age) - 1)
+        name_episode(error, seeds, int(lane.episode.age) - 1)
         raise error
 
     def _error_in(self, lane: LaneStates) -> ValueError:
@@ -206,7 +214,7 @@ class DeviceEngine:
         while before.running and not before.fault:
             state = loop.run(self._program, rules, state, np.int64(before.episode.age + 1))
             after = _one_lane(state.lanes, 0)
-            moment = Moment(
+            step_record = StepRecord(
                 place=0,
                 observation=_python_scalar(before.observation),
                 fresh=bool(before.episode.age == 0),
@@ -219,7 +227,7 @@ class DeviceEngine:
                 truncated=bool(after.truncated),
                 info={},
             )
-            watcher(moment, partial(self._picture, state.lanes))
+            watcher(step_record, partial(self._picture, state.lanes))
             before = after
         return state
 

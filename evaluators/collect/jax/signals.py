@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from evaluators.collect.conditions import Condition
-from evaluators.collect.costs import StepCost
+from evaluators.collect.costs import CostReader
+from evaluators.collect.events import EventReader
 from evaluators.collect.tracks import Track
 from evaluators.data.events import NO, UNSAID, YES, Criterion
 from evaluators.data.signals import When
@@ -65,7 +65,7 @@ class TracedSignal:
             source = trace(partial(_read_number, reader), shapes, user_code=reader.spec)
         except Exception as error:  # if Python meets the same error, it will name the episode
             raise Untraceable("cannot be traced") from error
-        criterion = reader.criterion if isinstance(reader, Condition) else None
+        criterion = reader.criterion if isinstance(reader, EventReader) else None
         return cls(source, criterion, track.when)
 
     def values(self, steps: SignalArguments) -> jax.Array:
@@ -93,15 +93,15 @@ class TracedSignal:
         return self.source.reads(range(first, first + count))
 
 
-def is_in_info(reader: StepCost, dynamics: Dynamics) -> bool:
+def is_in_info(reader: CostReader, dynamics: Dynamics) -> bool:
     """Whether every step's info has a number under the reader's key."""
     value = dynamics.step_shapes.info.get(reader.key)
     return isinstance(value, jax.ShapeDtypeStruct) and value.size == 1
 
 
-def _read_number(reader: StepCost, step: SignalArguments) -> jax.Array | None:
+def _read_number(reader: CostReader, step: SignalArguments) -> jax.Array | None:
     """A step's cost, or for an event the number that its criterion is applied to."""
-    is_event = isinstance(reader, Condition)
+    is_event = isinstance(reader, EventReader)
     # In Python a reward is always a float, whatever type the env gave it.
     step = step._replace(reward=step.reward.astype(jnp.result_type(step.reward, float)))
     if isinstance(reader.spec, Batched):

@@ -17,6 +17,7 @@ an object that pickles only its constructor's arguments. So there are three chec
 `balance`    the estimates of time, and how many episodes to send or to keep
 `dispatch`   the executor, and the requests that are out
 `remote`     what runs in a worker
+`pool`       our own worker processes, which outlive a run
 """
 
 from evaluators.collect.workers.backlog import Backlog, Round

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import cloudpickle
 
 from evaluators.collect.blocks import Advance, Block, Episodes
+from evaluators.collect.checks.rechecks import Caution, Disagreement
 from evaluators.collect.checks.trials import Trial
-from evaluators.collect.checks.witness import Caution, Disagreement
 from evaluators.collect.job import Extreme, Job, Part
-from evaluators.collect.pool import POOL
 from evaluators.collect.workers.option import WorkersOption, may_use_workers
+from evaluators.collect.workers.pool import POOL
 from evaluators.collect.workers.remote import SEES_OTHER_CODE, Reply, failed_only_there
 
 

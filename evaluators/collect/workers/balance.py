@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 
 import cloudpickle
 
-from evaluators.collect import pool
-from evaluators.collect.pool import POOL
+from evaluators.collect.workers import pool
 from evaluators.collect.workers.backlog import Backlog
 from evaluators.collect.workers.dispatch import Dispatcher
+from evaluators.collect.workers.pool import POOL
 from evaluators.collect.workers.remote import Reply
 from evaluators.policies.base import Policy
 

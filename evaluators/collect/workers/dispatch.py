@@ -6,12 +6,11 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from evaluators.collect import pool
 from evaluators.collect.checks.trials import Trial
-from evaluators.collect.pool import POOL
-from evaluators.collect.workers import remote
+from evaluators.collect.workers import pool, remote
 from evaluators.collect.workers.backlog import Backlog, Piece, WorkersUnfit
 from evaluators.collect.workers.option import WorkersOption
+from evaluators.collect.workers.pool import POOL
 
 
 class Request(NamedTuple):

@@ -3,8 +3,8 @@
 import warnings
 from concurrent.futures import Executor
 
-from evaluators.collect import pool
 from evaluators.collect.job import Job
+from evaluators.collect.workers import pool
 from evaluators.results.collection import Engine, Supply
 from mcp_gym import checks as check
 

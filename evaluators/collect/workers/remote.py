@@ -8,8 +8,8 @@ from typing import NamedTuple
 import cloudpickle
 
 from evaluators.collect.blocks import Block
+from evaluators.collect.checks.rechecks import Disagreement
 from evaluators.collect.checks.trials import Trial
-from evaluators.collect.checks.witness import Disagreement
 from evaluators.collect.job import Job, Part
 from evaluators.seeding.generators import isolated
 
@@ -87,7 +87,7 @@ class _JobCache(threading.local):
             self._digest = digest
         job = self._job
         assert job is not None
-        if digest not in self._passed and not job.repeats(*job.witness.trials):
+        if digest not in self._passed and not job.repeats(*job.rechecks.trials):
             return None
         self._passed.add(digest)
         return job

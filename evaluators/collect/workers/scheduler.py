@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 
-from evaluators.collect.checks.witness import Disagreement
-from evaluators.collect.pool import POOL
+from evaluators.collect.checks.rechecks import Disagreement
 from evaluators.collect.workers.backlog import Backlog, WorkersUnfit
 from evaluators.collect.workers.balance import Balancer
 from evaluators.collect.workers.dispatch import Dispatcher, Request
+from evaluators.collect.workers.pool import POOL
 
 _MOST_DEATHS = 4  # in a row
 

@@ -15,8 +15,8 @@ from evaluators.bounds.off_policy.loops import running_sums
 from evaluators.data.decisions import RATIO_ROUNDING, ages_of
 from evaluators.logs.off_policy import LOGARITHM, OffPolicy
 from evaluators.logs.samples.fields import Fields
-from evaluators.policies.chances import LoggedPolicyLike, chances_of
-from evaluators.policies.choices import Chances, Choices, logarithms
+from evaluators.policies.likelihoods import LoggedPolicyLike, likelihoods_of
+from evaluators.policies.logged_steps import Likelihoods, LoggedSteps, logarithms
 from evaluators.policies.table_likelihoods import is_table, ratios_of_tables
 from mcp_gym.aliases import Bools, Floats, Ints
 
@@ -61,17 +61,17 @@ class RatioReader:
 
     def read(self) -> Ratios:
         off_policy = self._off_policy
-        behaviour = self._chances("behaviour", off_policy.behaviour, deterministic=False)
-        target = self._chances("target", off_policy.target, off_policy.deterministic)
+        behaviour = self._likelihoods("behaviour", off_policy.behaviour, deterministic=False)
+        target = self._likelihoods("target", off_policy.target, off_policy.deterministic)
         self._require(
-            behaviour.logs > -math.inf,
+            behaviour.log_probs > -math.inf,
             "the behaviour policy's probability is 0, yet it took this action; log the probability "
             "of the action that was taken, with enough digits",
         )
         self._refuse_density_at_edges(clipping=behaviour, other=target)
         self._refuse_density_at_edges(clipping=target, other=behaviour)
 
-        log_ratios = target.logs - behaviour.logs
+        log_ratios = target.log_probs - behaviour.log_probs
         with np.errstate(over="ignore"):
             ratios = np.exp(log_ratios)
         self._refuse_above_max_ratio(ratios)
@@ -83,22 +83,25 @@ class RatioReader:
         return Ratios(ratios, behaviour.name, target.name)
 
     @cached_property
-    def _choices(self) -> Choices:
+    def _logged_steps(self) -> LoggedSteps:
         """The observations and actions, which are read only if a policy must be asked."""
         observations = self._fields.values("observation", self._off_policy.observation)
         actions = self._fields.values("action", self._off_policy.action)
-        return Choices(observations[self._rows], actions[self._rows], self._counts, self._where)
+        return LoggedSteps(observations[self._rows], actions[self._rows], self._counts, self._where)
 
-    def _chances(self, option: str, policy: LoggedPolicyLike, deterministic: bool) -> Chances:
+    def _likelihoods(
+        self, option: str, policy: LoggedPolicyLike, deterministic: bool
+    ) -> Likelihoods:
         if isinstance(policy, str):
-            return self._chances_in_column(option, policy)
-        chances = chances_of(policy, self._choices, deterministic=deterministic)
+            return self._likelihoods_in_column(option, policy)
+        likelihoods = likelihoods_of(policy, self._logged_steps, deterministic=deterministic)
         self._require(
-            chances.logs < math.inf, f"{chances.name} gives no finite density for the action"
+            likelihoods.log_probs < math.inf,
+            f"{likelihoods.name} gives no finite density for the action",
         )
-        return chances
+        return likelihoods
 
-    def _chances_in_column(self, option: str, given: str) -> Chances:
+    def _likelihoods_in_column(self, option: str, given: str) -> Likelihoods:
         name = given.removeprefix(LOGARITHM)
         are_logs = given.startswith(LOGARITHM)
         values = self._fields.probabilities(name, option, logarithms=are_logs)[self._rows]
@@ -109,21 +112,21 @@ class RatioReader:
                 f"{name} is negative, which no probability is; for logarithms, pass "
                 f"{option}='{LOGARITHM}{name}'",
             )
-            return Chances(logarithms(values), f"the column {name!r}")
+            return Likelihoods(logarithms(values), f"the column {name!r}")
         if values.min() >= 0 and 0 < values.max() <= 1:
             raise ValueError(
                 f"{option}={given!r} (--{option}) names logarithms, but all lie from 0 to 1, as "
                 f"probabilities do; pass {option}={name!r}. If they are logarithms of densities, "
                 "give the densities"
             )
-        return Chances(values, f"the column {name!r}")
+        return Likelihoods(values, f"the column {name!r}")
 
-    def _refuse_density_at_edges(self, clipping: Chances, other: Chances) -> None:
+    def _refuse_density_at_edges(self, clipping: Likelihoods, other: Likelihoods) -> None:
         """A clipped action has a probability, whose ratio to a density means nothing."""
         if clipping.clipped is None or other.clipped is not None:
             return
         self._require(
-            ~clipping.clipped | (other.logs == -math.inf),
+            ~clipping.clipped | (other.log_probs == -math.inf),
             f"the action was clipped to its range, and a density from {other.name} does not say "
             "how likely that was; log each action as it was drawn, before clipping, or pass both "
             "policies as SB3 models",
@@ -169,7 +172,7 @@ class RatioReader:
                 f"leave max_ratio out. {_CHECK_COLUMNS}"
             )
 
-    def _refuse_unlogged_edges(self, target: Chances) -> None:
+    def _refuse_unlogged_edges(self, target: Likelihoods) -> None:
         """The behaviour policy would reach an edge at least 1/max_ratio as often as the target."""
         expected_in_log = target.unmet_edges / self._max_ratio
         # The chance of meeting none is at most exp(−expected_in_log).
@@ -185,7 +188,9 @@ class RatioReader:
         target = self._off_policy.target
         if not (is_table(behaviour) and is_table(target)):
             return
-        for ratio, state, action in ratios_of_tables(behaviour, target, self._choices.observations):
+        for ratio, state, action in ratios_of_tables(
+            behaviour, target, self._logged_steps.observations
+        ):
             if ratio > self._highest_allowed:
                 raise self._false_max_ratio(
                     f"in the state {state!r}, the target is {ratio:.6g} times as likely to take "

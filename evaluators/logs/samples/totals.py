@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evaluators.data.declarations import Declarations
-from evaluators.data.ranges import as_rewards, outside
+from evaluators.data.ranges import outside, remedy_for_range
 from evaluators.data.sample import CostSample
 from mcp_gym.aliases import Bools, Floats, Ints
 
@@ -48,7 +48,7 @@ def sample_of_totals(
     is_outside = outside(totals + rounding, totals - rounding, declared.total_range)
     if is_outside.any():
         episode = int(is_outside.argmax())
-        remedy = as_rewards("return_range", declared.total_range, is_reward=negated)
+        remedy = remedy_for_range("return_range", declared.total_range, is_reward=negated)
         raise ValueError(
             f"{where(episode)}: the total cost {totals[episode]:.10g} is outside total_range="
             f"{declared.total_range}{remedy}"

@@ -9,7 +9,7 @@ import torch
 from torch.distributions import Categorical, Distribution, OneHotCategorical
 from torch.distributions.constraints import Constraint
 
-from evaluators.policies.choices import NO_DENSITY, Choices, logarithms, matches
+from evaluators.policies.logged_steps import NO_DENSITY, LoggedSteps, logarithms, matches
 from evaluators.policies.modes import in_eval_mode
 from evaluators.policies.outputs import as_array
 from evaluators.policies.pytorch.distributions import category_count, mode_of, without_independent
@@ -37,7 +37,7 @@ def as_batch_function(
 
 
 def check_actions(
-    distribution: Distribution, name: str, choices: Choices, deterministic: bool
+    distribution: Distribution, name: str, choices: LoggedSteps, deterministic: bool
 ) -> None:
     """Refuse logged actions of another kind than the distribution's.
 
@@ -72,7 +72,7 @@ def _action_count(distribution: Distribution) -> int | None:
     return category_count(distribution)
 
 
-def _refuse_point_masses(choices: Choices, name: str) -> None:
+def _refuse_point_masses(choices: LoggedSteps, name: str) -> None:
     actions = choices.actions.reshape(len(choices), -1)
     most_ties = max(_FEW_TIES, _SHARE_OF_TIES * len(actions))
     for extremes in (actions.min(axis=0), actions.max(axis=0)):

@@ -10,7 +10,14 @@ from scipy import stats
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from torch.distributions import Distribution, Normal
 
-from evaluators.policies.choices import NO_DENSITY, Chances, Choices, logarithms, manner, matches
+from evaluators.policies.logged_steps import (
+    NO_DENSITY,
+    Likelihoods,
+    LoggedSteps,
+    logarithms,
+    manner,
+    matches,
+)
 from evaluators.policies.outputs import action_counts, as_array
 from evaluators.policies.pytorch.likelihoods import log_probs_under
 from evaluators.policies.sb3.agent import Agent
@@ -44,9 +51,9 @@ class _Gaussian(NamedTuple):
 
 
 def agent_likelihoods(
-    policy: Agent | Sb3Model, choices: Choices, deterministic: bool, stages: Sequence[Stage]
-) -> Chances:
-    """`chances_of`, for an agent, a model or a network."""
+    policy: Agent | Sb3Model, choices: LoggedSteps, deterministic: bool, stages: Sequence[Stage]
+) -> Likelihoods:
+    """`likelihoods_of`, for an agent, a model or a network."""
     agent = as_agent(policy, stages)
     name = agent.algorithm
     if "path" in agent.origin:
@@ -66,12 +73,12 @@ def agent_likelihoods(
         if not isinstance(space, Box):
             for steps, batch in batches:
                 log_probs[steps] = _discrete(agent, batch, actions[steps], deterministic)
-            return Chances(log_probs, described)
+            return Likelihoods(log_probs, described)
 
         if not isinstance(network, ActorCriticPolicy):  # as in SAC
             for steps, batch in batches:
                 log_probs[steps] = _squashed(_before_tanh(network, batch), actions[steps], space)
-            return Chances(log_probs, described)
+            return Likelihoods(log_probs, described)
 
         log_has_edges = _reaches_an_edge(actions, space)
         unmet_edges = 0.0
@@ -82,7 +89,7 @@ def agent_likelihoods(
                 unmet_edges += float(_edge_probabilities(gaussian, space).sum())
     at_low, at_high = _on_edges(actions, space)
     is_clipped = np.asarray((at_low | at_high).any(axis=1))
-    return Chances(log_probs, described, is_clipped, unmet_edges)
+    return Likelihoods(log_probs, described, is_clipped, unmet_edges)
 
 
 def _refuse_unknowable(model: Sb3Model, name: str, deterministic: bool) -> None:
@@ -116,7 +123,7 @@ def _chooses_by_library_code(model: Sb3Model) -> bool:
     return is_known and is_sb3_method(acting_part(model), "forward")
 
 
-def _fitted_actions(space: Space, choices: Choices, name: str) -> Floats:
+def _fitted_actions(space: Space, choices: LoggedSteps, name: str) -> Floats:
     """The logged actions, with a row for each step and a column for each part."""
     acts_in = f"{name} acts in {space}"
     if choices.actions.size != len(choices) * math.prod(space.shape or ()):

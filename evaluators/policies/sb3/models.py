@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from evaluators.policies.sb3.agent import Agent
 from evaluators.policies.sb3.network import Sb3Model, is_sb3_method
-from evaluators.policies.sb3.vec_wrappers import peel
+from evaluators.policies.sb3.vec_wrappers import split_off_stages
 from evaluators.policies.stages import (
     Normalize,
     Stack,
@@ -71,7 +71,7 @@ def _agent_in_env(agent: Agent, stages: Sequence[Stage]) -> Agent:
 
 
 def _model_in_env(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
-    _, training_stages = peel(model.env)
+    _, training_stages = split_off_stages(model.env)
     if _covers(stages, training_stages):
         refuse_blank(stages)
         agent = model_agent(model, stages)

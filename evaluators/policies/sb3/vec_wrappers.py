@@ -21,7 +21,7 @@ from evaluators.policies.stages import Normalize, Stack, Stage, Transpose, by_ke
 _WATCHERS = (VecMonitor, VecCheckNan, VecVideoRecorder)
 
 
-def peel(env: Any) -> tuple[Any, tuple[Stage, ...]]:
+def split_off_stages(env: Any) -> tuple[Any, tuple[Stage, ...]]:
     """Take off the outer wrappers that only prepare observations.
 
     Returns the env inside them, and their stages from the innermost out. The wrappers are never

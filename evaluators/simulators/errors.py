@@ -4,9 +4,9 @@
 _MARK = "mcp_gym_episode"
 
 
-def blame(error: BaseException, episode: object, step: int | None = None) -> None:
+def name_episode(error: BaseException, episode: object, step: int | None = None) -> None:
     """Add the episode, and the step if there is one, unless the error has them already."""
-    if is_blamed(error):
+    if names_episode(error):
         return
     place = f"in {episode}" if step is None else f"at step {step} of {episode}"
     vars(error)[_MARK] = place
@@ -19,7 +19,7 @@ def blame(error: BaseException, episode: object, step: int | None = None) -> Non
         add_note(error, place)
 
 
-def is_blamed(error: BaseException) -> bool:
+def names_episode(error: BaseException) -> bool:
     """Whether the error names its episode."""
     return _MARK in vars(error)
 

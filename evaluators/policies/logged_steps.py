@@ -22,12 +22,12 @@ NO_DENSITY = (
 )
 
 
-class Chances(NamedTuple):
+class Likelihoods(NamedTuple):
     """How likely a policy is to take each logged action.
 
     Attributes
     ----------
-    logs
+    log_probs
         The log-probability, or log-density, of each.
     name
         The policy in words.
@@ -39,14 +39,14 @@ class Chances(NamedTuple):
         action does.
     """
 
-    logs: Floats
+    log_probs: Floats
     name: str
     clipped: Bools | None = None
     unmet_edges: float = 0.0
 
 
 @dataclass(frozen=True)
-class Choices:
+class LoggedSteps:
     """What was observed and done at each step, one episode after another.
 
     Attributes

@@ -10,7 +10,6 @@ import numpy as np
 from evaluators.data.batches import singles
 from evaluators.data.decisions import first_steps
 from evaluators.policies.batched import Batched
-from evaluators.policies.choices import NO_DENSITY, Chances, Choices, logarithms, manner, matches
 from evaluators.policies.forms import PolicyLike, is_sb3
 from evaluators.policies.introspection import (
     asks_for_rng,
@@ -19,12 +18,18 @@ from evaluators.policies.introspection import (
     refuse_hidden_reset,
     reset_method,
 )
+from evaluators.policies.logged_steps import (
+    NO_DENSITY,
+    Likelihoods,
+    LoggedSteps,
+    logarithms,
+    manner,
+    matches,
+)
 from evaluators.policies.modes import is_torch_module
 from evaluators.policies.outputs import is_tensor
 from evaluators.policies.stages import PolicyInput, Stage, take_rows
-from evaluators.policies.table_likelihoods import is_table as is_table
-from evaluators.policies.table_likelihoods import ratios_of_tables as ratios_of_tables
-from evaluators.policies.table_likelihoods import table_probabilities
+from evaluators.policies.table_likelihoods import is_table, table_probabilities
 from evaluators.seeding.generators import DrawWatch, isolated
 from evaluators.seeding.held import held_generators
 from mcp_gym.aliases import Array, Floats, Observation
@@ -53,13 +58,13 @@ _FORMS = (
 )
 
 
-def chances_of(
+def likelihoods_of(
     policy: LoggedPolicyLike,
-    choices: Choices,
+    choices: LoggedSteps,
     *,
     deterministic: bool = False,
     stages: Sequence[Stage] = (),
-) -> Chances:
+) -> Likelihoods:
     """How likely a policy is to take each logged action.
 
     With ``deterministic``, a network takes its likeliest action. ``stages`` are those of the env.
@@ -71,7 +76,7 @@ def chances_of(
     if _is_distribution(policy):
         return _of_fixed_distribution(policy, choices, deterministic)
     if is_table(policy):
-        return Chances(logarithms(table_probabilities(policy, choices)), "a table")
+        return Likelihoods(logarithms(table_probabilities(policy, choices)), "a table")
     if isinstance(policy, type | os.PathLike) or not callable(policy):
         raise TypeError(f"a policy for a log must be {_FORMS}; got {reprlib.repr(policy)}")
     return _of_code(policy, choices, deterministic, stages)
@@ -84,7 +89,7 @@ def _is_distribution(value: object) -> bool:
 class _OutputReader:
     """Reads a batch of a policy's outputs as a torch distribution, or as sure discrete actions."""
 
-    def __init__(self, name: str, choices: Choices, deterministic: bool) -> None:
+    def __init__(self, name: str, choices: LoggedSteps, deterministic: bool) -> None:
         self.name = name
         self.choices = choices
         #: The name, and how the policy acts if it turns out to have a distribution.
@@ -126,7 +131,9 @@ class _OutputReader:
         return logarithms(matches(chosen, actions))
 
 
-def _of_fixed_distribution(distribution: Any, choices: Choices, deterministic: bool) -> Chances:
+def _of_fixed_distribution(
+    distribution: Any, choices: LoggedSteps, deterministic: bool
+) -> Likelihoods:
     """One distribution for every step, whatever is observed."""
     from evaluators.policies.pytorch.distributions import with_rows
 
@@ -136,12 +143,15 @@ def _of_fixed_distribution(distribution: Any, choices: Choices, deterministic: b
     for steps, _ in choices.batches():
         repeated = with_rows(distribution, len(steps))
         log_probs[steps] = reader.log_probs(repeated, choices.actions[steps])
-    return Chances(log_probs, reader.described)
+    return Likelihoods(log_probs, reader.described)
 
 
 def _of_code(
-    policy: Callable[..., object], choices: Choices, deterministic: bool, stages: Sequence[Stage]
-) -> Chances:
+    policy: Callable[..., object],
+    choices: LoggedSteps,
+    deterministic: bool,
+    stages: Sequence[Stage],
+) -> Likelihoods:
     """A function or module of the user's, which must draw no random numbers."""
     function: Any = policy.function if isinstance(policy, Batched) else policy
     reader = _OutputReader(function_name(function), choices, deterministic)
@@ -172,7 +182,7 @@ def _of_code(
             log_probs = _step_by_step(function, reader)
         if watch.drew():
             raise draws
-    return Chances(log_probs, reader.described)
+    return Likelihoods(log_probs, reader.described)
 
 
 def _in_batches(

@@ -8,7 +8,7 @@ from typing import SupportsFloat
 
 import numpy as np
 
-from evaluators.collect.costs import StepCost, as_number, info_key
+from evaluators.collect.costs import CostReader, as_number, info_key
 from evaluators.data.events import NO, UNSAID, YES, Criterion
 from evaluators.simulators.base import Step
 from evaluators.simulators.infos import numbers_under
@@ -16,7 +16,7 @@ from mcp_gym.aliases import Action, Array, Bools, Floats, Info, Observation
 
 
 @dataclass(frozen=True)
-class Condition(StepCost):
+class EventReader(CostReader):
     """Reads an `Event` from each step: `YES`, `NO`, or `UNSAID` if info lacks its key."""
 
     def __post_init__(self) -> None:

@@ -22,7 +22,7 @@ _BUILDS_IF_RANDOM = 8
 _BUILDS_IF_KNOWN = 3
 
 
-class BuiltSimulator(Simulator):
+class FactorySimulator(Simulator):
     """Builds envs with ``make``.
 
     ``name`` replaces the one that the env gives itself. ``runs_user_code`` is False only for an id

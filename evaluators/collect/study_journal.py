@@ -1,4 +1,4 @@
-"""`Journals`: the resume folder of a study that has several cells."""
+"""`StudyJournal`: the resume folder of a study that has several cells."""
 
 import json
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from evaluators.results.files import StrPath
 STUDY_SEED = "study_seed"
 
 
-class Journals:
+class StudyJournal:
     """A folder with a `Journal` for each cell, which is one policy in one env.
 
     The arguments are as for a `Journal`.

@@ -18,7 +18,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from evaluators.policies.base import Spaces
 from evaluators.seeding.seeds import Seeds
 from evaluators.simulators.base import Transition
-from evaluators.simulators.blame import blame
+from evaluators.simulators.errors import name_episode
 from evaluators.simulators.local import GymCopy, LocalCopy
 from evaluators.simulators.vectors import AnyVectorEnv
 from mcp_gym.aliases import Action, Env, Info, Observation
@@ -75,7 +75,7 @@ class Proxy:
         try:
             self._observation, info = self.copy.reset(self.running, self._seeded, options)
         except Exception as error:
-            blame(error, self.running)
+            name_episode(error, self.running)
             raise
         return self._observation, info
 
@@ -85,7 +85,7 @@ class Proxy:
         try:
             self._observation, reward, terminated, truncated, self.info = self.copy.step(action)
         except Exception as error:
-            blame(error, self.running, self._age)
+            name_episode(error, self.running, self._age)
             raise
         self._age += 1
         reward = np.asarray(reward, np.float64).item()
@@ -141,7 +141,7 @@ class _ProxyEnv(gym.Env[Observation, Action]):
     @property
     def unwrapped(self) -> Env:
         inner = self._proxy.copy
-        return inner.dressed.unwrapped if isinstance(inner, LocalCopy) else self
+        return inner.wrapped_env.unwrapped if isinstance(inner, LocalCopy) else self
 
     def get_wrapper_attr(self, name: str) -> Any:
         return self._proxy.copy.attribute(name)

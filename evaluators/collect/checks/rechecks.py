@@ -52,7 +52,7 @@ class Timing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Witness:
+class Rechecks:
     """Trials that were seen to replay before the run, and that must go on doing so.
 
     Attributes
@@ -118,7 +118,7 @@ class Witness:
         """Any episode as a trial, for another process to replay."""
         return record(self.task, copies, seeds, steps)
 
-    def without_env(self) -> "Witness":
+    def without_env(self) -> "Rechecks":
         """For a run on the env's model, which has no env to replay on."""
         return replace(self, of_env=False)
 
