@@ -128,3 +128,11 @@ def test_an_exact_bracket_is_not_borrowed_from_a_parent_measure():
     with pytest.raises(ValueError, match="Doubled changes what Mean computes"):
         law[Doubled()]
     assert law[DoubledWithItsOwnBounds()] == pytest.approx((2, 2), abs=0.01)
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(1.5, "pass"), (0.5, "fail"), (1, "inconclusive")])
+def test_a_verdict_is_true_only_if_it_is_a_pass(limit, verdict):
+    audit = RiskEvaluator(**UNIFORM).audit(limits={Mean(): limit}, max_episodes=250, seed=0)
+    assert audit.verdict == verdict
+    assert bool(audit) == bool(audit.verdict) == (verdict == "pass")
+    assert f'class="verdict {verdict}"' in audit.report.to_html()

@@ -16,7 +16,7 @@ def side_name(upper: bool) -> str:
 
 
 class Verdict(str, Enum):
-    """The answer to an audit."""
+    """The answer to an audit. It equals its name as text, and is true only if it is a pass."""
 
     PASS = "pass"
     FAIL = "fail"
@@ -24,6 +24,9 @@ class Verdict(str, Enum):
 
     def __str__(self) -> str:
         return str(self.value)
+
+    def __bool__(self) -> bool:
+        return self is Verdict.PASS
 
 
 class WidthParts(NamedTuple):

@@ -55,7 +55,8 @@ class SweepFindings(Grid):
     @property
     def verdict(self) -> Verdict | None:
         """The answer to the limits in all the scenarios, if there are limits."""
-        verdicts = [report.verdict for report in self.reports.values() if report.verdict]
+        answers = [report.verdict for report in self.reports.values()]
+        verdicts = [answer for answer in answers if answer is not None]
         return overall(verdicts) if verdicts else None
 
     @property

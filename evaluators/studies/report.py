@@ -158,7 +158,8 @@ class Audit(Generic[_Result]):
 
     @property
     def verdict(self) -> Verdict:
-        return self.report.verdict or Verdict.INCONCLUSIVE
+        verdict = self.report.verdict
+        return Verdict.INCONCLUSIVE if verdict is None else verdict
 
     @property
     def more_episodes(self) -> int | None:
