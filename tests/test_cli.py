@@ -313,3 +313,19 @@ def test_the_manual_lists_each_option_under_the_commands_that_take_it():
         if isinstance(parameter, click.Option)
         for option in parameter.opts + parameter.secondary_opts
     }
+
+
+@pytest.mark.parametrize("policy", ["random", "table.json"])
+def test_a_replay_outlives_an_env_that_cannot_draw(policy, tmp_path, monkeypatch, capsys):
+    def no_display(self):
+        raise RuntimeError("there is no display")
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table.json").write_text(str([1] * 16))
+    env = "CartPole-v1" if policy == "random" else "FrozenLake-v1"
+    assert main(["audit", env, "--policy", policy, "--episodes", "30", "--json", "r.json"]) == 0
+    monkeypatch.setattr(type(gym.make(env).unwrapped), "render", no_display)
+    assert main(["replay", "r.json", "--worst", "1"]) == 0
+    printed = capsys.readouterr()
+    assert "matches the record" in printed.out
+    assert "no animation, since the env could not draw: there is no display" in printed.err

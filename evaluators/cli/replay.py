@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
 from evaluators.cli.arguments import Arguments, given
 from evaluators.cli.modules import import_env, import_object
 from evaluators.cli.output import notify, show
@@ -103,13 +101,8 @@ def _traces(report: Report, episodes: list[int] | None, arguments: Arguments) ->
     evaluator = _recorded_evaluator(report, arguments["trust"])
     policy = _recorded_policy(report.run["policy"], arguments)
     which = given(arguments, "worst", "signal")
-    try:
-        return evaluator.replay(
-            report, policy, episodes=episodes, frames=arguments["animation"], **which
-        )
-    except gymnasium.error.DependencyNotInstalled as error:
-        notify(f"no animation: {error}")
-        return evaluator.replay(report, policy, episodes=episodes, **which)
+    frames = arguments["animation"]
+    return evaluator.replay(report, policy, episodes=episodes, frames=frames, **which)
 
 
 def _save_animation(trace: Trace, path: Path) -> None:

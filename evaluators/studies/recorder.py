@@ -1,6 +1,7 @@
 """`Recorder`: watching one episode as it runs, to fill its `Trace`."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -77,9 +78,17 @@ class Recorder:
         steps_left = self._length - len(trace.costs)
         spacing = math.ceil(self._length / _MOST_FRAMES)
         if steps_left % spacing == 0:
+            self._take_picture(draw)
+
+    def _take_picture(self, draw: Draw) -> None:
+        try:
             picture = draw()
-            if picture is not None:
-                trace.frames.append(picture)
+        except Exception as error:  # a missing library or display must not cost the trace
+            warnings.warn(f"no animation, since the env could not draw: {error}", stacklevel=1)
+            self._length = None
+            return
+        if picture is not None:
+            self._trace.frames.append(picture)
 
     def _picture_of(self, state: int) -> Array | None:
         """A model has no env to draw, so one is put in its state."""

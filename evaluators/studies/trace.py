@@ -13,7 +13,8 @@ from mcp_gym.aliases import Action, Array, Floats, Observation
 if TYPE_CHECKING:
     import pandas as pd
 
-_STEPS_SHOWN = 8
+_WORST_STEPS_SHOWN = 6
+_LAST_STEPS_SHOWN = 3  # where a fall or a crash shows, even if it is not charged for
 _LONGEST_CELL = 60  # characters
 _MILLISECONDS_A_FRAME = 80
 
@@ -95,10 +96,9 @@ class Trace:
         )
 
     def _telling_steps(self) -> list[int]:
-        if not self.costs:
-            return []
-        costliest = np.argsort(-self.discounted, kind="stable")[:_STEPS_SHOWN]
-        return sorted({*costliest.tolist(), len(self.costs) - 1})
+        costliest = np.argsort(-self.discounted, kind="stable")[:_WORST_STEPS_SHOWN]
+        last = range(len(self.costs))[-_LAST_STEPS_SHOWN:]
+        return sorted({*costliest.tolist(), *last})
 
     def _row(self, step: int) -> list[str]:
         paid = self.discounted
