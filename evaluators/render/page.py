@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -60,13 +60,14 @@ def of_grid(content: Content, draw: Callable[["Figure"], None], reports: list[Fi
 
 
 def _hashes(reports: Iterable[Findings]) -> dict[str, str]:
-    """The SHA-256 of each policy's or log's file, by its path."""
+    """The SHA-256 of each policy's, normaliser's or log's file, by its path."""
     hashes = {}
     for report in reports:
         for part in ("policy", "file"):
             facts = report.run.get(part, {})
-            if "sha256" in facts:
-                hashes[facts["path"]] = facts["sha256"]
+            for file in (facts, facts.get("normalizer")):
+                if isinstance(file, Mapping) and "sha256" in file:
+                    hashes[file["path"]] = file["sha256"]
     return hashes
 
 

@@ -169,6 +169,8 @@ def _policy_details(facts: Mapping[str, Any]) -> list[str]:
         details.append("observations normalised")
     elif is_agent:
         details.append("observations not normalised")
+    elif facts.get("normalized_by_env"):
+        details.append("observations normalised by the env, which it needs wherever it runs")
     return details
 
 

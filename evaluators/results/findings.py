@@ -8,6 +8,8 @@ from functools import cached_property
 from importlib import metadata
 from typing import Any
 
+import gymnasium
+
 from evaluators.data.sample import CostSample, Kind
 from evaluators.inference import off_policy
 from evaluators.inference.certificates import Certificate, Verdict, WidthParts, overall
@@ -22,6 +24,12 @@ _LIBRARIES = ("mcp-gym", "gymnasium", "numpy", "scipy", "numba")
 _POLICY_LIBRARIES = {
     "agent": ("stable-baselines3", "sb3-contrib", "torch"),
     "onnx": ("onnxruntime",),
+}
+#: The physics behind a registered env, by a word in its entry point.
+_SIMULATOR_LIBRARIES = {
+    "mujoco": ("mujoco",),
+    "box2d": ("box2d", "box2d-py"),
+    "ale_py": ("ale-py",),
 }
 
 
@@ -181,10 +189,18 @@ class Findings:
         """The versions of the libraries that made the report."""
         kind = self.run.get("policy", {}).get("kind", "")
         versions = {"python": platform.python_version()}
-        for name in _LIBRARIES + _POLICY_LIBRARIES.get(kind, ()):
+        for name in _LIBRARIES + _POLICY_LIBRARIES.get(kind, ()) + self._simulator_libraries:
             with contextlib.suppress(metadata.PackageNotFoundError):
                 versions[name] = metadata.version(name)
         return versions
+
+    @property
+    def _simulator_libraries(self) -> tuple[str, ...]:
+        spec = gymnasium.registry.get(self.run.get("env", {}).get("name"))
+        for word, libraries in _SIMULATOR_LIBRARIES.items():
+            if spec is not None and word in str(spec.entry_point):
+                return libraries
+        return ()
 
     def __getitem__(self, key: Key) -> Certificate:
         name, measure, names_signal = self.panel.address(key)

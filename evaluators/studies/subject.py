@@ -19,6 +19,7 @@ from evaluators.inference.request import Request
 from evaluators.inference.spending import Look
 from evaluators.measures import VaR
 from evaluators.policies.base import Policy
+from evaluators.policies.stages import Normalize
 from evaluators.results.files import StrPath
 from evaluators.seeding.seeds import resolve_seed
 from evaluators.simulators.source import Source
@@ -113,7 +114,17 @@ class Subject:
         facts = provenance.of_problem(self.source, self.problem, has_main=panel.has_main)
         facts |= {"policy": self.policy.facts, "seed": seed}
         asked = provenance.of_panel(panel) | {"tail_resets": tail is not None, "size": size}
-        return PreparedRun(run, panel, facts, header=facts | asked)
+        header = facts | asked
+        if self._leans_on_the_envs_normaliser:
+            facts["policy"] = self.policy.facts | {"normalized_by_env": True}
+        return PreparedRun(run, panel, facts, header)
+
+    @property
+    def _leans_on_the_envs_normaliser(self) -> bool:
+        """Such a policy is another one when it is deployed alone. Agents say so themselves."""
+        reads_observations = self.policy.facts["kind"] in ("function", "onnx")
+        stages = self.problem.simulator.stages
+        return reads_observations and any(isinstance(stage, Normalize) for stage in stages)
 
     def refuse_senseless(self, panel: Panel) -> None:
         """Refuse a measure that the cap would hide, or a limit that could never fail."""
