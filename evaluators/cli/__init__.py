@@ -14,6 +14,7 @@ from evaluators.cli.commands import CommandError, group
 
 _STATUS_OF_ERROR = 2
 _STATUS_OF_INTERRUPT = 130
+_INDENT = "    "
 _OUR_PACKAGES = ("evaluators", "mcp_gym")
 #: What our own code raises for bad input, with a message that names the cause.
 _INPUT_ERRORS = (ValueError, TypeError, ImportError, OSError)
@@ -62,7 +63,11 @@ def _show_warning(message: Warning | str, *details: object, **more_details: obje
 
 
 def _print_line(kind: str, message: str) -> None:
-    """Print a message to stderr as one line, with nothing in it that a terminal would obey."""
-    line = " ".join(click.unstyle(message).split())
-    printable = "".join(letter if letter.isprintable() else "?" for letter in line)
-    print(f"mcp-gym: {kind}: {printable}", file=sys.stderr)
+    """Print a message to stderr, with nothing in it that a terminal would obey.
+
+    It is one line, but for any code that it shows, which stays indented below it.
+    """
+    prose, *code = click.unstyle(message).strip().split("\n" + _INDENT)
+    lines = [f"mcp-gym: {kind}: {' '.join(prose.split())}", *(_INDENT + line for line in code)]
+    for line in lines:
+        print("".join(letter if letter.isprintable() else "?" for letter in line), file=sys.stderr)

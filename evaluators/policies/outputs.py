@@ -126,7 +126,10 @@ def _continuous_actions(actions: Array, space: Box) -> Array:
                 f"gives the action {_first_outside(actions, is_inside)}, which is outside {space}, "
                 "and may be meant to be clipped, rescaled or left as it is",
                 example=f"output.clip({space.low.min():g}, {space.high.max():g})",
-                remedy="To clip it, wrap the env in gymnasium.wrappers.ClipAction",
+                remedy=(
+                    "To clip it, clamp it in the network, or wrap the env in "
+                    "gymnasium.wrappers.ClipAction"
+                ),
             )
     return np.asarray(clipped, space.dtype)
 

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from evaluators import Mean, RiskEvaluator
 from evaluators.cli import main
 from evaluators.policies.forms import open_onnx
-from tests.policies.plain import FORM, Then, assert_plain, evaluate, greedy, mlp
+from tests.policies.plain import FORM, VECTOR, Then, assert_plain, evaluate, greedy, mlp
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
@@ -171,3 +171,40 @@ evaluator.evaluate({str(path)!r}, 5)
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+class WithValues(torch.nn.Module):
+    """As SB3's policies are exported: actions, then a value and a log-probability for each."""
+
+    def __init__(self, to_actions):
+        super().__init__()
+        self.network = mlp()
+        self.to_actions = to_actions
+
+    def forward(self, x):
+        y = self.network(x)
+        return y[:, :1] + 1, self.to_actions(y), y.sum(dim=1)
+
+
+@pytest.mark.parametrize(
+    ("space", "to_actions", "names"),
+    [
+        (spaces.Discrete(3), lambda y: y.argmax(dim=1), None),
+        (spaces.Box(-1, 1, (2,)), lambda y: y[:, :2].tanh(), None),
+        (spaces.Box(-1, 1, (1,)), lambda y: y[:, :1].tanh(), ["value", "actions", "log_prob"]),
+    ],
+)
+def test_the_actions_among_several_outputs(space, to_actions, names, path):
+    export(WithValues(to_actions), path, any_batch=False, output_names=names)
+    alone = export(Then(mlp(), to_actions), path.with_name("alone.onnx"), any_batch=False)
+    totals = [evaluate(str(file), VECTOR, space).sample.totals for file in (path, alone)]
+    assert np.ptp(totals[0]) > 0
+    assert list(totals[0]) == list(totals[1])
+
+
+def test_outputs_of_one_shape_are_refused_with_code_that_keeps_its_lines(path, capsys):
+    export(WithValues(lambda y: y[:, :1].tanh()), path, any_batch=False)
+    assert main(["audit", "Pendulum-v1", "--policy", str(path)]) == 2
+    message = capsys.readouterr().err
+    assert "name that output 'actions'" in message
+    assert "\n    def policy(x):\n        output = " in message

@@ -8,13 +8,14 @@ from evaluators.policies.base import ActTogether, Spaces, padded_indices, round_
 from evaluators.policies.network import NetworkPolicy
 from evaluators.policies.onnx.inputs import NO_BATCH_AXIS, Input, match_inputs
 from evaluators.policies.onnx.model import OnnxModel
+from evaluators.policies.onnx.outputs import output_with_actions
 from evaluators.policies.outputs import Unreadable, as_array
 from evaluators.policies.stages import PolicyInput, Stage
 from mcp_gym.aliases import Array, Ints
 
 
 class OnnxPolicy(NetworkPolicy):
-    """An ONNX model with one output, whose batch size may be free, fixed or absent."""
+    """An ONNX model, whose batch size may be free, fixed or absent."""
 
     def __init__(
         self, model: OnnxModel, spaces: Spaces, stages: Sequence[Stage], deterministic: bool
@@ -28,9 +29,10 @@ class OnnxPolicy(NetworkPolicy):
         self.samples_itself = model.draws is True
         self._model = model
         self._inputs: list[Input] = []  # they are matched to the first batch
-        if len(outputs) != 1:
-            problem = f"has the outputs {outputs}, and any may be the actions"
-            raise self._refusal(Unreadable(problem, remedy="Export it with the actions alone"))
+        try:
+            self._output_name = output_with_actions(model.session.get_outputs(), spaces.action)
+        except Unreadable as problem:
+            raise self._refusal(problem) from None
 
     def for_states(self, count: int) -> ActTogether | None:
         return None if self._model.draws else super().for_states(count)
@@ -53,7 +55,7 @@ class OnnxPolicy(NetworkPolicy):
         return np.concatenate(outputs)[:count]
 
     def _run(self, feed: dict[str, Array]) -> Array:
-        (output,) = self._model.session.run(None, feed)
+        (output,) = self._model.session.run([self._output_name], feed)
         return as_array(output)
 
 
