@@ -23,7 +23,7 @@ from evaluators.data.signals import (
 )
 from evaluators.data.tails import NoisyCosts, SubExponential
 from evaluators.inference.margins import with_margins
-from evaluators.inference.panel import Limits, Panel
+from evaluators.inference.panel import Limits, MethodName, Panel, Side
 from evaluators.measures import Measure
 from evaluators.policies.forms import PolicyLike
 from evaluators.results.files import StrPath
@@ -133,8 +133,8 @@ class RiskEvaluator:
         floor: float | None = None,
         clip: float | None = None,
         confidence: float = 0.95,
-        side: str = "both",
-        method: str = "auto",
+        side: Side = "both",
+        method: MethodName = "auto",
         env_kwargs: dict[str, Any] | None = None,
         reset_policy: ResetPolicy | None = None,
         truncation: int | None = None,

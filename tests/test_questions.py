@@ -136,3 +136,15 @@ def test_a_verdict_is_true_only_if_it_is_a_pass(limit, verdict):
     assert audit.verdict == verdict
     assert bool(audit) == bool(audit.verdict) == (verdict == "pass")
     assert f'class="verdict {verdict}"' in audit.report.to_html()
+
+
+def test_the_remedy_for_an_infinite_bound_fits_its_cause():
+    def remedy(episodes, limits=None, **options):
+        sample = RiskEvaluator(Draw, Mean(), **options).evaluate(idle, episodes, seed=0)
+        report = sample if limits is None else certify(sample.sample, Mean(), limits=limits)
+        return " ".join(str(report).split())
+
+    assert "set a horizon (--horizon)" in remedy(300, cost_range=(0, 1))
+    assert "floor=-1.3 (--floor -1.3)" in remedy(300)
+    assert "floor=X (--floor X)" in remedy(20)  # these may have met no failure
+    assert "floor=-7 (--floor -7)" in remedy(300, {Mean(): 5})  # one at -1.3 would hide the limit

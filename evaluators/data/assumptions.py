@@ -1,5 +1,7 @@
 """What a certificate rests on, and where each part of that came from."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -68,3 +70,9 @@ class Assumption:
         if self.claim is Claim.TOTAL_RANGE and self.detail:
             return f"Under {self.detail}, the total is"
         return "An episode's total is"
+
+
+def limit_each_step(premises: Iterable[Assumption]) -> bool:
+    """Whether a step's cost has a top. The total then lacks one only for want of a horizon."""
+    ranges = [premise.bounds for premise in premises if premise.claim is Claim.STEP_RANGE]
+    return any(bounds is not None and math.isfinite(bounds[1]) for bounds in ranges)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from evaluators.data.declarations import Declarations
 from evaluators.data.ranges import negated
@@ -143,7 +143,11 @@ class Event(Signal):
     """
 
     def __init__(
-        self, source: SignalSource | None = None, *, when: str = "ever", wanted: bool | None = None
+        self,
+        source: SignalSource | None = None,
+        *,
+        when: Literal["ever", "end"] = "ever",
+        wanted: bool | None = None,
     ) -> None:
         check.choice("when", when, [item.value for item in When])
         if not isinstance(wanted, bool | None):

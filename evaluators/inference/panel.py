@@ -5,7 +5,7 @@ It also reads the keys by which users name a measure of a signal, in limits and 
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from evaluators.data.sample import Kind
 from evaluators.data.signals import DEFAULT_SIGNALS, Signal, directions
@@ -20,6 +20,8 @@ from mcp_gym import checks as check
 Key = Measure | str | tuple[str, Measure | str]
 #: A number for each `Key`. A mapping is invariant in its keys, so their type is left open.
 Limits = Mapping[Any, float]
+Side = Literal["both", "upper", "lower"]
+MethodName = Literal["auto", "band", "dkw", "truncation", "reduction", "bootstrap"]
 
 _METHODS_FOR_ANY_MEASURE = ("band", "dkw", "bootstrap")
 

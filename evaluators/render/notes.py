@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evaluators.data.assumptions import Claim
+from evaluators.data.assumptions import Claim, limit_each_step
 from evaluators.data.ranges import WHOLE_LINE, negated, span
 from evaluators.data.sample import CostSample, Kind
 from evaluators.data.target import period
@@ -19,6 +19,8 @@ from evaluators.results.findings import Findings, SignalFindings
 
 #: How far beyond the worst total a suggested cap is, as a share of the totals' spread.
 _CAP_HEADROOM = 0.25
+#: Fewer episodes may have met no failure, and a cap just beyond them would hide every one.
+_LEAST_FOR_A_SUGGESTION = 250
 
 
 def definition(name: str, kind: Kind, target: str) -> str:
@@ -235,21 +237,25 @@ def _explanation(gap: Gap, signal: SignalFindings, report: Findings) -> str:
 
 
 def _range_remedy(signal: SignalFindings, report: Findings) -> str:
-    cap = suggested_cap(signal.sample)
-    floor = 0.0 - cap
-    if signal.is_return and report.is_main(signal):
-        setting = f"floor={floor:g} (--floor {floor:g})"
-        declaration = "--return-range"
+    sample = signal.sample
+    if "env" in report.run and limit_each_step(sample.premises):
+        return "A step's range is known, but not the number of steps; set a horizon (--horizon)."
+
+    argument = "floor" if signal.is_return else "cap"
+    value = "X"
+    if len(sample) >= _LEAST_FOR_A_SUGGESTION:
+        cap = _suggested_cap(signal)
+        value = f"{0.0 - cap if signal.is_return else cap:g}"
+    if report.is_main(signal):
+        setting = f"{argument}={value} (--{argument} {value})"
+        declaration = "--return-range" if signal.is_return else "total_range, --total-range"
     elif signal.is_return:
-        setting = f"floor={floor:g} in its Return(...)"
+        setting = f"floor={value} in its Return(...)"
         declaration = "return_range"
-    elif report.is_main(signal):
-        setting = f"cap={cap:g} (--cap {cap:g})"
-        declaration = "total_range, --total-range"
     else:
-        setting = f"cap={cap:g} in its Cost(...)"
+        setting = f"cap={value} in its Cost(...)"
         declaration = "total_range, --signal-range"
-    if signal.sample.course is not None:  # the target cannot be run
+    if sample.course is not None:  # the target cannot be run
         return f"Declare a range ({declaration}), or a cap beyond which all episodes count alike."
     # New episodes, since a cap that was chosen from these would void their certificate.
     return (
@@ -258,10 +264,12 @@ def _range_remedy(signal: SignalFindings, report: Findings) -> str:
     )
 
 
-def suggested_cap(sample: CostSample) -> float:
-    """A round number some way beyond the worst total."""
-    worst = float(sample.totals.max())
-    spread = worst - float(sample.totals.min())
+def _suggested_cap(signal: SignalFindings) -> float:
+    """A round number some way beyond the worst total, and beyond every limit."""
+    totals = signal.sample.totals
+    limits = [limit for measure, limit in signal.request.limits.items() if measure.in_cost_units]
+    worst = max([float(totals.max()), *limits])
+    spread = worst - float(totals.min())
     headroom = _CAP_HEADROOM * (spread or abs(worst) or 1.0)
     unit = 10.0 ** math.floor(math.log10(headroom))
     cap = math.ceil((worst + headroom) / unit) * unit

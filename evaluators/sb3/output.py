@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from stable_baselines3.common.logger import Logger
 
 from evaluators.bounds.binomial import episodes_to_see
+from evaluators.data.assumptions import limit_each_step
 from evaluators.render import answers
 from evaluators.sb3.evaluation import Evaluation
 from evaluators.sb3.history import clipped_columns, plain_columns
@@ -29,10 +30,13 @@ def notices(objective: Objective, error: float, episodes: int) -> Iterator[Notic
         request = objective.panel.requests[name]
         target = objective.targets.get(name)
         if target is not None and not request.can_bound(measure, target):
+            remedy = "clip, floor, cap or a range"
+            if limit_each_step(target.premises):
+                remedy = "a horizon, since a step's range is known but not the number of steps"
             yield Notice(
-                f"RiskCallback: no range is known for {name!r}, so its {measure} has no safe "
-                "bound, and a clipped one is logged. Pass a RiskEvaluator with clip, floor, "
-                "cap or a range, or choose by measure=VaR(0.95), which needs none.",
+                f"RiskCallback: no range is known for the total of {name!r}, so its {measure} has "
+                f"no safe bound, and a clipped one is logged. Pass a RiskEvaluator with {remedy}, "
+                "or choose by measure=VaR(0.95), which needs none.",
                 prevents_bound=True,
             )
             continue

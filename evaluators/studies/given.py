@@ -19,7 +19,7 @@ from evaluators.data.signals import (
 )
 from evaluators.data.tails import SubExponential
 from evaluators.inference.limits import refuse_unfailing
-from evaluators.inference.panel import Limits, Panel
+from evaluators.inference.panel import Limits, MethodName, Panel, Side
 from evaluators.logs.tables import names
 from evaluators.studies.report import Report, reported
 from mcp_gym.aliases import Range
@@ -36,8 +36,8 @@ def certify(
     cap: float | None = None,
     clip: float | None = None,
     confidence: float = 0.95,
-    side: str = "both",
-    method: str = "auto",
+    side: Side = "both",
+    method: MethodName = "auto",
     limits: Limits | None = None,
     at_least: Limits | None = None,
 ) -> Report:
