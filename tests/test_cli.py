@@ -5,6 +5,7 @@ import re
 import sys
 
 import click
+import gymnasium as gym
 import pytest
 from PIL import Image
 

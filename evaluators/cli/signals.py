@@ -1,6 +1,7 @@
 """From the options that say what to certify, to signals, measures, ranges and limits."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from evaluators.cli.arguments import Arguments, named_texts, refuse_repeats
 from evaluators.cli.literals import assignments
@@ -94,7 +95,7 @@ def _costs(
 def _events(
     arguments: Arguments, source_of: Callable[[str], SignalSource]
 ) -> list[tuple[str, Signal]]:
-    sources_by_when = {
+    sources_by_when: dict[Literal["ever", "end"], list[tuple[str, str]]] = {
         "ever": _sources("--event", arguments["events"]),
         "end": _sources("--final-event", arguments["final_events"]),
     }
