@@ -214,7 +214,7 @@ class RiskEvaluator:
         seed
             Fixes the sample. By default one is drawn, and recorded in the report.
         deterministic
-            Passed to ``predict``.
+            False makes an agent sample its actions, and is passed to a function that names it.
         confidence
             Replaces the evaluator's, for this report.
         max_episodes

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -25,3 +26,14 @@ def brief_ageing(monkeypatch):
     """Look only briefly for memory in the env, which otherwise takes most of a short run."""
     monkeypatch.setattr("evaluators.collect.checks.preflight._STEPS_FOR_AGEING", 40)
     monkeypatch.setattr("evaluators.collect.checks.preflight._SECONDS_FOR_AGEING", 0)
+
+
+@pytest.fixture(autouse=True)
+def forget_temporary_modules(tmp_path_factory):
+    """Many tests write a ``mine.py``, and a command refuses a second module of one name."""
+    before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - before:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+        if file.startswith(str(tmp_path_factory.getbasetemp())):
+            del sys.modules[name]

@@ -231,8 +231,8 @@ def test_a_trace_pairs_each_cost_with_its_action():
 
 
 def test_an_env_with_no_known_range_leads_to_an_honest_answer(run):
-    lander = "audit LunarLander-v3 --policy random --seed 0 --episodes 60"
-    assert "(--floor -" in run(f"{lander} --json r.json")
+    lander = "audit LunarLander-v3 --policy random --seed 0 --episodes 60 --workers 1"
+    assert "(--floor X)" in run(f"{lander} --json r.json")
     assert "matches the record" in run("replay r.json --worst 1 --no-animation")
     said = run(f"{lander} --cap 150 --limit cvar:0.9=100", 1)
     assert "below its minimum of -100, with a floor of -150" in said
@@ -330,3 +330,24 @@ def test_a_replay_outlives_an_env_that_cannot_draw(policy, tmp_path, monkeypatch
     printed = capsys.readouterr()
     assert "matches the record" in printed.out
     assert "no animation, since the env could not draw: there is no display" in printed.err
+
+
+@pytest.mark.parametrize("shared", ["policy", "config"])
+def test_a_module_never_stands_in_for_another_of_its_name(shared, run, tmp_path):
+    names = ("policy", "policy") if shared == "policy" else ("first", "second")
+    for action, name in enumerate(names):
+        (tmp_path / f"v{action}").mkdir()
+        code = f"def act(observation): return {action}"
+        if shared == "config":
+            (tmp_path / f"v{action}/config.py").write_text(code)
+            code = "from config import act"
+        (tmp_path / f"v{action}/{name}.py").write_text(code)
+    said = run(f"compare CartPole-v1 v0/{names[0]}.py:act v1/{names[1]}.py:act", status=2)
+    assert f"v1/{shared}.py cannot be loaded, since" in said
+
+
+def test_a_gate_does_not_guess_which_name_is_the_new_one(run):
+    gate = "compare MCP-Commute-v0 {}=fast.json {}=slow.json --margin cvar:0.95=1 --seed 0"
+    assert "named new and old" in run(gate.format("baseline", "candidate"), status=2)
+    run(gate.format("old", "candidate"), status=0)
+    run(gate.format("candidate", "old"), status=1)

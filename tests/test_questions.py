@@ -1,15 +1,28 @@
 """A verdict answers the question that was meant, and pays for how its sample was stopped."""
 
 import json
+from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
-from evaluators import CVaR, Exceedance, Mean, Report, RiskEvaluator, VaR, certify, pac_bayes_cvar
+from evaluators import (
+    CVaR,
+    Event,
+    Exceedance,
+    Mean,
+    Report,
+    RiskEvaluator,
+    VaR,
+    batched,
+    certify,
+    pac_bayes_cvar,
+)
 from evaluators.cli.literals import assignments
 from evaluators.measures.base import MonotoneMeasure
 from mcp_gym import DecisionProcess, ProcessEnv
-from tests.support import ROOT, UNIFORM, Draw, idle
+from tests.support import ROOT, UNIFORM, Draw, Scripted, idle
 
 
 @pytest.mark.parametrize(
@@ -104,6 +117,7 @@ def test_recomputing_exposes_an_edited_confidence(record, confidence, tmp_path):
         ("8x8", "8x8"),
         ("'no'", "no"),
         ("falsetto", "falsetto"),
+        ("'a,b=1'", "a,b=1"),
     ],
 )
 def test_an_env_argument_means_what_it_says(text, value):
@@ -111,9 +125,18 @@ def test_an_env_argument_means_what_it_says(text, value):
     assert (name, found, type(found)) == ("key", value, type(value))
 
 
-def test_a_word_that_could_be_a_flag_is_refused():
-    with pytest.raises(ValueError, match="write true or false"):
-        assignments("--env-kwargs", "KEY=VALUE", ["is_slippery=no"])
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("is_slippery=no", "write true or false"),
+        ("is_slippery=Flase", "write true or false"),
+        ("is_slippery=False,success_rate=0.1", "repeat --env-kwargs for each"),
+        ("is_slippery=False success_rate=0.1", "repeat --env-kwargs for each"),
+    ],
+)
+def test_a_slip_that_an_env_would_take_for_true_is_refused(text, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        assignments("--env-kwargs", "KEY=VALUE", [text])
 
 
 def test_an_exact_bracket_is_not_borrowed_from_a_parent_measure():
@@ -148,3 +171,53 @@ def test_the_remedy_for_an_infinite_bound_fits_its_cause():
     assert "floor=-1.3 (--floor -1.3)" in remedy(300)
     assert "floor=X (--floor X)" in remedy(20)  # these may have met no failure
     assert "floor=-7 (--floor -7)" in remedy(300, {Mean(): 5})  # one at -1.3 would hide the limit
+
+
+def test_a_limit_in_costs_on_a_return_that_is_always_positive_is_refused():
+    evaluator = RiskEvaluator(Scripted([-1.0] * 5))  # a return of 5, with no known range
+    with pytest.raises(ValueError, match=r"--at-least var:0.95=900, or var:0.95=-900"):
+        evaluator.audit(limits={VaR(0.95): 900})
+    assert evaluator.audit(at_least={VaR(0.95): -900})
+    assert evaluator.audit(limits={VaR(0.95): 3})  # whichever is meant
+    assert evaluator.audit(limits={VaR(0.95): -6}).verdict == "fail"
+
+
+@pytest.mark.parametrize("form", [lambda function: function, batched], ids=["plain", "batched"])
+def test_a_function_is_told_to_sample_or_the_report_says_that_it_was_not(form):
+    def act(observation, deterministic=True):
+        return np.full(np.shape(observation), 0.0 if deterministic else 1.0)
+
+    evaluator = RiskEvaluator(Draw, Mean())
+    assert evaluator.evaluate(form(act), 20).sample.totals.max() < 1
+    sampled = evaluator.evaluate(form(act), 20, deterministic=False)
+    assert sampled.sample.totals.min() > 1
+    assert "stochastic" in str(sampled)
+    as_it_is = str(evaluator.evaluate(form(np.zeros_like), 20, deterministic=False))
+    assert "run as it is" in as_it_is
+    assert "stochastic" not in as_it_is
+
+
+def test_a_partial_of_an_object_is_reset_as_the_object_is():
+    class WarmsUp:
+        is_warm = True
+
+        def reset(self):
+            self.is_warm = False
+
+        def __call__(self, observation, size):
+            was_warm, self.is_warm = self.is_warm, True
+            return np.array([0.0 if was_warm else size])
+
+    report = RiskEvaluator(Draw, Mean()).evaluate(partial(WarmsUp(), size=1.0), 20)
+    assert report.sample.totals.min() > 1
+
+
+def test_an_event_may_hold_the_physics_of_no_env_but_the_one_that_runs():
+    env = gym.make("BipedalWalker-v3")
+    world = env.unwrapped.world
+    signals = {"busy": Event(lambda *step: world.bodyCount > 0)}
+    with pytest.raises(ValueError, match="reads an env other than the one"):
+        RiskEvaluator("BipedalWalker-v3", signals=signals)
+    assert (
+        RiskEvaluator(env, signals=signals, horizon=2).evaluate("random", 2)["busy"].estimate == 1
+    )

@@ -5,7 +5,7 @@ from evaluators.cli.arguments import Arguments, given, sampling
 from evaluators.cli.evaluator import build_evaluator, each_with_specs, with_specs
 from evaluators.cli.literals import lists
 from evaluators.cli.output import check_outputs, publish, resumable
-from evaluators.cli.policies import load_policy
+from evaluators.cli.policies import load_policies
 from evaluators.collect.journal import Journal
 from evaluators.collect.study_journal import StudyJournal
 
@@ -21,7 +21,7 @@ def run(arguments: Arguments) -> int:
     stops_by_itself = bool(limits) or "width" in size
     if stops_by_itself and "episodes" in size:
         size["max_episodes"] = size.pop("episodes")
-    policy = load_policy(arguments["policy"], arguments)
+    (policy,) = load_policies([arguments["policy"]], arguments)
     evaluator = build_evaluator(arguments, [policy])
     options = size | sampling(arguments)
     with resumable(Journal, arguments["resume"]) as journal:
@@ -37,7 +37,7 @@ def _sweep(arguments: Arguments) -> int:
         raise ValueError("--sweep takes its size from --episodes, not --transitions or --width")
     options = signals.limits(arguments) | given(arguments, "episodes") | sampling(arguments)
     over = lists("--sweep", arguments["sweep"])
-    policy = load_policy(arguments["policy"], arguments)
+    (policy,) = load_policies([arguments["policy"]], arguments)
     # The env may not build without the swept arguments.
     first_scenario = {key: values[0] for key, values in over.items() if values}
     evaluator = build_evaluator(arguments, [policy], first_scenario)

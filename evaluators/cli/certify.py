@@ -7,7 +7,7 @@ from evaluators.cli import signals
 from evaluators.cli.arguments import Arguments, given, named_texts, refuse_repeats
 from evaluators.cli.literals import literal
 from evaluators.cli.output import check_outputs, publish
-from evaluators.cli.policies import AGENT_SUFFIXES, TABLE_SUFFIXES, load_policy
+from evaluators.cli.policies import AGENT_SUFFIXES, TABLE_SUFFIXES, load_policies
 from evaluators.data.sample import CostSample
 from evaluators.data.signals import Signal, arranged
 from evaluators.inference.panel import Panel
@@ -103,6 +103,7 @@ def _off_policy_options(arguments: Arguments) -> Arguments:
             options[name] = columns[0]
         elif columns:
             options[name] = columns
+    specs = {}
     for role, spec in given(arguments, "behaviour", "target").items():
         # Any seed is drawn here, so that both readings of the log have the same pilot.
         options["seed"] = resolve_seed(options.get("seed"))
@@ -111,8 +112,9 @@ def _off_policy_options(arguments: Arguments) -> Arguments:
         elif spec.lower().endswith(".onnx"):
             raise ValueError(f"{spec} gives no probabilities of actions; put them in a column")
         else:
-            options[role] = load_policy(spec, arguments)
-    return options
+            specs[role] = spec
+    policies = load_policies(list(specs.values()), arguments)
+    return options | dict(zip(specs, policies, strict=True))
 
 
 def _names_a_policy(spec: str) -> bool:

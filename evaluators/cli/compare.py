@@ -10,7 +10,7 @@ from evaluators.cli import signals
 from evaluators.cli.arguments import Arguments, given, sampling
 from evaluators.cli.evaluator import build_evaluator, each_with_specs
 from evaluators.cli.output import check_outputs, publish, resumable
-from evaluators.cli.policies import AGENT_SUFFIXES, load_policy
+from evaluators.cli.policies import AGENT_SUFFIXES, load_policies
 from evaluators.collect.study_journal import StudyJournal
 from evaluators.policies.forms import PolicyLike
 from evaluators.studies.runs import Runs
@@ -39,20 +39,16 @@ def _comparison(
 ) -> int:
     agent_files = [path for runs in run_files.values() for path in runs.values()]
     check_outputs(arguments, inputs=[*specs.values(), *agent_files])
+    every_spec = [str(path) for path in agent_files]
+    every_spec += [spec for name, spec in specs.items() if not run_files[name]]
+    loaded = dict(zip(every_spec, load_policies(every_spec, arguments), strict=True))
     compared: dict[str, PolicyLike | Runs] = {}
-    every_policy: list[PolicyLike] = []
     for name, spec in specs.items():
         if run_files[name]:
-            agents = {
-                run: load_policy(str(path), arguments) for run, path in run_files[name].items()
-            }
-            compared[name] = Runs(agents)
-            every_policy.extend(agents.values())
+            compared[name] = Runs({run: loaded[str(path)] for run, path in run_files[name].items()})
         else:
-            policy = load_policy(spec, arguments)
-            compared[name] = policy
-            every_policy.append(policy)
-    evaluator = build_evaluator(arguments, every_policy)
+            compared[name] = loaded[spec]
+    evaluator = build_evaluator(arguments, list(loaded.values()))
     options = given(arguments, "episodes", "paired") | sampling(arguments)
     with resumable(StudyJournal, arguments["resume"]) as journals:
         comparison = evaluator.compare(compared, resume=journals, **options)
@@ -62,8 +58,7 @@ def _comparison(
 def _gate(arguments: Arguments, new_spec: str, old_spec: str) -> int:
     margins = signals.by_measure("--margin", arguments["margins"])
     check_outputs(arguments, inputs=[new_spec, old_spec])
-    new = load_policy(new_spec, arguments)
-    old = load_policy(old_spec, arguments)
+    new, old = load_policies([new_spec, old_spec], arguments)
     evaluator = build_evaluator(arguments, [new, old])
     options = sampling(arguments)
     if arguments["episodes"] is not None:
@@ -96,6 +91,13 @@ def _new_and_old(specs: dict[str, str]) -> tuple[str, str]:
     first, second = specs
     if first.lower() == "old" or second.lower() == "new":
         return specs[second], specs[first]
+    if first.lower() == "new" or second.lower() == "old":
+        return specs[first], specs[second]
+    if any(name != spec for name, spec in specs.items()):
+        raise ValueError(
+            f"a gate's policies are named new and old, but you gave {first} and {second}; write "
+            "new=POLICY old=POLICY"
+        )
     if Path(first).stem.lower() == "old" or Path(second).stem.lower() == "new":
         raise ValueError(
             f"the new policy comes first, but you gave {first} and then {second}; swap them, or "

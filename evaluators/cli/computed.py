@@ -3,7 +3,7 @@
 from evaluators.cli.arguments import Arguments, given
 from evaluators.cli.evaluator import build_evaluator
 from evaluators.cli.output import check_outputs, publish
-from evaluators.cli.policies import load_policy
+from evaluators.cli.policies import load_policies
 from evaluators.studies.plan import plan
 from evaluators.studies.report import Report
 
@@ -20,7 +20,7 @@ def run_plan(arguments: Arguments) -> int:
 
 def run_exact(arguments: Arguments) -> int:
     check_outputs(arguments, inputs=[arguments["policy"]])
-    policy = load_policy(arguments["policy"], arguments)
+    (policy,) = load_policies([arguments["policy"]], arguments)
     law = build_evaluator(arguments, [policy]).exact(
         policy,
         tolerance=arguments["tolerance"],

@@ -1,7 +1,9 @@
 """The values in ``KEY=VALUE`` options, which are Python or JSON literals."""
 
 import ast
+import difflib
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ from evaluators.cli.arguments import named_texts, refuse_repeats
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf}
 #: Words that one env takes as text, and for which another needs a bool.
 _AMBIGUOUS = {"yes", "no", "on", "off"}
+_MISSPELT_FLAG = 0.75  # how like "true" or "false" a word must be, to be taken for a slip
+_ANOTHER_ASSIGNMENT = re.compile(r"[,;\s]\s*\w+=")
 
 
 class _NamesToConstants(ast.NodeTransformer):
@@ -55,9 +59,25 @@ def lists(option: str, texts: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def _value(option: str, name: str, text: str) -> Any:
-    if text.lower() in _AMBIGUOUS:
+    """Unquoted text that may be a slip is refused, since an env would take any text for true."""
+    value = literal(text)
+    is_unquoted_text = value is text
+    if not is_unquoted_text:
+        return value
+    quoted = f"put the text in quotes, as \"{name}='{text}'\""
+    word = text.lower()
+    if word in _AMBIGUOUS or any(_is_slip_for(flag, word) for flag in ("true", "false")):
         raise ValueError(
-            f"{option} {name}={text} could be a flag or text; write true or false, or put the text "
-            f"in quotes, as \"{name}='{text}'\""
+            f"{option} {name}={text} could be a flag or text; write true or false, or {quoted}"
         )
-    return literal(text)
+    if _ANOTHER_ASSIGNMENT.search(text):
+        raise ValueError(
+            f"{option} {name}={text} seems to hold several arguments; repeat {option} for each, or "
+            f"{quoted}"
+        )
+    return text
+
+
+def _is_slip_for(flag: str, word: str) -> bool:
+    is_as_long = abs(len(word) - len(flag)) <= 1
+    return is_as_long and difflib.SequenceMatcher(None, word, flag).ratio() >= _MISSPELT_FLAG

@@ -50,7 +50,10 @@ def _import_module(name_or_path: str) -> ModuleType:
         name = name_or_path
         folder = str(Path.cwd())
     package = name.partition(".")[0]
-    if package in sys.modules or PathFinder.find_spec(package, [folder]) is None:
+    if PathFinder.find_spec(package, [folder]) is None:
+        return importlib.import_module(name)
+    _refuse_namesakes(Path(folder), named_file=path if path.suffix == ".py" else None)
+    if package in sys.modules:
         return importlib.import_module(name)
     sys.path.insert(0, folder)
     try:
@@ -58,3 +61,25 @@ def _import_module(name_or_path: str) -> ModuleType:
     finally:
         sys.path.remove(folder)
         sys.path.append(folder)  # for its later imports, and for workers
+
+
+def _refuse_namesakes(folder: Path, named_file: Path | None) -> None:
+    """Python keeps one module for each name, so a second ``policy.py`` would never be read.
+
+    The same goes for any module beside it that it may import, unless that has a library's name.
+    """
+    from evaluators.seeding.held import is_users  # which loads numpy
+
+    for file in folder.glob("[!_]*.py"):
+        loaded = sys.modules.get(file.stem)
+        if loaded is None:
+            continue
+        origin = getattr(loaded, "__file__", None)
+        if origin is not None and Path(origin).resolve() == file.resolve():
+            continue
+        is_named = named_file is not None and named_file.name == file.name
+        if is_named or (origin is not None and is_users(loaded)):
+            raise ValueError(
+                f"{file} cannot be loaded, since {origin or 'a module of Python'} has its name and "
+                "would run in its place; rename one"
+            )

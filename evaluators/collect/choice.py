@@ -46,7 +46,8 @@ class _Way(NamedTuple):
 
 def choose(problem: Problem, task: Task, seed: int, caution: Caution, budget: int | None) -> Choice:
     """Run the checks, and choose. ``caution`` rules out shortcuts that have failed before."""
-    if problem.profile.whole_games:
+    # The Monitor that comes with an agent's wrappers is ours, and sees the env's own rewards.
+    if problem.profile.whole_games and not problem.simulator.setup.wrappers:
         _refuse_events_of_the_reward(task)
     if task.chain is not None:  # the env and the policy are both tables, so nothing needs checking
         return Choice(task, Collection(Engine.COMPILED), Rechecks(task))

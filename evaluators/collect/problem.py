@@ -23,7 +23,7 @@ from evaluators.data.signals import DEFAULT_SIGNALS, Cost, Signal, When
 from evaluators.data.tails import NoisyCosts, SubGaussian
 from evaluators.data.target import Target, describe, period
 from evaluators.policies.base import Policy
-from evaluators.seeding.held import holds_any, is_env
+from evaluators.seeding.held import env_with_physics, holds_any, is_env
 from evaluators.simulators.models import NoModel, model_of
 from evaluators.simulators.simulator import Simulator
 from mcp_gym.aliases import Floats
@@ -281,7 +281,8 @@ class Problem:
         if self.profile.is_jax or not knows_what_runs:  # a JAX env has no state to read
             return
         for item in reader.reach.objects:
-            if is_env(item) and not holds_any([item], layers):
+            env = item if is_env(item) else env_with_physics(item)
+            if env is not None and not holds_any([env], layers):
                 raise ValueError(
                     f"{reader.function_name}() reads an env other than the one that is evaluated, "
                     "which would never move. Pass that very env to the evaluator, or have the env "

@@ -3,8 +3,9 @@
 import math
 import warnings
 
-from evaluators.data.sample import Kind
+from evaluators.data.sample import CostSample, Kind
 from evaluators.data.target import Target
+from evaluators.inference.certificates import Certificate
 from evaluators.inference.certifier import is_clippable
 from evaluators.inference.request import Request
 from evaluators.measures import Measure
@@ -57,6 +58,22 @@ def _never_fails(kind: Kind, measure: Measure, limit: float, least: float, most:
     elif not measure.in_cost_units and most == 1 and 1 <= limit <= 100:
         return f"{message}; it is a probability, so {limit:g}% is {limit / 100:g}"
     return f"{message}; give a stricter one"
+
+
+def refuse_doubtful_sign(found: Certificate, limit: float, sample: CostSample) -> None:
+    """Refuse a limit on a negated return that seems to be meant for the return itself.
+
+    With no known range, only the sample can show that: every return is positive, so a cost under a
+    positive limit says nothing. Refusing takes away a pass, and so cannot make one wrong.
+    """
+    passes_either_way = found.high <= -limit
+    if limit > 0 and sample.totals.max() < 0 and not passes_either_way:
+        key = found.measure.key
+        raise ValueError(
+            f"the limit of {limit:g} on {found.measure} is for a cost, the negated return, so it "
+            f"asks only for a return of {-limit:g}, and every return here is positive. Say which "
+            f"you mean with at_least (--at-least {key}={limit:g}, or {key}={-limit:g})"
+        )
 
 
 def refuse_hopeless(request: Request, target: Target, width: float | None = None) -> None:

@@ -46,6 +46,8 @@ class Panel:
     requests: Mapping[str, Request]
     has_main: bool = True
     more_is_better: Mapping[str, bool] = field(default_factory=dict)
+    #: The measures of a return whose limits were given as costs, with no signal named.
+    limited_as_costs: frozenset[Measure] = frozenset()
 
     @classmethod
     def of(
@@ -163,6 +165,8 @@ class Panel:
                     f"limits gives the most that a measure may be, but {name!r} is a return, of "
                     "which more is better; use at_least (--at-least)"
                 )
+            if is_return:
+                panel = replace(panel, limited_as_costs=panel.limited_as_costs | {measure})
         elif is_return:
             limit = 0.0 - limit  # a return of at least x is a cost of at most −x
         elif request.kind is Kind.EVENT:

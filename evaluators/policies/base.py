@@ -128,6 +128,8 @@ class Policy(ABC):
         Whether a row's action is the same to the bit at any place in any batch of a round size.
     needs_masks
         Whether it must be given the legal actions.
+    follows_deterministic
+        Whether ``deterministic=False`` reaches the user's code, or is refused.
     wants_rng
         Whether the user's function takes a generator.
     reset
@@ -139,6 +141,7 @@ class Policy(ABC):
     standard = False
     rounds_alike = False
     needs_masks = False
+    follows_deterministic = True
     wants_rng = False
     reset: Callable[[], object] | None = None
 

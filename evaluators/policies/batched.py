@@ -9,7 +9,13 @@ import numpy as np
 from evaluators.data.batches import as_rows
 from evaluators.policies.base import ActTogether, Policy, Rows, Spaces
 from evaluators.policies.function import function_facts
-from evaluators.policies.introspection import asks_for_rng, refuse_hidden_reset, reset_method
+from evaluators.policies.introspection import (
+    asks_for_rng,
+    has_parameter,
+    refuse_hidden_reset,
+    reset_method,
+    told_to_sample,
+)
 from evaluators.policies.stages import Stage, pipeline
 from mcp_gym.aliases import Array
 
@@ -72,13 +78,16 @@ def batched(function: Callable[..., Any]) -> Batched:
 class BatchedPolicy(Policy):
     """A `Batched` function as a policy."""
 
-    def __init__(self, marked: Batched, spaces: Spaces, stages: Sequence[Stage]) -> None:
+    def __init__(
+        self, marked: Batched, spaces: Spaces, stages: Sequence[Stage], deterministic: bool
+    ) -> None:
         function = marked.function
         refuse_hidden_reset(function)
         super().__init__(spaces, function_facts(function), code=function)
         self.reset = reset_method(function)
         self.wants_rng = asks_for_rng(function)
-        self._function = function
+        self.follows_deterministic = has_parameter(function, "deterministic")
+        self._function = function if deterministic else told_to_sample(function)
         self._stages = stages
 
     def for_lanes(self, width: int) -> ActTogether:

@@ -96,7 +96,7 @@ def _by_form(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic
 
         return TracedPolicy(policy, spaces, stages)
     if isinstance(policy, Batched):
-        return BatchedPolicy(policy, spaces, stages)
+        return BatchedPolicy(policy, spaces, stages, deterministic)
     if hasattr(policy, "predict"):
         return predict_policy(policy, spaces, stages, deterministic)
     if is_torch_module(policy):
@@ -108,7 +108,7 @@ def _by_form(policy: Any, spaces: Spaces, stages: Sequence[Stage], deterministic
 
         return OnnxPolicy(policy, spaces, stages, deterministic)
     if callable(policy):
-        return FunctionPolicy(policy, spaces, stages)
+        return FunctionPolicy(policy, spaces, stages, deterministic)
     if isinstance(policy, Mapping | Sequence | np.ndarray):
         return TablePolicy(policy, spaces)
     raise TypeError(f"policy must be a model, a function or a table, got {policy!r}")

@@ -10,8 +10,10 @@ from evaluators.policies.base import ActAlone, ActTogether, Policy, Spaces, row_
 from evaluators.policies.introspection import (
     asks_for_rng,
     function_name,
+    has_parameter,
     refuse_hidden_reset,
     reset_method,
+    told_to_sample,
 )
 from evaluators.policies.stages import Stage, pipeline
 from evaluators.seeding.generators import seed_each
@@ -27,13 +29,18 @@ class FunctionPolicy(Policy):
     batches = False
 
     def __init__(
-        self, function: Callable[..., Action], spaces: Spaces, stages: Sequence[Stage]
+        self,
+        function: Callable[..., Action],
+        spaces: Spaces,
+        stages: Sequence[Stage],
+        deterministic: bool = True,
     ) -> None:
         refuse_hidden_reset(function)
         super().__init__(spaces, function_facts(function), code=function)
         self.reset = reset_method(function)
         self.wants_rng = asks_for_rng(function)
-        self._function = function
+        self.follows_deterministic = has_parameter(function, "deterministic")
+        self._function = function if deterministic else told_to_sample(function)
         self._stages = stages
 
     def for_lanes(self, width: int) -> ActTogether:

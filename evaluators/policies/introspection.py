@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -24,6 +25,8 @@ def function_name(value: object) -> str:
 
 def reset_method(owner: object) -> Callable[[], object] | None:
     """The ``reset()`` that clears an object's memory, if it has one that needs no arguments."""
+    while isinstance(owner, partial) and not hasattr(owner, "reset"):
+        owner = owner.func
     reset: Callable[..., object] | None = getattr(owner, "reset", None)
     if not callable(reset):
         return None
@@ -62,6 +65,13 @@ def asks_for_rng(function: Callable[..., object]) -> bool:
     if parameter is None:
         return False
     return _is_required(parameter) or parameter.default is None
+
+
+def told_to_sample(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function with ``deterministic=False``, if it has that parameter."""
+    if has_parameter(function, "deterministic"):
+        return partial(function, deterministic=False)
+    return function
 
 
 def has_parameter(function: Callable[..., object], name: str) -> bool:

@@ -66,6 +66,8 @@ class TracedPolicy(Policy):
     The compiled loop takes its trace. The loops in Python call it through `for_lanes`.
     """
 
+    follows_deterministic = False
+
     def __init__(self, marked: JaxPolicy, spaces: Spaces, stages: Sequence[Stage]) -> None:
         super().__init__(spaces, {"kind": "function", "name": marked.name}, marked.function)
         self._function = marked.function

@@ -159,7 +159,9 @@ def _policy_details(facts: Mapping[str, Any]) -> list[str]:
     details = []
     if "path" in facts:
         details.append(facts["path"])
-    if not facts["deterministic"]:
+    if facts.get("ignores_deterministic"):
+        details.append("run as it is, since it takes no deterministic=False")
+    elif not facts["deterministic"]:
         details.append("stochastic")
     elif is_agent:
         details.append("deterministic")

@@ -11,13 +11,18 @@ from evaluators.policies.foreign import refuse_foreign
 from evaluators.policies.sb3.agent import Agent, weights_digest
 from evaluators.policies.sb3.models import noise_period
 from evaluators.policies.sb3.vec_wrappers import normalize_stage
-from evaluators.policies.stages import Normalize, Stack, Stage, Transpose
+from evaluators.policies.stages import Normalize, Stack, Stage, Transpose, has_blank_normalizer
 from evaluators.policies.wrappers import Wrapper
 from evaluators.results.files import StrPath, sha256
 from evaluators.sb3.saved import old_agents
 from evaluators.sb3.saved.archive import Archive
 from evaluators.sb3.saved.networks import algorithm_of, load_policy
-from evaluators.sb3.saved.normalizers import find_normalizer, models_in, read_normalizer
+from evaluators.sb3.saved.normalizers import (
+    find_normalizer,
+    models_in,
+    read_normalizer,
+    shows_normalizer,
+)
 from evaluators.sb3.saved.preprocessing import Shapes, in_order, shapes_of, stack_stage
 from evaluators.sb3.saved.refusals import Refusal, one_line, reading
 from evaluators.sb3.saved.unpickling import Call
@@ -109,6 +114,8 @@ def load_agent(
                 origin=_file_facts(model) | wrapper_facts | stage_facts,
                 wrappers=wrappers,
                 saved_weights=weights_digest(policy),
+                env_id=run.env_id if run else None,
+                trained_on_raw_observations=shows_normalizer(archive) is False,
             )
             return _with_hyperparameters(agent, archive)
 
@@ -220,6 +227,11 @@ def _normalize_stage(archive: Archive, normalizer: Normalizer) -> tuple[Normaliz
     else:
         stage = normalize_stage(normalizer)
         facts = {"object": type(normalizer).__name__}
+    if stage is not None and has_blank_normalizer([stage]):
+        raise Refusal(
+            f"the normaliser given for {archive.path} has seen no data; give the one that was "
+            "saved in training, or normalizer=False if there was none"
+        )
     if stage is not None and old_agents.is_old_her(archive):
         stage = old_agents.with_goals_joined(stage)
     return stage, {"normalizer": facts}

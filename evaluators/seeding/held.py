@@ -7,6 +7,7 @@ checks, as episodes that cannot be reproduced.
 
 import argparse
 import contextlib
+import gc
 import random
 import sys
 import sysconfig
@@ -35,6 +36,7 @@ _MOST_IN_A_LEVEL = 1000
 _MOST_PLAIN_MEMBERS = 64
 _NO_ACCELERATOR = ("cpu", "azure")  # ONNX Runtime lists the second beside the first
 _SKIPPED = ("_np_random", "spec", "__builtins__", "__loader__", "__spec__")
+_PHYSICS = ("MjData", "b2Body", "b2World")
 
 
 def held_generators(
@@ -88,6 +90,18 @@ def is_env(item: object) -> bool:
     if isinstance(item, gym.Env | gym.vector.VectorEnv):
         return True
     return "num_envs" in attributes_of(item) and hasattr(type(item), "step")
+
+
+def env_with_physics(item: object) -> object | None:
+    """The env whose state this is, if it is MuJoCo's data or a Box2D body or world."""
+    if type(item).__name__ not in _PHYSICS:
+        return None
+    everything: list[object] = gc.get_objects()
+    for candidate in everything:
+        is_an_env = issubclass(type(candidate), gym.Env)  # isinstance would wake a proxy
+        if is_an_env and any(part is item for part in attributes_of(candidate).values()):
+            return candidate
+    return None
 
 
 def attributes_of(holder: object) -> dict[str, object]:

@@ -4,6 +4,7 @@ import copy
 import importlib
 import importlib.util
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -25,6 +26,7 @@ from mcp_gym.aliases import Env
 
 #: The ``max_episode_steps`` that makes ``gymnasium.make`` leave out its ``TimeLimit``.
 _NO_TIME_LIMIT = -1
+_VERSION = re.compile(r"-v\d+$")
 
 #: An env, such as a `JaxEnv`, or a vector env of Gymnasium's or SB3's.
 BuiltEnv = Env | AnyVectorEnv
@@ -102,6 +104,31 @@ class Source:
         source = copy.copy(self)
         source.kwargs = {**defaults, **self.kwargs}
         return source
+
+    def refuse_conflicts(self, trained: Mapping[str, Any], trained_id: str | None) -> None:
+        """Refuse to put an agent's arguments over others that the user's id or function has.
+
+        Either could be meant. The id that it was trained on is no such choice of the user's.
+        """
+        for name, own in self._own_arguments(trained_id).items():
+            differs = name in trained and repr(own) != repr(trained[name])  # they may be arrays
+            if differs and name not in self.kwargs:
+                raise ValueError(
+                    f"the agent was trained with {name}={trained[name]!r}, but the env has "
+                    f"{name}={own!r}; say which you mean in env_kwargs (--env-kwargs)"
+                )
+
+    def _own_arguments(self, trained_id: str | None) -> dict[str, Any]:
+        if self.env_id is not None:
+            spec = gym.spec(self._registered_id)
+            trained_name = _VERSION.sub("", trained_id or "")
+            return {} if _VERSION.sub("", spec.id) == trained_name else dict(spec.kwargs)
+        if self.built is not None or isinstance(self._passed, type):  # whose defaults are the env's
+            return {}
+        if isinstance(self._passed, partial):
+            return dict(self._passed.keywords)
+        parameters = inspect.signature(self._passed).parameters.values()
+        return {item.name: item.default for item in parameters if item.default is not item.empty}
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> "Source":
         """A new source, with these arguments in place of the user's."""

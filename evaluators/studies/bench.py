@@ -9,7 +9,7 @@ from evaluators.collect.problem import Problem, RemainderCache
 from evaluators.collect.settings import Settings
 from evaluators.collect.workers import WorkersOption
 from evaluators.data.signals import Return, wanted_events
-from evaluators.policies.forms import PolicyLike, adapt, env_kwargs_of, wrappers_of
+from evaluators.policies.forms import PolicyLike, adapt, env_kwargs_of, is_agent, wrappers_of
 from evaluators.simulators.source import Source
 from evaluators.studies.subject import Subject
 
@@ -51,6 +51,8 @@ class Bench:
 
         A saved agent brings those that it was trained with. ``env_kwargs`` replaces its arguments.
         """
+        if is_agent(policy) and policy.env_kwargs:
+            self.source.refuse_conflicts(env_kwargs_of(policy), policy.env_id)
         if env_kwargs is None:
             env_kwargs = env_kwargs_of(policy)
         source = self.source.with_defaults(env_kwargs)

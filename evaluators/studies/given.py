@@ -106,10 +106,10 @@ def of_samples(panel: Panel, samples: Mapping[str, CostSample]) -> Report:
             "in one call of read_log, with signals="
         )
     transitions = int(samples[panel.first_name].lengths.sum())
-    report = reported(panel, samples, transitions)
     for name, request in panel.limited.items():
+        request.refuse_beyond_cap(samples[name].cap)
         refuse_unfailing(request, samples[name].total_range)
-    return report
+    return reported(panel, samples, transitions)
 
 
 def _are_weighted_alike(one: CostSample, other: CostSample) -> bool:

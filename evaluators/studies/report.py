@@ -8,6 +8,7 @@ from evaluators.data.sample import CostSample
 from evaluators.inference import off_policy
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.forecast import episodes_for_verdict, more_episodes
+from evaluators.inference.limits import refuse_doubtful_sign
 from evaluators.inference.panel import Panel
 from evaluators.inference.request import evidence_of
 from evaluators.inference.spending import at_its_look
@@ -208,6 +209,9 @@ def reported(
         certificates = request.certificates(sample, at_its_look(request.confidence, sample))
         signals[name] = SignalFindings(name, certificates, sample, request)
     report = Report(signals, panel.has_main, transitions, run=run or {}, used_workers=used_workers)
+    for measure in panel.limited_as_costs & panel.first.limits.keys():
+        main = report.first
+        refuse_doubtful_sign(main.find(measure), main.request.limits[measure], main.sample)
     if report.verdict is not Verdict.INCONCLUSIVE:
         return report
     needed = _episodes_for_verdict(report)

@@ -115,16 +115,20 @@ class Subject:
         facts |= {"policy": self.policy.facts, "seed": seed}
         asked = provenance.of_panel(panel) | {"tail_resets": tail is not None, "size": size}
         header = facts | asked
-        if self._leans_on_the_envs_normaliser:
-            facts["policy"] = self.policy.facts | {"normalized_by_env": True}
+        facts["policy"] = self.policy.facts | self._remarks_on_policy()
         return PreparedRun(run, panel, facts, header)
 
-    @property
-    def _leans_on_the_envs_normaliser(self) -> bool:
-        """Such a policy is another one when it is deployed alone. Agents say so themselves."""
-        reads_observations = self.policy.facts["kind"] in ("function", "onnx")
-        stages = self.problem.simulator.stages
-        return reads_observations and any(isinstance(stage, Normalize) for stage in stages)
+    def _remarks_on_policy(self) -> dict[str, object]:
+        """What a reviewer should know of how the policy ran. Resuming does not compare it."""
+        remarks: dict[str, object] = {}
+        facts = self.policy.facts
+        # Such a policy is another one when it is deployed alone. An agent's facts say so already.
+        is_normalized = any(isinstance(item, Normalize) for item in self.problem.simulator.stages)
+        if is_normalized and facts["kind"] in ("function", "onnx"):
+            remarks["normalized_by_env"] = True
+        if not (facts["deterministic"] or self.policy.follows_deterministic):
+            remarks["ignores_deterministic"] = True
+        return remarks
 
     def refuse_senseless(self, panel: Panel) -> None:
         """Refuse a measure that the cap would hide, or a limit that could never fail."""

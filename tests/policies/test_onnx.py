@@ -82,9 +82,9 @@ def test_several_inputs(kind, path):
 
 
 def test_several_outputs(path):
-    names = ["actions", "values"]
-    export(Then(mlp(), lambda y: (y.argmax(1), y[:, 0])), path, output_names=names)
-    with pytest.raises(ValueError, match=r"outputs \['actions', 'values'\]" + FORM):
+    names = ["best", "worst"]
+    export(Then(mlp(), lambda y: (y.argmax(1), y.argmin(1))), path, output_names=names)
+    with pytest.raises(ValueError, match=r"outputs \['best', 'worst'\]" + FORM):
         evaluate(path)
 
 

@@ -42,7 +42,7 @@ def test_a_value_that_is_known_exactly_needs_no_remark():
 
 
 def test_the_remedy_for_a_named_return_is_given_to_that_signal():
-    named = words(RiskEvaluator(Draw, signals={"score": Return()}).evaluate(idle, 200, seed=0))
+    named = words(RiskEvaluator(Draw, signals={"score": Return()}).evaluate(idle, 250, seed=0))
     assert "The lower bounds on Mean and CVaR 0.95 of the score return are infinite" in named
     assert "floor=-1.3 in its Return(...)" in named
     assert "--floor" not in named  # which would add a second return

@@ -1,16 +1,20 @@
 """An agent runs as it was trained: with its normaliser, its env's arguments and its noise."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import yaml
 from gymnasium import spaces
 from sb3_contrib import ARS
+from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from evaluators import RiskEvaluator
+from evaluators import Event, RiskEvaluator
+from evaluators.cli import main
 from evaluators.sb3 import load_agent
 from tests.collect.traits import Walk, says
 from tests.support import Scripted
@@ -78,7 +82,9 @@ def test_a_zoo_runs_env_arguments_apply_in_python(tmp_path):
         return report.sample.totals.tolist()
 
     right = totals(gym.make("Pendulum-v1", g=2.0))
-    assert totals("Pendulum-v1") == totals(lambda g=10: gym.make("Pendulum-v1", g=g)) == right
+    assert (
+        totals("Pendulum-v1") == totals(lambda **given: gym.make("Pendulum-v1", **given)) == right
+    )
     assert totals("Pendulum-v1", heavy, env_kwargs={"g": 2.0}) == right
     assert totals("Pendulum-v1", heavy) != right
     for env in (
@@ -135,3 +141,86 @@ def test_an_agent_whose_weights_were_changed_is_not_recorded_as_its_file(tmp_pat
     assert "sha256" in evaluator.evaluate(agent, 2).run["policy"]
     agent.policy.action_net.bias.data += 1
     assert not {"path", "sha256"} & evaluator.evaluate(agent, 2).run["policy"].keys()
+
+
+def test_a_zoo_runs_env_arguments_never_silently_replace_the_users(tmp_path):
+    agent = trained_with(tmp_path, g=2.0)
+    entry_point = gym.spec("Pendulum-v1").entry_point
+    gym.register("HeavyPendulum-v0", entry_point, max_episode_steps=5, kwargs={"g": 20.0})
+    for env in (
+        "HeavyPendulum-v0",
+        partial(gym.make, "Pendulum-v1", g=20.0),
+        lambda g=20.0: gym.make("Pendulum-v1", g=g),
+    ):
+        with pytest.raises(ValueError, match=r"trained with g=2\.0, but the env has g=20\.0"):
+            RiskEvaluator(env).evaluate(agent, 2)
+        report = RiskEvaluator(env, env_kwargs={"g": 20.0}, horizon=2).evaluate(agent, 2)
+        assert report.run["env"]["kwargs"] == {"g": 20.0}
+
+
+def test_they_do_replace_the_defaults_of_the_id_that_it_was_trained_on(tmp_path):
+    (tmp_path / "FrozenLake-v1").mkdir()
+    (tmp_path / "FrozenLake-v1/config.yml").write_text("env_kwargs: {map_name: 8x8}")
+    PPO("MlpPolicy", gym.make("FrozenLake-v1", map_name="8x8")).save(tmp_path / "FrozenLake-v1.zip")
+    report = RiskEvaluator("FrozenLake-v1").evaluate(load_agent(tmp_path), 2)
+    assert report.run["env"]["kwargs"] == {"map_name": "8x8"}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Two agents with normalisers of their own, one with none, and one that lost its own."""
+    folder = tmp_path_factory.mktemp("agents")
+    for name, seed in (("first", 0), ("second", 1)):
+        model = normalised(PPO, **ON | {"seed": seed})
+        model.save(folder / f"{name}.zip")
+        model.get_vec_normalize_env().save(folder / f"{name}_vecnormalize.pkl")
+    (folder / "elsewhere").mkdir()
+    model.save(folder / "elsewhere/lost.zip")
+    PPO("MlpPolicy", "CartPole-v1", **ON).learn(32).save(folder / "raw.zip")
+    return folder
+
+
+class TestAnotherPolicysNormaliser:
+    def test_the_envs_is_refused_for_an_agent_that_was_trained_without(self, folder):
+        env = VecNormalize.load(folder / "first_vecnormalize.pkl", make_vec_env("CartPole-v1"))
+        for agent in (load_agent(folder / "raw.zip"), PPO.load(folder / "raw.zip")):
+            with pytest.raises(ValueError, match="trained without one"):
+                RiskEvaluator(env).evaluate(agent, 2)
+
+    def test_a_report_says_that_a_function_leans_on_the_envs(self, folder):
+        env = VecNormalize.load(folder / "first_vecnormalize.pkl", make_vec_env("CartPole-v1"))
+        remark = "observations normalised by the env"
+        assert remark in says(RiskEvaluator(env).evaluate(lambda seen: 0, 2))
+        assert remark not in says(RiskEvaluator(env).evaluate("random", 2))
+
+    @pytest.mark.parametrize(
+        ("policies", "cause"),
+        [
+            ("elsewhere/lost.zip second.zip", None),
+            ("elsewhere/lost.zip random", None),
+            ("elsewhere/lost.zip first.zip", "first.zip was trained with another or with none"),
+            ("elsewhere/lost.zip raw.zip", "raw.zip was trained with another or with none"),
+            ("random operator:truth", "are for saved SB3 agents"),
+        ],
+    )
+    def test_the_option_reaches_only_agents_that_it_is_for(
+        self, folder, policies, cause, monkeypatch, capsys
+    ):
+        monkeypatch.chdir(folder)
+        line = f"compare CartPole-v1 {policies} --normalizer second_vecnormalize.pkl --episodes 2"
+        assert main(line.split()) == (2 if cause else 0)
+        assert (cause or "") in capsys.readouterr().err
+
+    def test_one_that_has_seen_no_data_is_refused(self, folder):
+        with pytest.raises(ValueError, match="has seen no data"):
+            load_agent(folder / "first.zip", normalizer=VecNormalize(make_vec_env("CartPole-v1")))
+
+
+def test_an_event_reads_the_envs_reward_under_the_wrappers_that_an_agent_brings(tmp_path):
+    (tmp_path / "CartPole-v1").mkdir()
+    wrapper = "sb3_contrib.common.wrappers.TimeFeatureWrapper"
+    (tmp_path / "CartPole-v1/config.yml").write_text(f"env_wrapper: {wrapper}")
+    PPO("MlpPolicy", TimeFeatureWrapper(gym.make("CartPole-v1"))).save(tmp_path / "CartPole-v1.zip")
+    signals = {"paid": Event("reward == 1"), "fined": Event("reward < 1")}
+    report = RiskEvaluator("CartPole-v1", signals=signals).evaluate(load_agent(tmp_path), 3)
+    assert (report["paid"].estimate, report["fined"].estimate) == (1, 0)

@@ -219,6 +219,11 @@ class TestPaths:
         refusal(plain, next(iter(options)), TypeError, **options)
 
 
+def warmed_up(env):
+    env.reset()
+    return env
+
+
 class TestNormalizers:
     @pytest.mark.parametrize(
         "name",
@@ -267,11 +272,12 @@ class TestNormalizers:
         assert not waived.normalized and waived.origin["normalizer"] is False
 
     def test_a_given_object_is_copied_and_unchanged(self, normalized):
-        env = VecNormalize(vec())
+        env = warmed_up(VecNormalize(vec()))
+        mean = env.obs_rms.mean.copy()
         (stage,) = load_agent(normalized, normalizer=env).stages
         assert env.training and env.norm_reward
         env.obs_rms.mean += 1
-        assert not stage.mean[""].any()
+        assert np.array_equal(stage.mean[""], mean)
 
     def test_rewards_only(self, normalized):
         VecNormalize(vec(), norm_obs=False).save(normalized.with_name("vecnormalize.pkl"))
@@ -290,7 +296,7 @@ class TestNormalizers:
         assert load_agent(path).normalized
 
     def test_of_another_env(self, normalized):
-        other = VecNormalize(vec(spaces.Box(0, 1, (2,))))
+        other = warmed_up(VecNormalize(vec(spaces.Box(0, 1, (2,)))))
         refusal(normalized, r"shape \(2,\).*takes \(3,\)", normalizer=other)
 
     def test_statistics_that_are_not_numbers(self, normalized):
@@ -316,7 +322,7 @@ class TestFrameStacks:
         assert_acts_as_deployed(agent, model)
 
     def test_a_forgotten_or_wrong_stack_is_named(self, tmp_path):
-        env = VecNormalize(vec())
+        env = warmed_up(VecNormalize(vec()))
         path = save(make(env=VecFrameStack(env, 4)), tmp_path / "model.zip")
         refusal(path, "frame_stack=4", normalizer=env)
         refusal(path, "frame_stack is 5", frame_stack=5)

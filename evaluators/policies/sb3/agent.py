@@ -51,6 +51,10 @@ class Agent:
         The env wrappers that it was trained under. An evaluator adds those that the env lacks.
     saved_weights
         The `weights_digest` of the network when it was read from its file.
+    env_id
+        The id of the env that it was trained on, where its files give it.
+    trained_on_raw_observations
+        Whether its zip shows that it was trained with no normaliser.
     """
 
     policy: Sb3Model = field(repr=False)
@@ -63,6 +67,8 @@ class Agent:
     origin: dict[str, Any] = field(default_factory=dict, repr=False)
     wrappers: tuple[Wrapper, ...] = ()
     saved_weights: str = field(default="", repr=False)
+    env_id: str | None = field(default=None, repr=False)
+    trained_on_raw_observations: bool = field(default=False, repr=False)
 
     @property
     def source(self) -> dict[str, Any]:

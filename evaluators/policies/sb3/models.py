@@ -67,6 +67,8 @@ def _agent_in_env(agent: Agent, stages: Sequence[Stage]) -> Agent:
             "without VecNormalize and VecFrameStack"
         )
     refuse_blank(stages)
+    if agent.trained_on_raw_observations:
+        _refuse_normalizer(stages)
     return replace(agent, stages=tuple(stages))
 
 
@@ -74,6 +76,8 @@ def _model_in_env(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
     _, training_stages = split_off_stages(model.env)
     if _covers(stages, training_stages):
         refuse_blank(stages)
+        if _was_trained_raw(model) and not _has(training_stages, Normalize):
+            _refuse_normalizer(stages)
         agent = model_agent(model, stages)
     elif model.num_timesteps > 0 and has_blank_normalizer(training_stages):
         raise ValueError(
@@ -93,6 +97,15 @@ def _model_in_env(model: BaseAlgorithm, stages: Sequence[Stage]) -> Agent:
     return agent
 
 
+def _refuse_normalizer(stages: Sequence[Stage]) -> None:
+    """An env's normaliser may be there for another policy, such as an export in a gate."""
+    if _has(stages, Normalize):
+        raise ValueError(
+            "the env is under VecNormalize, but the agent was trained without one; pass the env "
+            "without it. If the agent does need it, give it to load_agent as normalizer="
+        )
+
+
 def _covers(stages: Sequence[Stage], others: Sequence[Stage]) -> bool:
     """Whether ``stages`` normalise if ``others`` do, and stack frames if ``others`` do."""
     return all(_has(stages, kind) for kind in (Normalize, Stack) if _has(others, kind))
@@ -100,6 +113,12 @@ def _covers(stages: Sequence[Stage], others: Sequence[Stage]) -> bool:
 
 def _has(stages: Sequence[Stage], kind: type[Stage]) -> bool:
     return any(isinstance(stage, kind) for stage in stages)
+
+
+def _was_trained_raw(model: BaseAlgorithm) -> bool:
+    """Only an on-policy model can show that it had no normaliser."""
+    is_on_policy = not isinstance(model, OffPolicyAlgorithm)
+    return is_on_policy and model.num_timesteps > 0 and not _was_trained_normalized(model)
 
 
 def _was_trained_normalized(model: BaseAlgorithm) -> bool:

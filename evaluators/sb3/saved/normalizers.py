@@ -53,7 +53,7 @@ def _build_statistics(builder: Builder, node: object) -> SimpleNamespace:
 def find_normalizer(archive: Archive, run: ZooRun | None) -> Path | None:
     """The normaliser's file, or None if the agent needs none. A missing one is an error."""
     model = archive.path
-    was_normalized = _was_normalized(archive)
+    was_normalized = shows_normalizer(archive)
     files = _normalizers_in(model.parent)
 
     named_for_model = [file for file, words in files.items() if words == _words(model.stem)]
@@ -71,7 +71,7 @@ def find_normalizer(archive: Archive, run: ZooRun | None) -> Path | None:
     return found
 
 
-def _was_normalized(archive: Archive) -> bool | None:
+def shows_normalizer(archive: Archive) -> bool | None:
     """Whether the model was trained with a normaliser, or None if its zip does not show."""
     if archive.is_off_policy:  # which keeps _last_original_obs with or without one
         return True if _last_observation_is_normalized(archive) else None

@@ -55,6 +55,7 @@ class ZooRun:
     wrapper_names: tuple[str, ...]
     wrappers: tuple[Wrapper, ...] | None
     env_kwargs: dict[str, Any]
+    env_id: str
 
 
 class _NamedWrapper(NamedTuple):
@@ -90,7 +91,8 @@ def read_run(model: Path, trust: bool) -> ZooRun | None:
         return None
     config = _Settings(folder / "config.yml", trust)
     # As in the Zoo's enjoy.py, arguments from the command line replace those of the config.
-    env_kwargs = _Settings(folder / "args.yml", trust).value("env_kwargs")
+    command_line = _Settings(folder / "args.yml", trust)
+    env_kwargs = command_line.value("env_kwargs")
     with reading(folder / "config.yml"):
         if env_kwargs is None:
             env_kwargs = config.value("env_kwargs") or {}
@@ -105,6 +107,7 @@ def read_run(model: Path, trust: bool) -> ZooRun | None:
             wrapper_names=tuple(wrapper.name for wrapper in env_wrappers + vector_wrappers),
             wrappers=None if vector_wrappers else _restored(env_wrappers),
             env_kwargs=dict(env_kwargs),
+            env_id=str(command_line.inert_value("env") or folder.name),
         )
 
 
