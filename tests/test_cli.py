@@ -346,6 +346,11 @@ def test_a_module_never_stands_in_for_another_of_its_name(shared, run, tmp_path)
     assert f"v1/{shared}.py cannot be loaded, since" in said
 
 
+def test_a_module_never_stands_in_for_a_missing_file(run):
+    run("audit CartPole-v1 --policy mine:lean --episodes 5")
+    assert "there is no file" in run("audit CartPole-v1 --policy typo/mine.py:lean", status=2)
+
+
 def test_a_gate_does_not_guess_which_name_is_the_new_one(run):
     gate = "compare MCP-Commute-v0 {}=fast.json {}=slow.json --margin cvar:0.95=1 --seed 0"
     assert "named new and old" in run(gate.format("baseline", "candidate"), status=2)

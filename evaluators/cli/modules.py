@@ -44,6 +44,8 @@ def _import_module(name_or_path: str) -> ModuleType:
     """
     path = Path(name_or_path)
     if path.suffix == ".py":
+        if not path.is_file():  # or a module of its name would stand in for it
+            raise ValueError(f"there is no file {path}")
         name = path.stem
         folder = str(path.parent.resolve())
     else:

@@ -220,7 +220,7 @@ class TestPaths:
 
 
 def warmed_up(env):
-    env.reset()
+    env.obs_rms.update(np.random.default_rng(0).random((100, *env.observation_space.shape)))
     return env
 
 
