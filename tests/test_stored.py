@@ -10,6 +10,8 @@ from tests.support import ROOT
 RECORDS = {
     "record-v2.json": Report,
     "weighted-v2.json": Report,
+    "reduction-v2.json": Report,
+    "comparison-v2.json": Comparison,
     "gate-v2.json": Comparison,
     "runs-v2.json": RunsComparison,
     "sweep-v2.json": Sweep,
@@ -21,4 +23,4 @@ def test_a_stored_record_opens_whole_and_recomputes(name):
     path = ROOT / "tests/data" / name
     loaded = RECORDS[name].from_json(path)
     assert json.loads(loaded.to_json()) == json.loads(path.read_text())
-    assert str(loaded.recomputed()) == str(loaded)
+    assert loaded.recomputed() == loaded

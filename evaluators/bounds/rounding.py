@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from mcp_gym.aliases import Floats
+from mcp_gym.aliases import Floats, Range
+
+_LAST_DIGITS = 1e-12  # of the size of an interval's ends
 
 
 def differences_up(first: Floats, second: Floats) -> Floats:
@@ -26,3 +28,12 @@ def difference_up(first: float, second: float) -> float:
 def difference_down(first: float, second: float) -> float:
     """The greatest float that is at most ``first − second``."""
     return -difference_up(second, first)
+
+
+def agree_up_to_rounding(one: Range, other: Range) -> bool:
+    """Whether two intervals differ only in last digits, which releases and machines round apart."""
+    size = max((abs(end) for end in one if math.isfinite(end)), default=0.0)
+    return all(
+        math.isclose(mine, theirs, rel_tol=0, abs_tol=_LAST_DIGITS * size)
+        for mine, theirs in zip(one, other, strict=True)
+    )

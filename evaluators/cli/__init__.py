@@ -11,11 +11,11 @@ from pathlib import Path
 import click
 
 from evaluators.cli.commands import CommandError, group
+from evaluators.cli.modules import OUR_PACKAGES
 
 _STATUS_OF_ERROR = 2
 _STATUS_OF_INTERRUPT = 130
 _INDENT = "    "
-_OUR_PACKAGES = ("evaluators", "mcp_gym")
 #: What our own code raises for bad input, with a message that names the cause.
 _INPUT_ERRORS = (ValueError, TypeError, ImportError, OSError)
 
@@ -50,7 +50,7 @@ def _explained(error: BaseException) -> str:
     message = " ".join([str(error), *notes])
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     package = frame.f_globals.get("__name__", "").partition(".")[0]
-    if package in _OUR_PACKAGES and isinstance(error, _INPUT_ERRORS) and str(error):
+    if package in OUR_PACKAGES and isinstance(error, _INPUT_ERRORS) and str(error):
         return message
     if isinstance(error, OSError) and error.filename:
         return message

@@ -7,6 +7,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+OUR_PACKAGES = ("evaluators", "mcp_gym")
+
 
 def import_object(role: str, spec: str) -> Any:
     """The object that ``MODULE:NAME`` names. ``role`` says what it is for, in an error."""
@@ -80,7 +82,9 @@ def _refuse_namesakes(folder: Path, named_file: Path | None) -> None:
         if origin is not None and Path(origin).resolve() == file.resolve():
             continue
         is_named = named_file is not None and named_file.name == file.name
-        if is_named or (origin is not None and is_users(loaded)):
+        # Ours are libraries, even where they run from a checkout.
+        is_the_users = origin is not None and is_users(loaded) and file.stem not in OUR_PACKAGES
+        if is_named or is_the_users:
             raise ValueError(
                 f"{file} cannot be loaded, since {origin or 'a module of Python'} has its name and "
                 "would run in its place; rename one"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from evaluators.bounds.evidence import Evidence
 from evaluators.bounds.off_policy.paths import WeightedEvidence
+from evaluators.bounds.rounding import agree_up_to_rounding
 from evaluators.data.sample import CostSample, Kind
 from evaluators.data.signals import checked_clip
 from evaluators.data.target import Target
@@ -231,8 +232,8 @@ class Request:
 
         ``measure`` is the old one's, with any function that the record could not keep.
         """
-        # The stored error and estimate stand if they differ only in their last digits, as they may
-        # from another order of operations.
+        # The stored numbers stand if they differ only in their last digits, as they may from
+        # another order of operations.
         if math.isclose(old.error, error):
             error = old.error
         self._refuse_unproved(evidence)
@@ -242,6 +243,8 @@ class Request:
             new = certifier.with_clipped(new, evidence)
         if math.isclose(old.estimate, new.estimate, rel_tol=_SEARCH_PRECISION):
             new = replace(new, estimate=old.estimate)
+        if agree_up_to_rounding((old.low, old.high), (new.low, new.high)):
+            new = replace(new, low=old.low, high=old.high)
         return replace(new, measure=old.measure)
 
     def verdict(self, certificate: Certificate) -> Verdict:

@@ -1,14 +1,16 @@
 """Certified differences between policies."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from evaluators.bounds.rounding import agree_up_to_rounding
 from evaluators.data.signals import refuse_undirected
 from evaluators.inference import spending
 from evaluators.inference.differences import Difference, Topic
 from evaluators.inference.margins import Margins
 from evaluators.inference.panel import Key, Panel
+from evaluators.measures import Measure
 from evaluators.policies.forms import PolicyLike, shared_env_kwargs
 from evaluators.render import comparison as rendering
 from evaluators.render.document import Document
@@ -103,6 +105,20 @@ class Comparison(ComparisonFindings, Published):
         """Load a record that `to_json` wrote."""
         return grid_record.load_comparison(path, Comparison, Report)._checked(path)
 
+    def recomputed(self, measures: Iterable[Measure] = ()) -> "Comparison":
+        """With everything computed afresh from the samples and the confidence.
+
+        ``measures`` is as for `Report.recomputed`. A difference that comes out the same but for its
+        last digits is kept as it was, since releases round those differently.
+        """
+        fresh = super().recomputed(measures)
+        new_by_topic = fresh.differences_by_topic.values()
+        for new, old in zip(new_by_topic, self.differences_by_topic.values(), strict=True):
+            for pair in self.pairs:
+                if _are_alike(new[pair], old[pair]):
+                    new[pair] = old[pair]
+        return fresh
+
     def _confidence_of_each(self) -> float:
         return _confidence_of_each(self.confidence, len(self.reports), self.paired, self.margins)
 
@@ -131,6 +147,18 @@ class Comparison(ComparisonFindings, Published):
         if in_own_units and self.is_negated(topic):
             return found.negated()
         return found
+
+
+def _are_alike(one: Difference | None, other: Difference | None) -> bool:
+    """Whether they are equal but for the rounding of their ends."""
+    if one is None or other is None:
+        return one is other
+    with_its_ends = one._replace(low=other.low, high=other.high, clipped=other.clipped)
+    return (
+        with_its_ends == other
+        and agree_up_to_rounding((one.low, one.high), (other.low, other.high))
+        and _are_alike(one.clipped, other.clipped)
+    )
 
 
 def cells_for(bench: Bench, policies: Mapping[str, PolicyLike]) -> dict[str, Cell]:
