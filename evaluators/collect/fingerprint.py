@@ -13,6 +13,7 @@ ones only mean that saved episodes must be checked.
 """
 
 import hashlib
+import os
 import sys
 import types
 from collections import deque
@@ -51,6 +52,8 @@ def fingerprint(*roots: object) -> str:
                     digest.update(_bytes_of(item))
                 else:
                     queue.extend(_parts(item))
+    if queue:  # the rest may have changed, so it must equal no other
+        digest.update(os.urandom(16))
     return digest.hexdigest()
 
 

@@ -232,6 +232,12 @@ def test_the_blocks_of_a_shortcut_that_failed_are_not_kept(tmp_path, monkeypatch
     assert not report.collection.batched and report.sample.totals.all()
 
 
+def test_a_fingerprint_that_could_not_take_in_everything_matches_no_other():
+    table = [float(state) for state in range(300_000)]
+    assert fingerprint(table[:100]) == fingerprint(table[:100])
+    assert fingerprint(table) != fingerprint([*table[:-1], -1.0])
+
+
 def test_a_fingerprint_follows_a_networks_weights_and_not_its_clock():
     import torch
     from stable_baselines3 import PPO
