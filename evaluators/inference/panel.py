@@ -149,6 +149,10 @@ class Panel:
             panel = panel._with_limit(key, value, at_least=True)
         return panel._with_shares()
 
+    def without_limits(self) -> "Panel":
+        panel = self.changed(limits={}, at_least=frozenset())
+        return replace(panel, limited_as_costs=frozenset())
+
     def _with_limit(self, key: Key, value: float, *, at_least: bool) -> "Panel":
         panel, name, measure = self.including(key)
         request = panel.requests[name]

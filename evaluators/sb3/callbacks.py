@@ -13,7 +13,6 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Event
 from evaluators.evaluator import RiskEvaluator
 from evaluators.inference.certificates import Verdict
 from evaluators.inference.panel import Key, Limits
-from evaluators.inference.request import Request
 from evaluators.inference.spending import OpenEndedLooks
 from evaluators.policies.sb3.agent import Agent
 from evaluators.results.files import StrPath, check_writable
@@ -25,7 +24,7 @@ from evaluators.sb3.mean_return import MeanReturn
 from evaluators.sb3.objective import Objective, Rank, with_checked_limits
 from evaluators.seeding.seeds import derive_seed, resolve_seed
 from evaluators.simulators.source import EnvLike
-from evaluators.studies.report import Report
+from evaluators.studies.report import Report, refuse_doubtful_signs
 from mcp_gym import checks as check
 
 if TYPE_CHECKING:
@@ -292,7 +291,6 @@ class StopTrainingOnCertifiedRisk(BaseCallback):
             raise TypeError("give limits, such as {CVaR(0.95): 12.0}, or at_least")
         self.limits = limits
         self.at_least = at_least
-        self._limited: dict[str, Request] = {}
 
     @property
     def _risk_callback(self) -> RiskCallback:
@@ -304,10 +302,10 @@ class StopTrainingOnCertifiedRisk(BaseCallback):
 
     def _init_callback(self) -> None:
         evaluator = self._risk_callback.evaluator
-        unlimited = evaluator.panel.changed(limits={}, at_least=frozenset())
-        panel = with_checked_limits(unlimited, evaluator.bench.targets, self.limits, self.at_least)
-        self._limited = panel.limited
-        for name, request in self._limited.items():
+        self._panel = with_checked_limits(
+            evaluator.panel.without_limits(), evaluator.bench.targets, self.limits, self.at_least
+        )
+        for name, request in self._panel.limited.items():
             evaluated = evaluator.panel.asked.get(name)
             for measure in request.limits:
                 if evaluated is None or measure not in evaluated.measures:
@@ -320,9 +318,10 @@ class StopTrainingOnCertifiedRisk(BaseCallback):
 
     def _on_step(self) -> bool:
         report = self._risk_callback.reports[-1]
+        refuse_doubtful_signs(self._panel, report)
         meets_every_limit = all(
             request.verdict(report.signals[name].find(measure)) is Verdict.PASS
-            for name, request in self._limited.items()
+            for name, request in self._panel.limited.items()
             for measure in request.limits
         )
         if meets_every_limit and self.verbose:

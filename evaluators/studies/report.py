@@ -209,13 +209,17 @@ def reported(
         certificates = request.certificates(sample, at_its_look(request.confidence, sample))
         signals[name] = SignalFindings(name, certificates, sample, request)
     report = Report(signals, panel.has_main, transitions, run=run or {}, used_workers=used_workers)
-    for measure in panel.limited_as_costs & panel.first.limits.keys():
-        main = report.first
-        refuse_doubtful_sign(main.find(measure), main.request.limits[measure], main.sample)
+    refuse_doubtful_signs(panel, report)
     if report.verdict is not Verdict.INCONCLUSIVE:
         return report
     needed = _episodes_for_verdict(report)
     return replace(report, more_episodes=more_episodes(needed, report.episodes))
+
+
+def refuse_doubtful_signs(panel: Panel, report: Report) -> None:
+    """Refuse any of the panel's limits that the report's returns show to have the wrong sign."""
+    for measure in panel.limited_as_costs:
+        refuse_doubtful_sign(report.first.find(measure), panel.first.limits[measure], report.sample)
 
 
 def _episodes_for_verdict(report: Report) -> int | None:

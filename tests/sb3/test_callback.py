@@ -25,7 +25,7 @@ from stable_baselines3.common.vec_env import (
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from evaluators import CVaR, Mean, Report, RiskEvaluator, certify
+from evaluators import CVaR, Mean, Report, RiskEvaluator, VaR, certify
 from evaluators.inference.spending import OpenEndedLooks
 from evaluators.sb3 import (
     RiskCallback,
@@ -35,7 +35,7 @@ from evaluators.sb3 import (
     plot_history,
 )
 from tests.sb3.setups import ON, SETUPS, Toy, build, dicts
-from tests.support import ROOT
+from tests.support import ROOT, Scripted
 
 pytestmark = pytest.mark.filterwarnings("ignore:RiskCallback")
 
@@ -167,6 +167,17 @@ def test_stopping():
     assert steps(callback_after_eval=StopTrainingOnCertifiedRisk({CVaR(0.95): 60})) == 8
     assert steps(callback_after_eval=StopTrainingOnCertifiedRisk({CVaR(0.95): 1})) == 32
     assert steps(callback_on_new_best=StopTrainingOnRewardThreshold(-50)) == 8
+
+
+def test_a_stopping_limit_with_the_wrong_sign_does_not_stop_training_as_if_it_were_met():
+    def earns_five():
+        return Scripted([-1.0] * 5)  # with no known range, which would show the slip at once
+
+    stop = StopTrainingOnCertifiedRisk({VaR(0.95): 900})
+    evaluator = RiskEvaluator(earns_five, VaR(0.95))
+    callback = RiskCallback(evaluator, eval_freq=8, n_eval_episodes=200, callback_after_eval=stop)
+    with pytest.raises(ValueError, match="every return here is positive"):
+        PPO("MlpPolicy", earns_five(), **ON).learn(32, callback=callback)
 
 
 def test_failures_and_later_runs_lose_nothing(tmp_path, monkeypatch):
