@@ -39,7 +39,7 @@ def effort(grid: Grid, of_whom: str) -> str:
     episodes = f"{wording.counted(grid.episodes, 'episode')} {of_whom}"
     pilot = grid.first.run["episodes_run"] - grid.episodes
     if pilot:
-        episodes += f", after a pilot of {pilot:,}"
+        episodes += f" (after a pilot of {pilot:,})"
     steps = sum(report.transitions for report in grid.reports.values())
     return f"{episodes}, {wording.counted(steps, 'transition')} in all, seed {grid.seed}."
 

@@ -189,7 +189,7 @@ def effort(report: Findings) -> str:
     episodes = counted(report.episodes, "episode")
     pilot = report.run.get("episodes_run", report.episodes) - report.episodes
     if pilot:
-        episodes += f" after a pilot of {pilot:,}"
+        episodes += f" (after a pilot of {pilot:,})"
     parts = [episodes]
     if report.transitions:
         parts.append(counted(report.transitions, "transition"))
