@@ -39,6 +39,7 @@ AGENTS = {"quantized": "ppo/Pendulum-v1_1", "wind": "ppo/LunarLander-v2_1"}
 
 def run(command, folder):
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env["LOKY_MAX_CPU_COUNT"] = "1"  # other tests have the other cores, so workers would only wait
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
