@@ -24,6 +24,8 @@ from evaluators.measures.base import MonotoneMeasure
 from mcp_gym import DecisionProcess, ProcessEnv
 from tests.support import ROOT, UNIFORM, Draw, Scripted, idle
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 
 @pytest.mark.parametrize(
     ("limits", "meaning"),

@@ -19,6 +19,8 @@ from evaluators.sb3 import load_agent
 from tests.collect.traits import Walk, says
 from tests.support import Scripted
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 ON = {"n_steps": 32, "batch_size": 32, "n_epochs": 1, "seed": 0}
 OFF = {"buffer_size": 100, "learning_starts": 1000, "seed": 0}
 

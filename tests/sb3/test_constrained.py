@@ -11,6 +11,8 @@ from evaluators import Cost, Event, Mean, Report, Return, RiskEvaluator
 from evaluators.sb3 import RiskCallback, StopTrainingOnCertifiedRisk, load_history, plot_history
 from tests.support import Draw
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 SPEEDS = [0.9, 0.1, 0.4, 0.7, 0.2]
 SIGNALS = {
     "return": Return(Mean()),

@@ -23,6 +23,8 @@ from evaluators.inference.differences import Contrast
 from tests.studies.envs import Bet, Unseeded, pays
 from tests.support import contains
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 TWO = {"low": pays(0), "high": pays(0.02)}
 FAST, SLOW = [0] * 7, [1] * 7
 

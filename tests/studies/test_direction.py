@@ -6,6 +6,8 @@ import pytest
 from evaluators import Event, RiskEvaluator, Runs, VaR, certify, read_log
 from tests.studies.envs import Bet, pays
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 BETTER, WORSE = pays(0), pays(0.3)  # they land half of the time, and a fifth
 STUDIES = {
     "gate": lambda evaluator: evaluator.no_worse(WORSE, BETTER, {"goal": 0.02}),

@@ -13,6 +13,8 @@ from evaluators.inference.margins import Question
 from evaluators.inference.request import Request
 from tests.studies.envs import Bet, pays
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 BOUNDED = {"total_range": (-0.2, 1.2)}
 EVENTS = {
     "crash": Event("info:crashed", wanted=False),

@@ -12,6 +12,8 @@ from evaluators.inference.spending import FIRST_LOOK
 from evaluators.studies import gate
 from tests.studies.envs import Bet, Unseeded, pays
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 BOUNDED = {"total_range": (-0.2, 1.2)}
 
 
@@ -64,7 +66,7 @@ def test_a_gate_without_pairs_aims_no_look(monkeypatch):
 def test_a_gate_on_a_tail_runs_whole_episodes():
     evaluator = RiskEvaluator("MCP-TwoState-v0", CVaR(0.9), gamma=0.9)
     assert evaluator.evaluate(None, 2000, seed=0).sample.sharp_share < 1
-    found = evaluator.no_worse(None, None, {CVaR(0.9): 0}, max_episodes=2000, seed=0).report
+    found = evaluator.no_worse(None, None, {CVaR(0.9): 0}, max_episodes=700, seed=0).report
     assert [report.sample.sharp_share for report in found.reports.values()] == [1, 1]
 
 

@@ -9,6 +9,8 @@ from evaluators.cli import main
 from evaluators.sb3 import load_agent
 from tests.studies.envs import Bet, pays
 
+pytestmark = pytest.mark.usefixtures("brief_ageing")
+
 SIGNALS = {
     "return": Return(Mean(), return_range=(-2, 1)),
     "landing": Event("info:landed", wanted=True),
